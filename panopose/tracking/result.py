@@ -51,6 +51,8 @@ class Segment:
     """The inliers, in all of its frames. `track` is a row of `points`."""
     camera_height: float | None = None
     """Above the ground plane, if one was found."""
+    is_level: bool = True
+    """False if the scene does not show where down is, so that y is only a guess at it."""
     unsure_metres: bool = False
     """Whether the road showed in few steps, or they disagree."""
     loops: tuple[tuple[int, int], ...] = ()
