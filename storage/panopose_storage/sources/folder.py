@@ -22,7 +22,7 @@ from panopose_storage.sources.images import (
     read_range,
 )
 from panopose_storage.sources.lens import Intrinsics, camera_of, check_shape
-from panopose_storage.sources.panorama import MIN_WIDTH, check_not_fisheye
+from panopose_storage.sources.panorama import MIN_WIDTH
 from panopose_storage.sources.record import Frame, Listing
 from panopose_storage.trajectory import read_tum, read_tum_rows
 
@@ -64,6 +64,9 @@ class ImageFolder:
 
     def times(self) -> np.ndarray:
         return np.array(self.frame_times)
+
+    def names(self) -> list[str]:
+        return [PurePosixPath(image).name for image in self.images]
 
     def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         camera = self.camera.resized(width)
@@ -163,9 +166,7 @@ def images_among(inside: list[Entry]) -> list[Entry]:
 
 def _panoramic_camera(frames: list[Entry]) -> Equirectangular:
     width = median_low(panorama_width(frame.path) for frame in frames) // 2 * 2
-    camera, middle = Equirectangular(width, width // 2), frames[len(frames) // 2].path
-    check_not_fisheye(middle, read_image(middle, camera.resized(MIN_WIDTH)))
-    return camera
+    return Equirectangular(width, width // 2)
 
 
 def _true_poses(path: UPath) -> np.ndarray:

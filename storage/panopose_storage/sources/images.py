@@ -14,20 +14,25 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
-from panopose_storage.files import reading, shown
+from panopose_storage.files import Entry, reading, shown
 from panopose_storage.resizing import resize_image, resize_mask, resize_range
 from panopose_storage.sources.lens import check_shape
 from panopose_storage.sources.panorama import TOO_LARGE, check_not_too_large, check_size
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
+IMAGE_KINDS = "JPEG, PNG, TIFF, WebP or AVIF"
 
-_FORMATS = ("JPEG", "PNG", "TIFF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF")
 _END_MARKS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # What libjpeg says about whole files that some cameras write.
 _HARMLESS = re.compile(r"\b\d extraneous bytes|Invalid SOS parameters|unknown JFIF|subsampling")
 
 # Pillow's own limit is lower than ours, which is applied before any decoding.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def is_image(entry: Entry) -> bool:
+    return entry.suffix in IMAGE_SUFFIXES and not entry.is_folder
 
 
 def image_size(path: UPath) -> tuple[int, int]:
@@ -98,7 +103,7 @@ def _opened(path: UPath, file: IO[bytes], camera: Camera | None = None) -> Itera
     except Image.DecompressionBombError:
         raise PanoPoseError(f"{shown(path)}: the image {TOO_LARGE}") from None
     except Image.UnidentifiedImageError:
-        raise PanoPoseError(f"{shown(path)}: not a readable JPEG, PNG or TIFF image. Replace or remove it.") from None
+        raise PanoPoseError(f"{shown(path)}: not a readable {IMAGE_KINDS} image. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError) as error:
         raise PanoPoseError(f"{shown(path)}: the image is cut or corrupt ({error}). Replace or remove it.") from None
 

@@ -61,6 +61,9 @@ class _Scene(ImageFolder):
     def location(self) -> str:
         return f"{super().location}/{self.place}"
 
+    def names(self) -> list[str]:
+        return [f"{index:06d}_{name}" for index, name in enumerate(super().names())]
+
     def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """The files' names have no order, and a store's split needs names that have."""
         return (replace(one, name=f"{one.index:06d}_{one.name}") for one in super().frames(width, start, stop))

@@ -8,7 +8,7 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.tracking.result import FrameRecord
 from panopose.tracking.views import Picture
-from panopose_storage.sources.record import Frame, Sequence
+from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video
 
 _CLOCK = re.compile(r"(\d+:){0,2}\d+\.?\d*|\.\d+", re.ASCII)
@@ -16,9 +16,16 @@ _CLOCK = re.compile(r"(\d+:){0,2}\d+\.?\d*|\.\d+", re.ASCII)
 
 def frames_at(sequence: Sequence, width: int, indices: list[int]) -> Iterator[Frame]:
     """The frames with these ascending indices."""
+    if isinstance(sequence, Wrapper):
+        return sequence.through(lambda width: frames_at(sequence.inner, width, indices), width)
     if isinstance(sequence, Video) and indices:  # its frames depend on those before, so it is decoded straight through
         return sequence.frames(width, indices[0], indices[-1] + 1, only=set(indices))
     return (frame for index in indices for frame in sequence.frames(width, index, index + 1))
+
+
+def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:
+    """Up to `count` frames from all over a sequence, whichever are quickest to reach."""
+    return frames_at(sequence, width, sorted({(2 * k + 1) * sequence.length // (2 * count) for k in range(count)}))
 
 
 def pictured(frame: Frame) -> tuple[FrameRecord, Picture]:

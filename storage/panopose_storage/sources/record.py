@@ -1,8 +1,8 @@
 """What every source reader returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -76,6 +76,9 @@ class Sequence(Protocol):
     def times(self) -> np.ndarray:
         """Of every frame, ascending."""
 
+    def names(self) -> list[str]:
+        """Of every frame."""
+
     def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """Decode frames `start` to `stop` one at a time, at the size of `camera.resized(width)`."""
 
@@ -84,6 +87,25 @@ class Sequence(Protocol):
 
     def true_range(self, index: int, width: int) -> np.ndarray | None:
         """Metres along each ray of one frame, 0 where unknown, for evaluation only."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A `Sequence` that is `inner`, but for what a subclass changes."""
+
+    inner: Sequence
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "inner" or name.startswith("__"):  # pickle asks before there is an `inner`
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    def through(self, read: Callable[[int], Iterator[Frame]], width: int) -> Iterator[Frame]:
+        """Its frames at `width`, made of those of `inner`, which `read` gives at any width."""
+        raise NotImplementedError
+
+    def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
+        return self.through(lambda width: self.inner.frames(width, start, stop), width)
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,15 @@ from panopose.geometry.camera import Camera
 from panopose_storage.files import Entry, digest, reading, shown, to_path
 from panopose_storage.sources.containers import promised_size
 from panopose_storage.sources.lens import Intrinsics, camera_of
-from panopose_storage.sources.panorama import EXPORT_REMEDY, MIN_WIDTH, check_not_fisheye, check_not_too_large
+from panopose_storage.sources.panorama import EXPORT_REMEDY, MIN_WIDTH, check_not_too_large
 from panopose_storage.sources.record import Frame
 
 if TYPE_CHECKING:
     from av import VideoFrame
     from av.container import InputContainer
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv")
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts")
+VIDEO_KINDS = "MP4, MOV, MKV, WebM, AVI or MPEG-TS"
 _SEEK_MARGIN_FRAMES = 32
 _REMEDY = "Copy or export it again."
 
@@ -64,6 +65,9 @@ class Video:
         with _opened(self.path) as container:
             return _stamps(container) * float(container.streams.video[0].time_base or 1)
 
+    def names(self) -> list[str]:
+        return [f"{index:06d}" for index in range(len(self.times()))]
+
     def frames(
         self, width: int, start: int = 0, stop: int | None = None, only: set[int] | None = None
     ) -> Iterator[Frame]:
@@ -102,8 +106,6 @@ def open_video(file: Entry, _: list[Entry], name: str, intrinsics: Intrinsics | 
     first_two = list(video.frames(MIN_WIDTH, stop=2))
     if len(first_two) < 2:
         raise PanoPoseError(f"{video.location}: a single frame shows no motion. Give a longer video.")
-    if camera.wraps:
-        check_not_fisheye(file.path, first_two[0].image)
     return video
 
 
@@ -114,7 +116,9 @@ def _opened(path: UPath) -> Iterator[InputContainer]:
     with reading(path), path.open("rb") as file:
         try:
             # Left to itself, FFmpeg also takes playlists, and opens whatever they name.
-            with av.open(file, "r", options={"format_whitelist": "mov,matroska"}, metadata_errors="ignore") as opened:
+            with av.open(
+                file, "r", options={"format_whitelist": "mov,matroska,avi,mpegts"}, metadata_errors="ignore"
+            ) as opened:
                 yield opened
         except av.FFmpegError as error:
             raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt ({error.strerror}). {_REMEDY}") from None
