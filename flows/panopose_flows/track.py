@@ -10,7 +10,7 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.memory import keep_freed_memory
 from panopose.overrides import overridden, parse_intrinsics
-from panopose.settings import TrackSettings
+from panopose.settings import Projection, TrackSettings
 from panopose.tracking.guide import Guide
 from panopose.tracking.result import Segment, Tracked
 from panopose.tracking.tracker import track_frames
@@ -34,6 +34,14 @@ if TYPE_CHECKING:
     from panopose.model import Model
 
 TRAJECTORY, PARTS, TRACKED = "trajectory.txt", "parts", ".tracked.npz"
+_NO_ROAD = (
+    "no road shows ahead, or the frames are over 5 m apart, so lengths are not metres. "
+    "Include a stretch where it shows."
+)
+_NO_GROUND = (
+    "no ground plane shows beyond doubt, so lengths are not metres. "
+    "Include a stretch over ground that has texture and does not reflect."
+)
 
 
 def track(
@@ -49,6 +57,8 @@ def track(
     network_only: bool = False,
     variant: str | None = None,
     intrinsics: str | None = None,
+    projection: Projection | None = None,
+    mask: str | None = None,
     overrides: list[str] | None = None,
     overwrite: bool = False,
 ) -> Tracked:
@@ -57,7 +67,8 @@ def track(
         exports, camera_height, max_frames, run, "--network-only" if network_only else variant and "--variant"
     )
     settings = overridden(TrackSettings, TrackSettings().model_dump(), overrides or [])
-    path, sequence = output_path(out), open_sequence(source, parse_intrinsics(intrinsics))
+    path = output_path(out)
+    sequence = open_sequence(source, parse_intrinsics(intrinsics), projection=projection, mask=mask)
     if str(path) == sequence.location:
         raise PanoPoseError(f"{path}: exports would be taken for footage here. Name a new folder as --out.")
     clip = Clip(sequence, settings, *frames_between(sequence, start, end))
@@ -87,10 +98,7 @@ def track(
     folders = [name for name in (PARTS, *exports) if ListedFolder(path / name).is_whole()]
     conclude(verdict, [path / name for name in (REPORT, TRAJECTORY, *folders)])
     if camera_height and not tracked.is_metric and tracked.segments[0].moves:
-        cause = "no road shows ahead, or the frames are over 5 m apart" if is_drive else "no ground plane shows"
-        refusals.insert(
-            0, f"{sequence.location}: {cause}, so lengths are not metres. Include a stretch where it shows."
-        )
+        refusals.insert(0, f"{sequence.location}: {_NO_ROAD if is_drive else _NO_GROUND}")
     if refusals:
         raise PanoPoseError(" ".join(refusals))
     return tracked
