@@ -1,12 +1,17 @@
 """Finds which way is down and how high the camera is, and sets a segment's world and unit by them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from panopose.camera_height import check_camera_height as check_camera_height
+from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import pose_from
 from panopose.geometry.rays import dot, lengths, normalised
+from panopose.ground.road_scale import scaled_by_road
 from panopose.tracking.result import Segment
+from panopose.tracking.views import Picture
 
 MAX_TILT_DEG = 30
 """How far the ground may lie from square to the cameras' mean down axis."""
@@ -16,6 +21,23 @@ _FRAMES, _TRIALS, _MIN_POINTS = 40, 300, 15
 _CROWD_DEG = 8
 _THICKNESS = 0.015
 """Of the ground, as a share of the camera's height."""
+
+
+def in_its_world(
+    segment: Segment,
+    keyframes: np.ndarray,
+    picture_of: Callable[[int], Picture],
+    camera: Camera,
+    camera_height: float | None,
+) -> Segment:
+    """A drive keeps its first camera as the world, as KITTI does. Anything else is levelled."""
+    if isinstance(camera, Pinhole) and not segment.moves:
+        return segment
+    if isinstance(camera, Pinhole) and camera_height:
+        return (
+            scaled_by_road(segment, keyframes, picture_of, camera, camera_height) or levelled(segment, camera_height)[0]
+        )
+    return levelled(segment, camera_height)[0]
 
 
 def levelled(segment: Segment, camera_height: float | None = None) -> tuple[Segment, float]:

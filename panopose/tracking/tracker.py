@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from panopose.geometry.camera import Camera, Pinhole
-from panopose.ground.road_scale import scaled_by_road
-from panopose.tracking.front_end import Followed, follow_footage
+from panopose.geometry.camera import Camera
+from panopose.tracking.front_end import follow_footage
 from panopose.tracking.guide import Guide
 from panopose.tracking.keyframe_graph import KeyframeGraph
-from panopose.tracking.levelling import levelled
+from panopose.tracking.levelling import in_its_world
 from panopose.tracking.mapping import Quality, map_segment
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose.tracking.views import Album, Picture
@@ -46,7 +45,7 @@ def track_frames(
         parts = graph.parts()
         mapped = [_map(graph, keyframes, camera, show) for keyframes in parts]
         segments = [
-            _in_its_world(segment, keyframes, followed, camera, camera_height)
+            in_its_world(segment, keyframes, followed.keyframe, camera, camera_height)
             for (segment, _), keyframes in zip(mapped, parts, strict=True)
         ]
     qualities = dict.fromkeys(range(len(records)), Quality(Status.LOST, 0, np.nan))
@@ -74,17 +73,3 @@ def _map(graph: KeyframeGraph, keyframes: np.ndarray, camera: Camera, show: Show
         layout = graph.lay_out(keyframes)
     show(1, 2, "adjusting")
     return map_segment(graph, layout, camera)
-
-
-def _in_its_world(
-    segment: Segment, keyframes: np.ndarray, followed: Followed, camera: Camera, camera_height: float | None
-) -> Segment:
-    """A drive keeps its first camera as the world, as KITTI does. Anything else is levelled."""
-    if isinstance(camera, Pinhole) and not segment.moves:
-        return segment
-    if isinstance(camera, Pinhole) and camera_height:
-        return (
-            scaled_by_road(segment, keyframes, followed.keyframe, camera, camera_height)
-            or levelled(segment, camera_height)[0]
-        )
-    return levelled(segment, camera_height)[0]
