@@ -23,10 +23,16 @@ def overridden(kind: type[S], values: dict[str, Any], overrides: list[str]) -> S
         raise PanoPoseError(f"--set {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
 
-def with_camera(overrides: list[str] | None, intrinsics: str | None, camera_height: float | None) -> list[str]:
+def with_camera(
+    overrides: list[str] | None,
+    intrinsics: str | None,
+    camera_height: float | None,
+    projection: str | None = None,
+    mask: str | None = None,
+) -> list[str]:
     """With the settings that have options of their own."""
-    given = {"data.intrinsics": intrinsics, "data.camera_height": camera_height}
-    return [*(overrides or []), *(f"{key}={value}" for key, value in given.items() if value is not None)]
+    given = {"intrinsics": intrinsics, "camera_height": camera_height, "projection": projection, "mask": mask}
+    return [*(overrides or []), *(f"data.{key}={value}" for key, value in given.items() if value is not None)]
 
 
 def parse_intrinsics(text: str | None) -> tuple[float, float, float, float] | None:

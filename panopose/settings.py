@@ -1,8 +1,10 @@
 """The settings that every method shares. `panopose.config` resolves them from a preset and overrides."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, field_validator
+
+Projection: TypeAlias = Literal["equirectangular", "pinhole"]
 
 
 class Settings(BaseModel):
@@ -28,10 +30,19 @@ class DataSettings(Settings):
     """The most panoramas that an evaluation scores, in evenly spread stretches."""
     intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None
     """fx, fy, cx, cy of a dash camera in the footage's own pixels, as OpenCV gives them. KITTI has its own."""
+    projection: Projection | None = None
+    """What the footage is. `equirectangular` overrules the check that it is a whole sphere."""
+    mask: str | None = None
+    """An image that is black where every frame is to be ignored, or a folder with one for each frame."""
     camera_height: PositiveFloat | None = None
     """Metres from the road up to the camera. It replaces a sequence's own, which is 1.65 for KITTI."""
     pose_convention: str = "standard"
     """How true poses are meant, such as `inverted+opengl`, or `ignore`. `FOLDER:CONVENTION,…` sets it by source."""
+
+    @property
+    def reading(self) -> tuple[tuple[float, float, float, float] | None, Projection | None, str | None]:
+        """What the user says of the footage, without which it cannot be opened."""
+        return self.intrinsics, self.projection, self.mask
 
     @field_validator("pose_convention")
     @classmethod

@@ -40,6 +40,13 @@ Singles = Annotated[str | None, Parameter(help="A folder of unrelated panoramas,
 Workers = Annotated[int | None, Parameter(help="Training workers. The default is one for each GPU, else one.")]
 Gpu = Annotated[bool, Parameter(help="Fail if there is no GPU. GPUs that are there are always used.")]
 Intrinsics = Annotated[str | None, Parameter(help="FX,FY,CX,CY in pixels, for a dash camera's video or folder.")]
+Projection = Annotated[
+    Literal["equirectangular", "pinhole"] | None,
+    Parameter(help="What the footage is. equirectangular overrules the check that it is a whole sphere."),
+]
+Mask = Annotated[
+    str | None, Parameter(help="An image that is black where every frame is to be ignored, or a folder of one each.")
+]
 CameraHeight = Annotated[float | None, Parameter(help="Metres above the ground, for metric results. KITTI's is 1.65.")]
 Overwrite = Annotated[bool, Parameter(help="Delete the earlier results in --out and start again.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON and nothing else.")]
@@ -58,6 +65,8 @@ def run(
     test: Test = None,
     singles: Singles = None,
     intrinsics: Intrinsics = None,
+    projection: Projection = None,
+    mask: Mask = None,
     camera_height: CameraHeight = None,
     workers: Workers = None,
     gpu: Gpu = False,
@@ -73,7 +82,7 @@ def run(
             out,
             method=method,
             preset=preset,
-            overrides=with_camera(overrides, intrinsics, camera_height),
+            overrides=with_camera(overrides, intrinsics, camera_height, projection, mask),
             model=model,
             test=test,
             singles=singles,
@@ -117,6 +126,8 @@ def track(
     ] = None,
     camera_height: CameraHeight = None,
     intrinsics: Intrinsics = None,
+    projection: Projection = None,
+    mask: Mask = None,
     start: Annotated[str | None, Parameter(help="The time to start at: seconds, h:m:s, or a frame's index.")] = None,
     end: Annotated[str | None, Parameter(help="The time to stop before.")] = None,
     max_frames: Annotated[int | None, Parameter(help="The most frames in an export with images: 300.")] = None,
@@ -145,6 +156,8 @@ def track(
             network_only=network_only,
             variant=variant,
             intrinsics=intrinsics,
+            projection=projection,
+            mask=mask,
             overrides=overrides,
             overwrite=overwrite,
         )
@@ -161,14 +174,17 @@ def preprocess(
     test: Test = None,
     singles: Singles = None,
     intrinsics: Intrinsics = None,
+    projection: Projection = None,
+    mask: Mask = None,
     camera_height: CameraHeight = None,
 ) -> None:
     """Turn footage into a Zarr store that many runs can share."""
     from panopose.overrides import with_camera
     from panopose_flows import commands
 
+    overrides = with_camera(overrides, intrinsics, camera_height, projection, mask)
     with plain_failures(out):
-        commands.preprocess(sources, out, preset, with_camera(overrides, intrinsics, camera_height), test, singles)
+        commands.preprocess(sources, out, preset, overrides, test, singles)
 
 
 @app.command(sort_key=3.1)
@@ -184,6 +200,8 @@ def ablate(
     overrides: Overrides = None,
     test: Test = None,
     intrinsics: Intrinsics = None,
+    projection: Projection = None,
+    mask: Mask = None,
     camera_height: CameraHeight = None,
     workers: Annotated[int | None, Parameter(help="Training workers for each trial: 1.")] = None,
     gpu: Gpu = False,
@@ -193,7 +211,7 @@ def ablate(
     from panopose.overrides import with_camera
     from panopose_flows import commands
 
-    overrides = with_camera(overrides, intrinsics, camera_height)
+    overrides = with_camera(overrides, intrinsics, camera_height, projection, mask)
     with plain_failures(out):
         outcome = commands.ablate(
             study, sources, out, overwrite, preset=preset, overrides=overrides, test=test, workers=workers, gpu=gpu

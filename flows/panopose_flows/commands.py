@@ -55,7 +55,7 @@ def demo(out: str, preset: str | None, method: str | None, overrides: list[str] 
 def preprocess(
     sources: list[str], out: str, preset: str, overrides: list[str] | None, test: list[str] | None, singles: str | None
 ) -> None:
-    take_in(sources, test or [], singles, resolve_config(None, preset, overrides or []).data.intrinsics)
+    take_in(sources, test or [], singles, *resolve_config(None, preset, overrides or []).data.reading)
     path = to_path(output_path(out))
     with update.writing(path):
         if not update.check_usable(path):

@@ -10,6 +10,7 @@ from prefect.artifacts import create_markdown_artifact
 from panopose.config import resolve_config
 from panopose.methods import DEFAULT_METHODS
 from panopose.overrides import with_camera
+from panopose.settings import Projection
 from panopose_flows.aggregate import files
 from panopose_flows.aggregate.plan import plan_report
 from panopose_flows.aggregate.reading import find_results
@@ -44,12 +45,14 @@ def preprocess(
     intrinsics: str | None = None,
     camera_height: float | None = None,
     kind: Kind = "pano",
+    projection: Projection | None = None,
+    mask: str | None = None,
 ) -> Store:
     """Add footage to the store at `out`, with the data settings for that kind of footage."""
     folder = dated_folder()
     out, test = out or f"{folder}/{STORE}", listed(test)
     with reported(out):
-        changes = with_camera(listed(overrides), intrinsics, camera_height)
+        changes = with_camera(listed(overrides), intrinsics, camera_height, projection, mask)
         settings = resolve_config(DEFAULT_METHODS[CAMERA_MODELS[kind]], preset, changes).data
         sources = listed(sources) or [demo_footage(folder, preset, kind)]
         with _on_ray(out, sources, test, singles):
@@ -74,12 +77,14 @@ def train(
     gpu: bool = False,
     overwrite: bool = False,
     kind: Kind | None = None,
+    projection: Projection | None = None,
+    mask: str | None = None,
 ) -> Outcome:
     """Learn depth and pose from unlabelled footage, and report how well it went. `kind` picks the demo footage."""
     out, test, overrides = (
         out or dated_folder(),
         listed(test),
-        with_camera(listed(overrides), intrinsics, camera_height),
+        with_camera(listed(overrides), intrinsics, camera_height, projection, mask),
     )
     with reported(out):
         sources = listed(sources) or [demo_footage(out, preset or default_preset(count_gpus(int(gpu))), kind, method)]
@@ -113,12 +118,14 @@ def ablate(
     workers: int | None = None,
     gpu: bool = False,
     overwrite: bool = False,
+    projection: Projection | None = None,
+    mask: str | None = None,
 ) -> Outcome:
     """Run the trials of a study that are missing, and report on all of them."""
     out, test, overrides = (
         out or dated_folder(),
         listed(test),
-        with_camera(listed(overrides), intrinsics, camera_height),
+        with_camera(listed(overrides), intrinsics, camera_height, projection, mask),
     )
     with reported(out):
         kind: Kind = "kitti" if study == "ground" else "pano"

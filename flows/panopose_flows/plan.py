@@ -98,7 +98,7 @@ def plan_run(
     preset = preset or default_preset(gpus)
     config = resolve_config(method, preset, overrides or [], base.config if base else None, kind)
     chosen = choose_workers(workers, gpu, gpus, config.train.batch_size)
-    intake = take_in(sources, test or [], singles, config.data.intrinsics)
+    intake = take_in(sources, test or [], singles, *config.data.reading)
     check_suits(config, intake)
     footage = describe_footage(intake, sources, test or [], singles)
     record = config.model_dump(mode="json") | {"inputs": {"footage": footage, "model": base and base.digest()}}
@@ -127,7 +127,7 @@ def camera_model_of(sources: list[str], overrides: list[str]) -> str | None:
     if any(override.startswith("data.intrinsics=") for override in overrides):
         return Pinhole.model
     with suppress(PanoPoseError, IndexError):
-        return open_source(sources[0]).sequences[0].camera.model
+        return open_source(sources[0], projection="equirectangular").sequences[0].camera.model
     return None
 
 

@@ -44,7 +44,7 @@ def build_store(
 
     A lone source that is a store already is not written to: a camera height then holds for the returned object only.
     """
-    intake = take_in(sources, test or [], singles, settings.intrinsics)
+    intake = take_in(sources, test or [], singles, *settings.reading)
     truth.check_rules(intake, settings.pose_convention)
     for note in intake.notes:
         console.print(note)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose_storage.files import shown, to_path
-from panopose_storage.sources import Intrinsics, is_store
+from panopose_storage.sources import is_store
 from panopose_storage.split import Footage, Part, decide, parts_of
 from panopose_storage.store import Store
 from panopose_storage.store.intake import take_in
@@ -21,9 +21,9 @@ class Source:
     """Its own test sequences, or else all."""
 
 
-def crossed_sources(sources: list[str], test: list[str], intrinsics: Intrinsics | None) -> dict[str, Source]:
+def crossed_sources(sources: list[str], test: list[str], settings: DataSettings) -> dict[str, Source]:
     """Each is taken alone, so that its test set does not depend on the others. `test` is never trained on."""
-    found = {shown(to_path(name)): _source(name, intrinsics, name in test) for name in [*sources, *test]}
+    found = {shown(to_path(name)): _source(name, settings, name in test) for name in [*sources, *test]}
     if len(found) < 2:
         raise PanoPoseError("A cross-dataset study trains on one source and tests on the others. Name two or more.")
     everything = [location for source in found.values() for location in source.train | source.test]
@@ -33,8 +33,8 @@ def crossed_sources(sources: list[str], test: list[str], intrinsics: Intrinsics 
     return found
 
 
-def _source(name: str, intrinsics: Intrinsics | None, test_only: bool) -> Source:
-    intake = take_in([name], [], None, intrinsics)
+def _source(name: str, settings: DataSettings, test_only: bool) -> Source:
+    intake = take_in([name], [], None, *settings.reading)
     everything, own = frozenset(intake.sequences), frozenset(intake.test)
     if is_store(name) and (store := Store.open(name)).manifest.test_is_named:
         sides = {

@@ -76,10 +76,10 @@ def plan_study(
     configs = [trial.config for trial in trials if trial.config]
     chosen = choose_workers(1 if workers is None else workers, gpu, gpus, min(c.train.batch_size for c in configs))
     data = configs[0].data
-    intake = take_in(sources, test, None, data.intrinsics)
+    intake = take_in(sources, test, None, *data.reading)
     check_suits(configs[0], intake)
     trials = [replace(one, config=one.config and one.config.model_copy(update={"data": data})) for one in trials]
-    crossing = crossed_sources(sources, test, data.intrinsics) if spec.cross_dataset else {}
+    crossing = crossed_sources(sources, test, data) if spec.cross_dataset else {}
     trials = [replace(one, source=at) for at, source in crossing.items() if source.train for one in trials] or trials
     record = {
         "study": name,

@@ -1,7 +1,7 @@
 """Finds the sequences in a SOURCE. Importing this loads no torch, Ray, Prefect or Zarr."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NoReturn
@@ -9,12 +9,14 @@ from typing import NoReturn
 from upath import UPath
 
 from panopose.errors import PanoPoseError
+from panopose.settings import Projection
 from panopose_storage.files import Entry, describe, list_folder, reading, shown, to_path
 from panopose_storage.sources.folder import holds_frames, open_folder, open_unrelated
 from panopose_storage.sources.images import IMAGE_SUFFIXES
 from panopose_storage.sources.kitti_odometry import is_odometry, open_odometry
 from panopose_storage.sources.kitti_raw import is_raw_drive, open_raw_drive
-from panopose_storage.sources.lens import Intrinsics
+from panopose_storage.sources.lens import Intrinsics, check_projection
+from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.metropolis import is_metropolis, open_metropolis
 from panopose_storage.sources.panorama import EXPORT_REMEDY
 from panopose_storage.sources.panosuncg import is_panosuncg, open_panosuncg
@@ -74,11 +76,23 @@ _OUTPUT_MARKS = [{"zarr.json"}, {"config.json", "panopose.log"}, {"config.json",
 """A folder in an archive that holds all the names of one set is a store or a run."""
 
 
-def open_source(source: str | Path | UPath, intrinsics: Intrinsics | None = None) -> Found:
+def open_source(
+    source: str | Path | UPath,
+    intrinsics: Intrinsics | None = None,
+    *,
+    projection: Projection | None = None,
+    mask: str | None = None,
+) -> Found:
     """Every sequence of a video, folder, archive or store. It is an error if there is none.
 
     With `intrinsics`, videos and folders are a pinhole camera's. KITTI and stores keep their own.
     """
+    check_projection(projection, intrinsics)
+    found = _find(source, intrinsics)
+    return found if mask is None else replace(found, sequences=[with_mask(one, mask) for one in found.sequences])
+
+
+def _find(source: str | Path | UPath, intrinsics: Intrinsics | None) -> Found:
     if member := _member_of_a_table(_source_path(source)):
         return member
     root = describe(_source_path(source))
@@ -91,9 +105,15 @@ def open_source(source: str | Path | UPath, intrinsics: Intrinsics | None = None
     return found
 
 
-def open_sequence(source: str | Path | UPath, intrinsics: Intrinsics | None = None) -> Sequence:
+def open_sequence(
+    source: str | Path | UPath,
+    intrinsics: Intrinsics | None = None,
+    *,
+    projection: Projection | None = None,
+    mask: str | None = None,
+) -> Sequence:
     """The one sequence of a source."""
-    first, *others = open_source(source, intrinsics).sequences
+    first, *others = open_source(source, intrinsics, projection=projection, mask=mask).sequences
     if others:
         raise PanoPoseError(
             f"{shown(source)}: it holds {len(others) + 1} sequences, and one is needed. Name one, as {first.location}."
@@ -101,7 +121,7 @@ def open_sequence(source: str | Path | UPath, intrinsics: Intrinsics | None = No
     return first
 
 
-def open_singles(source: str | Path | UPath) -> Sequence:
+def open_singles(source: str | Path | UPath, projection: Projection | None = None) -> Sequence:
     """A folder of unrelated panoramas."""
     root = describe(_source_path(source))
     return open_unrelated(root, list_folder(root.path) if root.is_folder else [], root.path.name)

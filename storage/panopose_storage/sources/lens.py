@@ -7,6 +7,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole
+from panopose.settings import Projection
 from panopose_storage.files import shown
 from panopose_storage.sources.panorama import MIN_WIDTH, check_not_too_large, check_size
 
@@ -18,6 +19,13 @@ _FIELD_DEG = (5, 160)
 _OFF_CENTRE = 0.23
 """The share of the width by which cx may miss the middle. Mixing up 720p, 1080p and 4K puts it further off."""
 _REMEDY = "Give --intrinsics as FX,FY,CX,CY in pixels of this footage, upright."
+
+
+def check_projection(projection: Projection | None, intrinsics: Intrinsics | None) -> None:
+    if projection == Pinhole.model and intrinsics is None:
+        raise PanoPoseError(f"--projection pinhole: the camera's focal length is needed too. {_REMEDY}")
+    if projection == Equirectangular.model and intrinsics is not None:
+        raise PanoPoseError("--projection equirectangular: --intrinsics describes a pinhole camera. Leave one out.")
 
 
 def camera_of(path: UPath, size: tuple[int, int], intrinsics: Intrinsics | None) -> Camera:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from panopose.errors import PanoPoseError
+from panopose.settings import Projection
 from panopose_storage.files import shown
-from panopose_storage.sources import Intrinsics, Sequence, is_store, open_singles, open_source
+from panopose_storage.sources import Found, Intrinsics, Sequence, is_store, open_singles, open_source
 from panopose_storage.sources.lens import pinhole
 from panopose_storage.sources.record import Listing
 from panopose_storage.split import Claim
@@ -32,17 +33,26 @@ class Intake:
     """What the user should know about the footage."""
 
 
-def take_in(sources: list[str], test: list[str], singles: str | None, intrinsics: Intrinsics | None = None) -> Intake:
+def take_in(
+    sources: list[str],
+    test: list[str],
+    singles: str | None,
+    intrinsics: Intrinsics | None = None,
+    projection: Projection | None = None,
+    mask: str | None = None,
+) -> Intake:
     """Footage that is named both ways is test footage, and is not trained on."""
     if not sources:
         raise PanoPoseError("No source was given. Name a video, a folder of frames or a store.")
+    if mask is not None and (stores := list(filter(is_store, [*sources, *test]))):
+        raise PanoPoseError(f"{shown(stores[0])}: a store keeps the masks it was made with. Give --mask to preprocess.")
     intake = Intake(test_is_named=bool(test))
     left_out: dict[str, tuple[str, str]] = {}
     for source in test:
-        left_out |= _add(intake, source, intrinsics)
+        left_out |= _add(intake, source, open_source(source, intrinsics, projection=projection, mask=mask))
     intake.test = set(intake.sequences)
     for source in sources:
-        left_out |= _add(intake, source, intrinsics)
+        left_out |= _add(intake, source, open_source(source, intrinsics, projection=projection, mask=mask))
         if is_store(source):
             _inherit(intake, Store.open(source))
     if intake.test == set(intake.sequences):
@@ -53,7 +63,7 @@ def take_in(sources: list[str], test: list[str], singles: str | None, intrinsics
     intake.skipped += [clip for at, clip in left_out.items() if at not in intake.sequences]
     _split_as_listed(intake)
     if singles is not None:
-        unrelated = open_singles(singles)
+        unrelated = open_singles(singles, projection)
         intake.singles[unrelated.location] = unrelated
         _keep_apart(intake, unrelated.location)
     _check_one_kind([*intake.sequences.values(), *intake.singles.values()])
@@ -68,9 +78,8 @@ def check_fits(intake: Intake, store: Store) -> None:
     _check_one_kind([*kept, *intake.sequences.values()])
 
 
-def _add(intake: Intake, source: str, intrinsics: Intrinsics | None) -> dict[str, tuple[str, str]]:
+def _add(intake: Intake, source: str, found: Found) -> dict[str, tuple[str, str]]:
     """Returns, by location, the name of each sequence that its data set's split leaves out, and why."""
-    found = open_source(source, intrinsics)
     listings = own_split.listings_of(found.sequences)
     left_out = own_split.left_out(listings)
     intake.listings |= listings
