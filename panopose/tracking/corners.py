@@ -62,6 +62,11 @@ def spread_out(old: np.ndarray, new: np.ndarray, camera: Camera) -> tuple[np.nda
     return kept[: len(old)], kept[len(old) :]
 
 
+def areas(rays: np.ndarray, camera: Camera) -> np.ndarray:
+    """How much of the view each ray stands for: 1 if no other is within 10° of a panorama, or as many pixels."""
+    return 1 / (rays @ rays.T > np.cos(camera.width / 36 * camera.pixel_angle)).sum(axis=1)
+
+
 def _cells(pixels: np.ndarray, camera: Camera) -> np.ndarray:
     side = max(RADIUS, math.sqrt(camera.width * camera.height / _CELLS))
     row = pixels[:, 1] // side

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from panopose.ahead import one_ahead
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import fit_rotation, lengths, median
 from panopose.tracking.corners import look_up, usable_pixels
+from panopose.tracking.edits import find_edits
 from panopose.tracking.follower import HARD_SHARE, Follower
 from panopose.tracking.guide import Guide
 from panopose.tracking.observations import Observations
@@ -24,6 +26,8 @@ _GROUND_FACTOR = 2.5
 """Or the ground under the camera so many times as far."""
 KEYFRAME_TRACK_SHARE = 0.6
 """Or once no more than this share of that one's tracks is left."""
+_CHANGED_LEVELS, _CHANGED_SHARE = 16, 0.25
+"""Or once so much of the picture has changed around tracks that stay in place, as it does under a title."""
 CLOSE_KEYFRAMES = 100
 """After so many, a panorama's keyframes lie twice as far apart. A short walk needs them all; a long one, the time."""
 
@@ -38,12 +42,25 @@ class Followed:
     sharpness: list[float] = field(default_factory=list)
     """By frame."""
     blank: list[int] = field(default_factory=list)
+    edited: set[int] = field(default_factory=set)
+    """The frames of title cards and fades. They get no pose, though a keyframe among them may help to pose others."""
+    thumbnails: list[np.ndarray] = field(default_factory=list)
     after_hard_step: set[int] = field(default_factory=set)
     """Both frames of such a step are keyframes."""
     rig_mask: np.ndarray | None = None
 
     def keyframe(self, frame: int) -> Picture:
         return self.album[frame].masked(self.rig_mask)
+
+    def leave_out(self, frames: set[int], faint: set[int]) -> None:
+        """Of the keyframes that are only `faint`, those stay that the frames next to them need."""
+        self.edited |= frames | faint
+        keyframes, gone = self.album.frames, self.edited | set(self.blank)
+        needed = {end for a, b in pairwise(keyframes) if set(range(a + 1, b)) - gone for end in (a, b)}
+        for frame in (frames | faint - needed) & set(keyframes):
+            self.album.remove(frame)
+        if dropped := list(frames | faint - needed):
+            self.observations = self.observations[~np.isin(self.observations.frame, dropped)]
 
 
 def follow_footage(
@@ -53,6 +70,7 @@ def follow_footage(
     follower, keyframe, latest = None, Observations.joined([]), 0
     for frame, view in enumerate(one_ahead(map(View.of, pictures))):
         result.sharpness.append(view.sharpness)
+        result.thumbnails.append(view.thumbnail)
         if view.is_blank:
             result.blank.append(frame)
             continue
@@ -64,7 +82,11 @@ def follow_footage(
             result.after_hard_step.add(frame)
             album.add(latest, previous.picture)
         parallax_deg, is_long = _parallax_deg(keyframe, follower), camera.wraps and len(album) > CLOSE_KEYFRAMES
-        if is_key := is_hard or _is_due(keyframe, follower, parallax_deg, is_long):
+        if (
+            is_key := is_hard
+            or _is_due(keyframe, follower, parallax_deg, is_long)
+            or _has_changed(keyframe, follower, result)
+        ):
             follower.replenish(has_moved=parallax_deg > KEYFRAME_PARALLAX_DEG / 4)
             album.add(frame, view.picture)
         seen.append(Observations.of(frame, follower.tracks, follower.rays))
@@ -77,6 +99,7 @@ def follow_footage(
             seen[place] = one[look_up(usable, camera.project(one.ray)[0])]
         result.observations = Observations.joined(seen)
         seen.clear()
+        result.leave_out(*find_edits(np.stack(result.thumbnails), result.blank, result.observations, camera))
         if auto_mask:
             result.observations = without_rig(result.observations, album.frames, camera)
     return result
@@ -95,6 +118,12 @@ def _is_due(keyframe: Observations, follower: Follower, parallax_deg: float, is_
     patience = 2 if follower.is_blurred else 1
     is_thinned = len(follower.tracks) < max(MIN_INLIERS, KEYFRAME_TRACK_SHARE**patience * len(keyframe))
     return is_thinned or parallax_deg > (patience + is_long) * KEYFRAME_PARALLAX_DEG
+
+
+def _has_changed(keyframe: Observations, follower: Follower, followed: Followed) -> bool:
+    changed = cv2.absdiff(followed.thumbnails[keyframe.frame[0]], follower.view.thumbnail) > _CHANGED_LEVELS
+    then = keyframe.ray[np.searchsorted(keyframe.track, follower.tracks)]
+    return changed.mean() > _CHANGED_SHARE and median(lengths(then - follower.rays)) < follower.camera.pixel_angle
 
 
 class _RigFinder:

@@ -18,6 +18,7 @@ from panopose.tracking.corners import look_up
 from panopose.tracking.dissolves import find_dissolves, keep_their_colours
 from panopose.tracking.front_end import Followed
 from panopose.tracking.guide import Guide
+from panopose.tracking.joins import Evidence, JoinCheck
 from panopose.tracking.loops import found_again, loop_candidates
 from panopose.tracking.matching import Matcher
 from panopose.tracking.observations import Observations
@@ -60,6 +61,7 @@ class KeyframeGraph:
     ) -> None:
         self._followed, self._camera, self._guide, self._show = followed, camera, guide, show
         self._matcher = Matcher(followed.keyframe, camera)
+        self._check = JoinCheck(followed.keyframe, camera)
         self.keyframes, self.loops = followed.album.frames, list[tuple[int, int]]()
         self.observations, self.colours = followed.observations, followed.colours
         self._fitted: dict[tuple[int, int], Pair] = {}
@@ -69,35 +71,51 @@ class KeyframeGraph:
         """By frame, the tracks from another visit to its place."""
         self._returns: set[tuple[int, int]] = set()
         self._dissolves: list[tuple[int, int]] = []
+        self._by_following: dict[tuple[int, int], Pair] = {}
+        self._sure: set[tuple[int, int]] = set()
+        """The steps through which most tracks were followed. Every other pair needs evidence."""
+        self._evidence: dict[tuple[int, int], Evidence] = {}
+        self._refused: set[tuple[int, int]] = set()
 
     def connect(self) -> None:
         """Relate each keyframe to the next few: by followed tracks, else by descriptors, else by the network."""
-        keyframes = self.keyframes
-        self._fit([step for gap in GAPS for step in zip(keyframes, keyframes[gap:], strict=False)])
-        hard = [k for k, step in enumerate(pairwise(keyframes)) if self._needs_matching(step)]
-        breaks: list[int] = []
+        keyframes, steps = self.keyframes, list(pairwise(self.keyframes))
+        near = [step for gap in GAPS for step in zip(keyframes, keyframes[gap:], strict=False)]
+        self._fitted = self._by_following = self._fit(near)
+        self._sure = {step for step in steps if not self._is_hard(step)}
+        hard = [k for k, step in enumerate(steps) if self._needs_matching(step)]
         for done, k in enumerate(hard, start=1):
             # The steps on either side too, since the points that they share carry the scale across.
-            near = [(a, a + gap) for gap in MATCHED_GAPS for a in range(k - max(gap - 1, 1), k + 1 + (gap == 1))]
-            crossed = [self._match(a, b) and a <= k < b for a, b in near]
-            if not any(crossed):
-                self._bridge(breaks[-_REMEMBERED_BREAKS:], k + 1)
-                breaks.append(k)
+            for gap in MATCHED_GAPS:
+                for a in range(k - max(gap - 1, 1), k + 1 + (gap == 1)):
+                    self._match(a, a + gap)
             self._show(done, len(hard))
         self._take_in_matches()
+        breaks = [k for k in hard if not any(_spans(ends, steps[k]) for ends in self._fitted)]
+        for count, k in enumerate(breaks):
+            self._bridge(breaks[:count][-_REMEMBERED_BREAKS:], k + 1)
+        if len(breaks) > 1:
+            self._take_in_matches()
         if self._camera.wraps:
             self._dissolves = list(find_dissolves(self.observations, keyframes, self._fitted, self._are_unrelated))
-        for step in filter(self._is_weak, pairwise(keyframes)):
-            if self._guide and (relation := self._guide.relate(*map(self._followed.keyframe, step))):
+        for step in filter(self._is_weak, steps) if self._guide else ():
+            assert self._guide
+            is_other_place = step not in self._by_following and self._evidence.get(step) == Evidence.CONTRADICTS
+            if not is_other_place and (relation := self._guide.relate(*map(self._followed.keyframe, step))):
                 self._predicted.append(Pair.from_network(*step, relation))
         self._pairs = self._sound_pairs()
 
-    def parts(self) -> list[np.ndarray]:
-        """The keyframes of each connected part that has two or more."""
-        ends = np.searchsorted(self.keyframes, np.reshape([(p.first, p.second) for p in self._pairs], (-1, 2)))
-        links = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(self.keyframes),) * 2)
-        labels = connected_components(links, directed=False)[1]
-        return [np.array(self.keyframes)[labels == label] for label in np.flatnonzero(np.bincount(labels) > 1)]
+    def layouts(self) -> list[Layout]:
+        """Of each connected part that has two keyframes or more. A join that no points give a scale is undone."""
+        while True:
+            labels = self._components((pair.first, pair.second) for pair in self._pairs)
+            parts = [np.array(self.keyframes)[labels == label] for label in np.flatnonzero(np.bincount(labels) > 1)]
+            layouts = list(map(self.lay_out, parts))
+            guessed = (frame for layout in layouts for frame in layout.guessed_scale)
+            if not (joins := set(filter(None, map(self._weakest_join_at, guessed)))):
+                return layouts
+            self._refuse(joins)
+            self._pairs = self._sound_pairs()
 
     def lay_out(self, keyframes: np.ndarray) -> Layout:
         members = set(keyframes.tolist())
@@ -133,6 +151,7 @@ class KeyframeGraph:
                     self._match(places[min(first, b)], places[min(max(second, a), b)])
         if found := len(self.loops) > before:
             self._take_in_matches()
+            self.loops = [loop for loop in self.loops if loop not in self._refused]
             self._pairs = self._sound_pairs()
         return found
 
@@ -165,12 +184,15 @@ class KeyframeGraph:
         return [
             pair
             for pair in (*fitted, *self._predicted)
-            if not any(pair.first < stop and pair.second > start for start, stop in self._dissolves)
+            if not any(_spans((pair.first, pair.second), cut) for cut in self._dissolves)
         ]
 
     def _needs_matching(self, step: tuple[int, int]) -> bool:
         is_few_photos = 2 < len(self.keyframes) == len(self._followed.sharpness) <= FEW_PHOTOS
-        return is_few_photos or step[1] in self._followed.after_hard_step or self._is_weak(step)
+        return is_few_photos or step not in self._sure
+
+    def _is_hard(self, step: tuple[int, int]) -> bool:
+        return step[1] in self._followed.after_hard_step or self._is_weak(step)
 
     def _are_unrelated(self, first: int, second: int) -> bool:
         """Descriptors fail on blur, and flow on parallax, so both must. Both also fail beside a near wall."""
@@ -183,8 +205,14 @@ class KeyframeGraph:
     def _is_weak(self, step: tuple[int, int]) -> bool:
         return step not in self._fitted or self._fitted[step].inliers < FEW_INLIERS
 
-    def _fit(self, steps: Iterable[tuple[int, int]]) -> None:
-        self._fitted |= {step: pair for step in steps if (pair := fit_pair(*step, self.observations, self._camera))}
+    def _fit(self, steps: Iterable[tuple[int, int]]) -> dict[tuple[int, int], Pair]:
+        return {step: pair for step in steps if (pair := fit_pair(*step, self.observations, self._camera))}
+
+    def _components(self, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
+        """A label for each keyframe."""
+        ends = np.searchsorted(self.keyframes, np.reshape(list(pairs), (-1, 2)))
+        links = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(self.keyframes),) * 2)
+        return connected_components(links, directed=False)[1]
 
     def _match(self, first: int, second: int) -> bool:
         """By their places among the keyframes."""
@@ -200,11 +228,56 @@ class KeyframeGraph:
                 self._match(end, start + 1)
 
     def _take_in_matches(self) -> None:
+        if self._matcher.pairs or self._returned:
+            self._fit_matches()
+        if refused := self._unconfirmed():
+            self._refuse(refused)
+
+    def _fit_matches(self) -> None:
         matched, colours = self._matcher.tracks(len(self._followed.colours))
-        if len(matched) or self._returned:
-            self.observations = Observations.joined([self._followed.observations, matched, *self._returned.values()])
-            self.colours = np.concatenate([self._followed.colours, colours])
-            self._fit(sorted(self._matcher.pairs | self._returns))
+        self.observations = Observations.joined([self._followed.observations, matched, *self._returned.values()])
+        self.colours = np.concatenate([self._followed.colours, colours])
+        fitted = self._by_following | self._fit(sorted(self._matcher.pairs.keys() | self._returns))
+        self._fitted = {ends: pair for ends, pair in fitted.items() if ends not in self._refused}
+
+    def _refuse(self, pairs: set[tuple[int, int]]) -> None:
+        self._refused |= pairs
+        for ends in pairs:
+            self._matcher.pairs.pop(ends, None)
+        self._fit_matches()
+
+    def _unconfirmed(self) -> set[tuple[int, int]]:
+        """The pairs that the points contradict, and the loops and joins by descriptors that they do not confirm."""
+        places = {frame: place for place, frame in enumerate(self.keyframes)}
+        run, touching = self._components(self._sure | self._returns), dict[int, list[Pair]]()
+        for ends, pair in self._fitted.items():
+            for frame in ends:
+                touching.setdefault(frame, []).append(pair)
+        loops = {(a, b) for a, b in self._matcher.pairs if places[b] - places[a] > max(GAPS)}
+        doubted = {(a, b) for a, b in self._fitted if run[places[a]] != run[places[b]] or (a, b) in loops}
+        for a, b in sorted(doubted - self._evidence.keys()):
+            self._evidence[a, b] = self._check.weigh(self._fitted[a, b], touching[a] + touching[b], self.observations)
+        refused = {ends for ends in doubted if self._evidence[ends] == Evidence.CONTRADICTS}
+        confirmed = {ends for ends in doubted if self._evidence[ends] == Evidence.CONFIRMS}
+        part = self._components(
+            self._sure | self._returns | confirmed | (doubted - refused) & self._by_following.keys()
+        )
+        return refused | loops - confirmed | {(a, b) for a, b in doubted if part[places[a]] != part[places[b]]}
+
+    def _weakest_join_at(self, frame: int) -> tuple[int, int] | None:
+        """Among the pairs that only descriptors hold, and that touch the place at which `frame` was taken."""
+        labels = self._components(ends for ends, pair in self._fitted.items() if not pair.moves)
+        place = {
+            other
+            for other, label in zip(self.keyframes, labels, strict=True)
+            if label == labels[self.keyframes.index(frame)]
+        }
+        joins = self._fitted.keys() & self._evidence.keys() - self._by_following.keys()
+        return min(
+            (ends for ends in sorted(joins) if place & set(ends)),
+            key=lambda ends: self._fitted[ends].inliers,
+            default=None,
+        )
 
     def _network_ranges(self, frame: int, tracks: np.ndarray) -> np.ndarray:
         assert self._guide
@@ -220,6 +293,10 @@ class KeyframeGraph:
             born[tracks] = np.minimum(born[tracks], place)
             oldest[place] = np.sort(np.r_[born[tracks], [place] * (MIN_INLIERS + 1)])[MIN_INLIERS]
         return np.minimum(oldest, np.arange(len(keyframes)) - max(GAPS)).clip(min=0)
+
+
+def _spans(ends: tuple[int, int], step: tuple[int, int]) -> bool:
+    return ends[0] < step[1] and ends[1] > step[0]
 
 
 def _undoes(R_second_first: np.ndarray, limit: float, fit: Pair | TwoView) -> bool:

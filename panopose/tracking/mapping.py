@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from panopose.geometry.camera import Camera
+from panopose.geometry.pose import invert, transform
 from panopose.tracking.bundle import Adjusted, adjust
 from panopose.tracking.keyframe_graph import KeyframeGraph, Layout
 from panopose.tracking.observations import Observations
@@ -24,12 +25,19 @@ class Quality:
     error_deg: float
 
 
-def map_segment(graph: KeyframeGraph, layout: Layout, camera: Camera) -> tuple[Segment, list[Quality]]:
+def map_segment(
+    graph: KeyframeGraph, layout: Layout, camera: Camera, left_out: set[int]
+) -> tuple[Segment, list[Quality]]:
+    """The first camera is the world. Frames `left_out` get no pose, except that two keyframes must."""
+    if len(set(layout.keyframes) - left_out) < 2:
+        left_out = left_out - set(layout.keyframes)
     adjusted = _adjusted_keyframes(graph.observations, layout, camera)
     is_point = np.isfinite(adjusted.deviation) & (adjusted.range_error < MAX_RANGE_ERROR) & layout.moves
     point_rows, limit = np.cumsum(is_point) - 1, MAX_ERROR_PIXELS * camera.pixel_angle
     frames, poses, qualities, sightings = [], [], [], []
     for frame, place in _frames_with_their_keyframes(graph, layout):
+        if frame in left_out:
+            continue
         seen, rows = _sound_tracks(graph.observations.in_frame(frame), adjusted)
         T, is_key = adjusted.T_world_camera[place], frame == layout.keyframes[place]
         if not is_key and len(seen) >= MIN_POINTS:
@@ -44,10 +52,11 @@ def map_segment(graph: KeyframeGraph, layout: Layout, camera: Camera) -> tuple[S
         qualities.append(_quality(errors[inliers], is_key, frame in graph.predicted_frames))
         inliers &= is_point[rows]
         sightings.append(Observations.of(frame, point_rows[rows[inliers]], seen.ray[inliers]))
+    T_first_world = invert(poses[0])
     segment = Segment(
         frames=np.array(frames),
-        T_world_camera=np.stack(poses),
-        points=adjusted.landmarks[is_point].positions,
+        T_world_camera=T_first_world @ np.stack(poses),
+        points=transform(T_first_world, adjusted.landmarks[is_point].positions),
         colours=graph.colours[adjusted.tracks[is_point]],
         observations=Observations.joined(sightings),
         loops=tuple(loop for loop in sorted(graph.loops) if loop[0] in layout.keyframes),

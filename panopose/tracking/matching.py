@@ -79,10 +79,9 @@ class Matcher:
     def __init__(self, keyframe: Callable[[int], Picture], camera: Camera) -> None:
         self._camera = camera
         self._features = lru_cache(maxsize=12)(lambda frame: detect(keyframe(frame), camera))
-        self._ends: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        """For both frames of each pair in turn: a key for each feature, its ray and its colour."""
         self._tried: set[tuple[int, int]] = set()
-        self.pairs: set[tuple[int, int]] = set()
+        self.pairs: dict[tuple[int, int], list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
+        """For both frames of each: a key for each feature, its ray and its colour."""
 
     def add(self, first: int, second: int, plausible: Callable[[TwoView], bool] = lambda _: True) -> bool:
         """Returns whether the frames match."""
@@ -94,16 +93,18 @@ class Matcher:
         fit = fit_two_view(both[0].rays[pairs[:, 0]], both[1].rays[pairs[:, 1]], _threshold(self._camera))
         if not fit or fit.inliers.sum() < max(MIN_MATCHES, MIN_AGREEING_SHARE * len(pairs)) or not plausible(fit):
             return False
-        for frame, features, rows in zip((first, second), both, pairs[fit.inliers].T, strict=True):
-            self._ends.append((frame << 32 | rows, features.rays[rows], features.colours[rows]))
-        self.pairs.add((first, second))
+        self.pairs[first, second] = [
+            (frame << 32 | rows, features.rays[rows], features.colours[rows])
+            for frame, features, rows in zip((first, second), both, pairs[fit.inliers].T, strict=True)
+        ]
         return True
 
     def tracks(self, first_track: int) -> tuple[Observations, np.ndarray]:
         """With their colours. Where a track holds two features of one frame, both are left out."""
-        if not self._ends:
+        if not self.pairs:
             return Observations.joined([]), np.zeros((0, 3), np.uint8)
-        keys, rays, colours = map(np.concatenate, zip(*self._ends[::2], *self._ends[1::2], strict=True))
+        firsts, seconds = zip(*self.pairs.values(), strict=True)
+        keys, rays, colours = map(np.concatenate, zip(*firsts, *seconds, strict=True))
         keys, rows, nodes = np.unique(keys, return_index=True, return_inverse=True)
         links = coo_array((np.ones(len(nodes) // 2), tuple(nodes.reshape(2, -1))), shape=(len(keys),) * 2)
         track, frame = connected_components(links, directed=False)[1], keys >> 32

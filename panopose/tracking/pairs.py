@@ -8,13 +8,14 @@ import numpy as np
 
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import pose_from
-from panopose.geometry.rays import lengths
+from panopose.geometry.rays import lengths, median
 from panopose.tracking.guide import Relation
 from panopose.tracking.observations import Observations
 from panopose.tracking.two_view import fit_two_view, inverse_ranges
 
 THRESHOLD_PIXELS = 2
 MIN_AGREEING_SHARE = 0.5
+MIN_COMMON_POINTS = 4
 NETWORK_DEVIATION_DEG = 0.1
 """About how far a network's rotation is off."""
 
@@ -39,6 +40,9 @@ class Pair:
     def moves(self) -> bool:
         return bool(self.T_first_second[:3, 3].any())
 
+    def log_ranges_from(self, frame: int) -> np.ndarray:
+        return self.log_ranges[int(frame == self.second)]
+
     @classmethod
     def from_network(cls, first: int, second: int, relation: Relation) -> Pair:
         T = relation.T_first_second
@@ -50,6 +54,14 @@ class Pair:
             np.radians(NETWORK_DEVIATION_DEG),
             network_length=length,
         )
+
+
+def baseline_ratio(a: Pair, a_frame: int, b: Pair, b_frame: int) -> tuple[float, float] | None:
+    """The log of b's baseline over a's, and how many points give it. The two frames are at one place."""
+    _, in_a, in_b = np.intersect1d(a.tracks, b.tracks, assume_unique=True, return_indices=True)
+    if len(in_a) < MIN_COMMON_POINTS:
+        return None
+    return median(a.log_ranges_from(a_frame)[in_a] - b.log_ranges_from(b_frame)[in_b]), float(len(in_a))
 
 
 def fit_pair(first: int, second: int, observations: Observations, camera: Camera) -> Pair | None:

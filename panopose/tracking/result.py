@@ -21,6 +21,8 @@ class Status(StrEnum):
     """From the network alone."""
     BLANK = "blank"
     """No pose: the frame shows next to nothing."""
+    EDIT = "title or fade"
+    """No pose: the frame is a title card or a still picture, or part of a fade."""
     LOST = "lost"
     """No pose: the frame has too little in common with the others."""
 

@@ -6,6 +6,7 @@ ratios are solved together. Keyframes between which the camera only turns are on
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.sparse import coo_array, diags_array
@@ -13,10 +14,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
 from panopose.geometry.rays import median
-from panopose.tracking.pairs import Pair
+from panopose.tracking.pairs import MIN_COMMON_POINTS, Pair, baseline_ratio
 
-MIN_COMMON_POINTS = 4
 _LINKS_PER_END = 3
+_CHECKED_PAIRS, _MAX_NETWORK_ERROR = 5, 0.1
+"""The network carries the scale only if, on both sides, its range is typically so close to that of the points."""
 
 NetworkRanges = Callable[[int, np.ndarray], np.ndarray]
 """The network's range of some tracks in a keyframe."""
@@ -47,11 +49,23 @@ def solve_scales(pairs: list[Pair], keyframes: list[int], network: NetworkRanges
     """`pairs` connect all `keyframes`."""
     moving = [pair for pair in pairs if pair.moves]
     neighbours = list(_neighbouring_ends(moving, _places(pairs, keyframes)))
-    links = [(a.row, b.row, *ratio) for a, b in neighbours if (ratio := _ratio_from_points(a, b))]
-    group, guessed = _groups(links, len(moving)), []
+    links = [
+        (a.row, b.row, *ratio) for a, b in neighbours if (ratio := baseline_ratio(a.pair, a.frame, b.pair, b.frame))
+    ]
+    by_points, measured = _groups(links, len(moving)), links.copy()
+
+    @cache
+    def is_carried(label: int) -> bool:
+        rows = np.flatnonzero(by_points == label)
+        return network is not None and _is_trusted(
+            network, [moving[row] for row in rows], _robust_solution(measured, len(moving))[rows]
+        )
+
+    group, guessed = by_points.copy(), []
     for a, b in sorted(neighbours, key=lambda ends: -min(end.pair.inliers for end in ends)):
         if group[a.row] != group[b.row]:
-            if not network and min(_span(group == group[end.row], moving) for end in (a, b)):
+            matters = all(_span(group == group[end.row], moving) for end in (a, b))
+            if matters and not all(is_carried(by_points[end.row]) for end in (a, b)):
                 guessed.append(b.frame)
             links.append((a.row, b.row, _log_unit(b, network) - _log_unit(a, network), 1.0))
             group[group == group[b.row]] = group[a.row]
@@ -81,12 +95,17 @@ def _neighbouring_ends(moving: list[Pair], places: dict[int, int]) -> Iterator[t
         here.append(end)
 
 
-def _ratio_from_points(a: _End, b: _End) -> tuple[float, float] | None:
-    """The log of b's baseline over a's, and its weight."""
-    _, in_a, in_b = np.intersect1d(a.pair.tracks, b.pair.tracks, assume_unique=True, return_indices=True)
-    if len(in_a) < MIN_COMMON_POINTS:
-        return None
-    return median(a.pair.log_ranges[a.side, in_a] - b.pair.log_ranges[b.side, in_b]), float(len(in_a))
+def _is_trusted(network: NetworkRanges, pairs: list[Pair], log_baselines: np.ndarray) -> bool:
+    """Whether the network's range fits these pairs' points in one unit, all along them."""
+    rows = np.flatnonzero([len(pair.tracks) >= MIN_COMMON_POINTS for pair in pairs])
+    if not len(rows):
+        return False
+    errors = [
+        np.log(network(pairs[row].first, pairs[row].tracks)) - pairs[row].log_ranges[0] - log_baselines[row]
+        for row in np.unique(np.quantile(rows, np.linspace(0, 1, _CHECKED_PAIRS), method="nearest"))
+    ]
+    unit = median(np.concatenate(errors))
+    return max(median(np.abs(one - unit)) for one in errors) < _MAX_NETWORK_ERROR
 
 
 def _log_unit(end: _End, network: NetworkRanges | None) -> float:

@@ -8,9 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from panopose.geometry.camera import Camera
+from panopose.tracking.edits import is_frozen
 from panopose.tracking.front_end import follow_footage
 from panopose.tracking.guide import Guide
-from panopose.tracking.keyframe_graph import KeyframeGraph
+from panopose.tracking.keyframe_graph import KeyframeGraph, Layout
 from panopose.tracking.levelling import in_its_world
 from panopose.tracking.mapping import Quality, map_segment
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
@@ -42,17 +43,25 @@ def track_frames(
         followed = follow_footage(pictures(), camera, Album(file), guide, auto_mask)
         graph = KeyframeGraph(followed, camera, guide, lambda done, total: show(done, total, "hard steps"))
         graph.connect()
-        parts = graph.parts()
-        mapped = [_map(graph, keyframes, camera, show) for keyframes in parts]
+        mapped = [_map(graph, layout, camera, followed.edited, show) for layout in graph.layouts()]
+        if any(segment.moves for segment, _ in mapped):  # beside footage, a still picture is a card
+            stills = [
+                one.frames.tolist() for one, _ in mapped if is_frozen([followed.thumbnails[k] for k in one.frames])
+            ]
+            followed.edited.update(*stills)
+            mapped = [(segment, found) for segment, found in mapped if segment.frames.tolist() not in stills]
         segments = [
-            in_its_world(segment, keyframes, followed.keyframe, camera, camera_height)
-            for (segment, _), keyframes in zip(mapped, parts, strict=True)
+            in_its_world(
+                segment, np.intersect1d(graph.keyframes, segment.frames), followed.keyframe, camera, camera_height
+            )
+            for segment, _ in mapped
         ]
     qualities = dict.fromkeys(range(len(records)), Quality(Status.LOST, 0, np.nan))
+    qualities |= dict.fromkeys(followed.edited, Quality(Status.EDIT, 0, np.nan))
     qualities |= dict.fromkeys(followed.blank, Quality(Status.BLANK, 0, np.nan))
     for segment, found in mapped:
         qualities |= zip(segment.frames.tolist(), found, strict=True)
-    segments.sort(key=lambda segment: (not segment.moves, -len(segment.frames)))  # a title card may be long
+    segments.sort(key=lambda segment: (not segment.moves, -len(segment.frames)))
     return Tracked(
         camera=camera,
         frames=[replace(one, sharpness=value) for one, value in zip(records, followed.sharpness, strict=True)],
@@ -66,10 +75,11 @@ def track_frames(
     )
 
 
-def _map(graph: KeyframeGraph, keyframes: np.ndarray, camera: Camera, show: Show) -> tuple[Segment, list[Quality]]:
+def _map(
+    graph: KeyframeGraph, layout: Layout, camera: Camera, left_out: set[int], show: Show
+) -> tuple[Segment, list[Quality]]:
     show(0, 2, "closing loops")
-    layout = graph.lay_out(keyframes)
     if layout.moves and graph.close_loops(layout):
-        layout = graph.lay_out(keyframes)
+        layout = graph.lay_out(layout.keyframes)
     show(1, 2, "adjusting")
-    return map_segment(graph, layout, camera)
+    return map_segment(graph, layout, camera, left_out)

@@ -7,7 +7,11 @@ import numpy as np
 from panopose.tracking.result import Status, Tracked
 
 _NAMED_RUNS = 5
-_NO_POSE = {Status.BLANK: "they show next to nothing", Status.LOST: "they share too little with the others"}
+_NO_POSE = {
+    Status.BLANK: "they show next to nothing",
+    Status.EDIT: "they are a title card, a still picture or a fade",
+    Status.LOST: "they share too little with the others",
+}
 
 
 def write_verdict(tracked: Tracked) -> str:

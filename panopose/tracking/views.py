@@ -9,8 +9,11 @@ from typing import IO
 import cv2
 import numpy as np
 
+from panopose.geometry.camera import Camera
+
 HALVED_FROM_WIDTH = 1600
 """In so wide a frame, corners and flow are found at half the size. Patches are aligned at the full one."""
+THUMBNAIL = (64, 32)
 _SMOOTHING = cv2.getGaussianKernel(5, 0.7)
 
 
@@ -29,6 +32,11 @@ class Picture:
         """With both masks, since the user's may hide only a face."""
         return Picture(self.image, both(self.mask, rig_mask))
 
+    def resized(self, camera: Camera) -> Picture:
+        size = (camera.width, camera.height)
+        mask = None if self.mask is None else cv2.resize(self.mask.astype(np.uint8), size) > 0
+        return Picture(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA), mask)
+
 
 @dataclass(frozen=True)
 class View:
@@ -39,6 +47,8 @@ class View:
     """The same, or at half its size."""
     detail: np.ndarray
     """uint8, at the size of `coarse`: the image less its surroundings, at a fixed contrast, whatever the exposure."""
+    thumbnail: np.ndarray
+    """Grey, uint8."""
     sharpness: float
     is_blank: bool
 
@@ -55,7 +65,9 @@ class View:
         differences = cv2.absdiff(sharp, surroundings)
         contrast = cv2.mean(differences)[0] + 0.5
         detail = cv2.addWeighted(sharp, 20 / contrast, surroundings, -20 / contrast, 128)
-        return cls(picture, grey, coarse, detail, edges / contrast, bool((differences[::4, ::4] > 3).mean() < 0.002))
+        thumbnail = cv2.resize(sharp, THUMBNAIL, interpolation=cv2.INTER_AREA)
+        is_blank = bool((differences[::4, ::4] > 3).mean() < 0.002)
+        return cls(picture, grey, coarse, detail, thumbnail, edges / contrast, is_blank)
 
 
 class Album:
@@ -78,6 +90,9 @@ class Album:
             mask = b"" if picture.mask is None else cv2.imencode(".png", picture.mask.astype(np.uint8))[1].tobytes()
             self._places[frame] = self._file.seek(0, os.SEEK_END), len(image), len(mask)
             self._file.write(image + mask)
+
+    def remove(self, frame: int) -> None:
+        del self._places[frame]
 
     def __getitem__(self, frame: int) -> Picture:
         start, *sizes = self._places[frame]

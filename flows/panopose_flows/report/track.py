@@ -24,6 +24,7 @@ KINDS = {
     Status.NETWORK: ("#8b5cf6", "Posed by the network alone."),
     ELSEWHERE: ("#d97706", "Posed in another segment, which nothing ties to this one."),
     Status.BLANK: ("#475467", "The image shows next to nothing."),
+    Status.EDIT: ("#98a2b3", "A title card, a still picture or a fade."),
     Status.LOST: ("#c0262d", "Too little in common with the other frames."),
 }
 """The colour and meaning of what became of a frame. Where frames share a pixel, the later kind shows."""
