@@ -1,15 +1,60 @@
-"""How long a video file says it is. A decoder takes a cut file for a shorter video and reports nothing."""
+"""Opens a video file, and checks its length. A decoder takes a cut file for a shorter video and reports nothing."""
 
+from __future__ import annotations
+
+import io
 import struct
-from typing import IO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING
 
+from upath import UPath
+
+from panopose.errors import PanoPoseError
+from panopose_storage.files import reading, shown
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+
+REMEDY = "Copy or export it again."
 _MATROSKA = b"\x1a\x45\xdf\xa3"
+_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts"}
+"""Left to itself, FFmpeg also takes playlists, and opens whatever they name."""
 
 
-def promised_size(file: IO[bytes]) -> int:
-    """The least number of bytes that an MP4, MOV or Matroska file must have; 0 if it does not say."""
-    file.seek(0)
-    return _matroska_end(file) if file.read(4) == _MATROSKA else _media_box_end(file)
+@contextmanager
+def opened(path: UPath) -> Iterator[InputContainer]:
+    import av
+
+    with reading(path), path.open("rb") as file:
+        try:
+            with av.open(file, "r", options=_OPTIONS, metadata_errors="ignore") as container:
+                yield container
+        except av.FFmpegError as error:
+            raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt ({error.strerror}). {REMEDY}") from None
+
+
+def is_transport_stream(container: InputContainer) -> bool:
+    return container.format.name == "mpegts"
+
+
+def check_whole(path: UPath) -> None:
+    """Against the least size that the header promises. A transport stream promises none."""
+    with reading(path), path.open("rb") as file:
+        end_of = {_MATROSKA: _matroska_end, b"RIFF": _riff_end}.get(file.read(4), _media_box_end)
+        promised, size = end_of(file), file.seek(0, io.SEEK_END)
+    if size < promised or size == 0:
+        raise PanoPoseError(f"{shown(path)}: the video is cut after {size:,} bytes. {REMEDY}")
+
+
+def _riff_end(file: IO[bytes]) -> int:
+    """Where the last RIFF chunk ends. A long AVI has several, and one written to a pipe has all ones as its size."""
+    end = 0
+    while file.seek(end) == end and len(header := file.read(8)) == 8 and header.startswith(b"RIFF"):
+        if (size := int.from_bytes(header[4:], "little")) == 2**32 - 1:
+            break
+        end += 8 + size
+    return end
 
 
 def _media_box_end(file: IO[bytes]) -> int:

@@ -13,16 +13,27 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera, Equirectangular
 from panopose_storage.files import Entry, digest, list_folder, shown, to_path
 from panopose_storage.sources.images import (
-    IMAGE_SUFFIXES,
+    IMAGE_KINDS,
     check_range_file,
     image_size,
+    is_image,
+    is_partly_transparent,
     panorama_width,
-    read_image,
-    read_mask,
+    read_picture,
     read_range,
 )
-from panopose_storage.sources.lens import Intrinsics, camera_of, check_shape
-from panopose_storage.sources.panorama import MIN_WIDTH
+from panopose_storage.sources.lens import Intrinsics, camera_of
+from panopose_storage.sources.masks import (
+    MaskFiles,
+    Masks,
+    find_masks,
+    is_shared_mask,
+    masks_among_images,
+    masks_for,
+    masks_outside,
+    relative,
+)
+from panopose_storage.sources.order import in_order
 from panopose_storage.sources.record import Frame, Listing
 from panopose_storage.trajectory import read_tum, read_tum_rows
 
@@ -36,16 +47,16 @@ class ImageFolder:
     camera: Camera
     images: list[str]
     frame_times: list[float]
-    mask: str | None
-    masks: dict[str, str]
-    """By the frame's stem, as are `ranges`."""
+    masks: Masks
     ranges: dict[str, str]
+    """By the frame's stem."""
     stamp: str
     truth: Callable[[], np.ndarray] | None = None
     camera_height: float | None = None
     listing: Listing | None = None
     has_sparse_range: bool = False
     is_unbroken: bool = False
+    alpha_is_mask: bool = False
 
     @property
     def location(self) -> str:
@@ -70,12 +81,12 @@ class ImageFolder:
 
     def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         camera = self.camera.resized(width)
-        shared_mask = read_mask(self.root / self.mask, camera) if self.mask else None
-        for index in range(self.length)[start:stop]:
-            path, mask = self.root / self.images[index], shared_mask
-            if own := self.masks.get(path.stem):
-                mask = read_mask(self.root / own, camera) & (True if mask is None else mask)
-            yield Frame(index, self.frame_times[index], path.name, read_image(path, camera), mask)
+        return self.masks.over((self._frame(index, camera) for index in range(self.length)[start:stop]), camera)
+
+    def _frame(self, index: int, camera: Camera) -> Frame:
+        path = self.root / self.images[index]
+        image, opaque = read_picture(path, camera)
+        return Frame(index, self.frame_times[index], path.name, image, opaque if self.alpha_is_mask else None)
 
     def true_poses(self) -> np.ndarray | None:
         return self.truth() if self.truth else None
@@ -86,22 +97,22 @@ class ImageFolder:
 
 
 def holds_frames(_: Entry, inside: list[Entry]) -> bool:
-    return bool(_frames(inside))
+    return bool(_candidates(_listing_of_frames(inside)))
 
 
 def open_folder(folder: Entry, inside: list[Entry], name: str, intrinsics: Intrinsics | None) -> ImageFolder:
-    frames = _frames(inside)
+    frames = _frames(listing := _listing_of_frames(inside))
     camera = camera_of(folder.path, one_size(frames), intrinsics) if intrinsics else _panoramic_camera(frames)
     check_several(folder.path, frames)
-    sequence = folder_of(folder.path, name, camera, frames, inside)
+    sequence = _of_the_user(folder.path, name, camera, frames, inside, listing)
     return replace(sequence, stamp=digest(sequence.stamp, *map(float, intrinsics))) if intrinsics else sequence
 
 
 def open_unrelated(folder: Entry, inside: list[Entry], name: str) -> ImageFolder:
     """Panoramas that need not form a sequence. One is enough, and they have no poses or depth."""
-    if not (frames := _frames(inside)):
-        raise PanoPoseError(f"{shown(folder.path)}: no images in it. Give a folder of JPEG, PNG or TIFF panoramas.")
-    return folder_of(folder.path, name, _panoramic_camera(frames), frames, masks_among(inside))
+    if not (frames := _frames(listing := _listing_of_frames(inside))):
+        raise PanoPoseError(f"{shown(folder.path)}: no images in it. Give a folder of {IMAGE_KINDS} panoramas.")
+    return _of_the_user(folder.path, name, _panoramic_camera(frames), frames, masks_among(inside), listing)
 
 
 def panoramas_of(root: UPath, name: str, frames: list[Entry], inside: list[Entry]) -> ImageFolder:
@@ -110,27 +121,39 @@ def panoramas_of(root: UPath, name: str, frames: list[Entry], inside: list[Entry
     return folder_of(root, name, _panoramic_camera(frames), frames, inside)
 
 
-def folder_of(root: UPath, name: str, camera: Camera, frames: list[Entry], inside: list[Entry]) -> ImageFolder:
-    """`frames` with the poses, masks and depth among `inside`. All of them lie below `root`."""
-    poses, mask = named(inside, "poses.txt"), named(inside, "mask.png")
-    masks, ranges = _companions(inside, "masks", frames), _companions(inside, "depth", frames)
-    _check_companions(camera, mask, masks, ranges)
-    files = [entry for entry in (*frames, poses, mask, *masks, *ranges) if entry]
-
-    def relative(entry: Entry) -> str:
-        return entry.path.path.removeprefix(root.path).lstrip("/")
-
+def folder_of(
+    root: UPath, name: str, camera: Camera, frames: list[Entry], inside: list[Entry], more: MaskFiles | None = None
+) -> ImageFolder:
+    """`frames` with the poses, masks and depth among `inside`, which lie below `root`, and `more` masks."""
+    poses, ranges = named(inside, "poses.txt"), _ranges(inside, frames, camera)
+    masks = find_masks(inside, [frame.path.stem for frame in frames]) + (more or MaskFiles())
+    top = masks.top(root)
+    files = [entry for entry in (*frames, poses, *masks.files, *ranges) if entry]
     return ImageFolder(
         name=name,
         root=root,
         camera=camera,
-        images=[relative(frame) for frame in frames],
+        images=[relative(frame, root) for frame in frames],
         frame_times=_times(poses, len(frames)),
         truth=partial(_true_poses, poses.path) if poses else None,
-        mask=relative(mask) if mask else None,
-        masks={entry.path.stem: relative(entry) for entry in masks},
-        ranges={entry.path.stem: relative(entry) for entry in ranges},
-        stamp=digest([(relative(entry), entry.stamp) for entry in files]),
+        masks=masks.checked(top, camera),
+        ranges={entry.path.stem: relative(entry, root) for entry in ranges},
+        stamp=digest([(relative(entry, top), entry.stamp) for entry in files]),
+    )
+
+
+def _of_the_user(
+    root: UPath, name: str, camera: Camera, frames: list[Entry], inside: list[Entry], listing: list[Entry]
+) -> ImageFolder:
+    """Unlike a data set's, its alpha is a mask, and masks may lie among its frames, in `listing`, or outside it."""
+    stems = [frame.path.stem for frame in frames]
+    more = MaskFiles([], [masks_for(masks_among_images(listing), stems)]) + masks_outside(root, stems)
+    if frames[0].path.parent != root:
+        more += find_masks(listing, stems)
+    sequence = folder_of(root, name, camera, frames, inside, more)
+    is_cut_out = any(is_partly_transparent(frames[k].path) for k in {0, len(frames) // 2, len(frames) - 1})
+    return replace(
+        sequence, alpha_is_mask=True, stamp=digest(sequence.stamp, "alpha") if is_cut_out else sequence.stamp
     )
 
 
@@ -160,8 +183,7 @@ def named(inside: list[Entry], name: str) -> Entry | None:
 
 
 def images_among(inside: list[Entry]) -> list[Entry]:
-    images = (entry for entry in inside if entry.suffix in IMAGE_SUFFIXES and not entry.is_folder)
-    return [image for image in images if image.path.name.lower() != "mask.png"]
+    return [entry for entry in inside if is_image(entry) and not is_shared_mask(entry)]
 
 
 def _panoramic_camera(frames: list[Entry]) -> Equirectangular:
@@ -178,30 +200,40 @@ def images_below(inside: list[Entry], name: str) -> list[Entry]:
     return images_among(list_folder(folder.path)) if folder and folder.is_folder else []
 
 
-def _frames(inside: list[Entry]) -> list[Entry]:
-    return images_below(inside, "frames") or images_among(inside)
+def _listing_of_frames(inside: list[Entry]) -> list[Entry]:
+    folder = named(inside, "frames")
+    below = list_folder(folder.path) if folder and folder.is_folder else []
+    return below if images_among(below) else inside
 
 
-def _companions(inside: list[Entry], name: str, frames: list[Entry]) -> list[Entry]:
-    """The PNG files in the subfolder `name` that belong to a frame."""
-    stems = {frame.path.stem for frame in frames}
-    files = images_below(inside, name)
+def _candidates(listing: list[Entry]) -> list[Entry]:
+    masks = {entry.path.name for entry in masks_among_images(listing)}
+    return [image for image in images_among(listing) if image.path.name not in masks]
+
+
+def _frames(listing: list[Entry]) -> list[Entry]:
+    twins: dict[str, list[Entry]] = {}
+    for image in _candidates(listing):
+        twins.setdefault(image.path.stem, []).append(image)
+    return in_order([max(files, key=_merit) if files[1:] else files[0] for files in twins.values()])
+
+
+def _merit(twin: Entry) -> tuple[int, bool, bool]:
+    """The smaller is a preview, a JPEG is what the camera wrote, and a PNG may be another tool's mask or depth."""
+    return image_size(twin.path)[0], twin.suffix in (".jpg", ".jpeg"), twin.suffix != ".png"
+
+
+def _ranges(inside: list[Entry], frames: list[Entry], camera: Camera) -> list[Entry]:
+    stems, files = {frame.path.stem for frame in frames}, images_below(inside, "depth")
     matching = [file for file in files if file.suffix == ".png" and file.path.stem in stems]
     if files and not matching:
         raise PanoPoseError(
             f"{shown(files[0].path.parent)}: no file in it is named after a frame. "
             f"Name them like {frames[0].path.stem}.png, or remove the folder."
         )
-    return matching
-
-
-def _check_companions(camera: Camera, mask: Entry | None, masks: list[Entry], ranges: list[Entry]) -> None:
-    if mask and not read_mask(mask.path, camera.resized(MIN_WIDTH) if camera.wraps else camera).any():
-        raise PanoPoseError(f"{shown(mask.path)}: it hides the whole scene. Make it black only where to ignore.")
-    for entry in masks:
-        check_shape(entry.path, image_size(entry.path), camera)
-    for entry in ranges:
+    for entry in matching:
         check_range_file(entry.path, camera)
+    return matching
 
 
 def _times(poses: Entry | None, count: int) -> list[float]:

@@ -26,6 +26,8 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF")
 _END_MARKS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # What libjpeg says about whole files that some cameras write.
 _HARMLESS = re.compile(r"\b\d extraneous bytes|Invalid SOS parameters|unknown JFIF|subsampling")
+_LOSSY_NOISE = 8
+_MAX_GREY_SHARE = 0.25
 
 # Pillow's own limit is lower than ours, which is applied before any decoding.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -55,20 +57,44 @@ def check_range_file(path: UPath, camera: Camera) -> None:
             raise PanoPoseError(f"{shown(path)}: depth is not 16-bit grey. Save it so, in units of 1/256 m.")
 
 
-def read_image(path: UPath, camera: Camera) -> np.ndarray:
-    """Upright 8-bit RGB at the camera's size."""
+def time_taken(path: UPath) -> str:
+    """By EXIF, as a text that sorts. Empty if it has none."""
+    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+        exif = image.getexif().get_ifd(ExifTags.IFD.Exif) if "exif" in image.info else {}
+        return str(exif.get(ExifTags.Base.DateTimeOriginal, ""))
+
+
+def read_picture(path: UPath, camera: Camera) -> tuple[np.ndarray, np.ndarray | None]:
+    """Upright 8-bit RGB at the camera's size, and where it is opaque, if it is so only in part."""
     data = _bytes(path)
     with _opened(path, io.BytesIO(data), camera) as image:
         is_plain_jpeg = image.format in ("JPEG", "MPO") and image.mode != "CMYK" and _orientation(image) == 1
-        pixels = _decode_jpeg(data, image.size, camera.width) if is_plain_jpeg else None
-        return resize_image(_decode_any(image) if pixels is None else pixels, camera)
+        if is_plain_jpeg and (pixels := _decode_jpeg(data, image.size, camera.width)) is not None:
+            return resize_image(pixels, camera), None
+        upright = ImageOps.exif_transpose(image)
+        opaque = _opaque(upright)
+        return resize_image(_rgb(upright), camera), None if opaque is None else resize_mask(opaque, camera)
+
+
+def is_partly_transparent(path: UPath) -> bool:
+    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+        return _opaque(image) is not None
 
 
 def read_mask(path: UPath, camera: Camera) -> np.ndarray:
-    """False where the image is black."""
+    """False where the image is black or transparent."""
     with _opened(path, io.BytesIO(_bytes(path)), camera) as image:
-        pixels = np.asarray(image if len(image.getbands()) == 1 and image.mode != "P" else image.convert("RGB"))
-        return resize_mask(np.atleast_3d(pixels != 0).max(axis=-1), camera)
+        upright = ImageOps.exif_transpose(image)
+        is_grey = len(upright.getbands()) == 1 and upright.mode != "P"
+        levels = np.asarray(upright) if is_grey else _rgb(upright).max(axis=-1)
+        lit, opaque = _lit(levels, is_lossy=image.format not in ("PNG", "TIFF")), _opaque(upright)
+        if opaque is not None and not lit.any():
+            raise PanoPoseError(
+                f"{shown(path)}: it is all black or transparent, and either could be what to ignore. "
+                "Make it white where the scene shows."
+            )
+        # Black strokes on a clear layer leave the scene transparent.
+        return resize_mask(lit if opaque is None or not (lit & opaque).any() else lit & opaque, camera)
 
 
 def read_range(path: UPath, camera: Camera) -> np.ndarray:
@@ -104,7 +130,7 @@ def _opened(path: UPath, file: IO[bytes], camera: Camera | None = None) -> Itera
         raise PanoPoseError(f"{shown(path)}: the image {TOO_LARGE}") from None
     except Image.UnidentifiedImageError:
         raise PanoPoseError(f"{shown(path)}: not a readable {IMAGE_KINDS} image. Replace or remove it.") from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
         raise PanoPoseError(f"{shown(path)}: the image is cut or corrupt ({error}). Replace or remove it.") from None
 
 
@@ -139,8 +165,23 @@ def _decode_jpeg(data: bytes, size: tuple[int, int], width: int) -> np.ndarray |
         raise
 
 
-def _decode_any(image: Image.Image) -> np.ndarray:
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I"):  # `convert` would clip 16-bit grey instead of scaling it
-        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    return np.array(upright.convert("RGB"))
+def _rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey instead of scaling it
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+
+
+def _opaque(image: Image.Image) -> np.ndarray | None:
+    """None if that is all of it or nothing: renderers leave alpha at 0."""
+    if not image.has_transparency_data:
+        return None
+    opaque = np.asarray(image.convert("RGBA").getchannel("A")) >= 128
+    return opaque if opaque.any() and not opaque.all() else None
+
+
+def _lit(levels: np.ndarray, *, is_lossy: bool) -> np.ndarray:
+    """Black and white are parted halfway, past noise and soft edges. In labels or a painted frame, only 0 is black."""
+    white, sample = int(levels.max()), levels[::3, ::3]
+    black = min(int(sample.min()), white // 8)
+    is_two_toned = ((sample > black + white // 64) & (sample < 0.85 * white)).mean() < _MAX_GREY_SHARE
+    return levels > (white // 2 if white >= 32 and is_two_toned else _LOSSY_NOISE * is_lossy)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
@@ -11,7 +12,7 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
 from panopose.tracking.views import both
-from panopose_storage.files import Entry, describe, digest, list_folder, shown, to_path
+from panopose_storage.files import Entry, StorageError, describe, digest, list_folder, shown, to_path
 from panopose_storage.sources.images import IMAGE_SUFFIXES, image_size, is_image, read_mask
 from panopose_storage.sources.lens import check_shape
 from panopose_storage.sources.panorama import MIN_WIDTH
@@ -20,6 +21,10 @@ from panopose_storage.sources.record import Frame, Sequence, Wrapper
 _ENDING = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _NAME = re.compile(rf"(.+?)(?:{_ENDING})?(?:[._-]mask)?(?:{_ENDING})", re.DOTALL)
 """`a.png`, COLMAP's `a.jpg.png`, Metashape's `a_mask.png`."""
+_SHARED = re.compile(rf"mask(?:{_ENDING})")
+_MARKED = re.compile(rf".+[._-]mask(?:{_ENDING})", re.DOTALL)
+_IMAGE_FOLDERS = ("images", "frames")
+_TWO_ENDINGS = re.compile(r"(.+\.[a-z][a-z0-9]+)\.png", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,46 @@ class Masks:
         shared = self._joined(self.shared, camera, None)
         for frame in frames:
             mask = self._joined(self.own.get(PurePosixPath(frame.name).stem, []), camera, shared)
-            yield replace(frame, mask=both(frame.mask, mask))
+            yield frame if mask is None else replace(frame, mask=both(frame.mask, mask))
 
     def _joined(self, files: list[str], camera: Camera, mask: np.ndarray | None) -> np.ndarray | None:
         for file in files:
             mask = both(mask, read_mask(self.root / file, camera))
         return mask
+
+
+@dataclass(frozen=True)
+class MaskFiles:
+    """Masks as they are found."""
+
+    shared: list[Entry] = field(default_factory=list)
+    own: list[dict[str, Entry]] = field(default_factory=list)
+    """By the frame's stem, for each place in which there are some."""
+
+    def __add__(self, other: "MaskFiles") -> "MaskFiles":
+        return MaskFiles(self.shared + other.shared, self.own + other.own)
+
+    @property
+    def files(self) -> list[Entry]:
+        return [*self.shared, *(entry for files in self.own for entry in files.values())]
+
+    def stamps(self) -> list[tuple[str, str]]:
+        return [(entry.path.name, entry.stamp) for entry in self.files]
+
+    def top(self, folder: UPath) -> UPath:
+        """The nearest from `folder` upwards that holds them all."""
+        start = folder.path.rstrip("/") + "/"
+        return folder if all(entry.path.path.startswith(start) for entry in self.files) else self.top(folder.parent)
+
+    def checked(self, root: UPath, camera: Camera) -> Masks:
+        for path in (entry.path for entry in self.shared):
+            if not read_mask(path, camera.resized(MIN_WIDTH) if camera.wraps else camera).any():
+                raise PanoPoseError(f"{shown(path)}: it hides the whole scene. Make it black only where to ignore.")
+        own: dict[str, list[str]] = {}
+        for stem, entry in (item for files in self.own for item in files.items()):
+            check_shape(entry.path, image_size(entry.path), camera)
+            own.setdefault(stem, []).append(relative(entry, root))
+        return Masks(root, [relative(entry, root) for entry in self.shared], own)
 
 
 @dataclass(frozen=True)
@@ -60,16 +99,53 @@ def with_mask(sequence: Sequence, mask: str) -> Sequence:
     if not mask:
         raise PanoPoseError("An empty text was given as --mask. Name an image, or a folder of them.")
     entry = describe(to_path(mask))
-    if not entry.is_folder:
-        masks = checked_masks(entry.path.parent, sequence.camera, [entry], [])
-        return _Masked(sequence, masks, digest(entry.path.name, entry.stamp))
-    stems = [PurePosixPath(name).stem for name in sequence.names()]
-    files = list(filter(is_image, list_folder(entry.path)))
-    own = masks_in(entry.path, files, stems)
-    if sequence.is_video and masks_for(files, [f"{len(stems):06d}"]) and stems[0] not in own:
-        raise PanoPoseError(f"{shown(entry.path)}: its masks count from 1. Number them from {stems[0]}.png.")
-    masks = checked_masks(entry.path, sequence.camera, [], [own])
-    return _Masked(sequence, masks, digest([(file.path.name, file.stamp) for file in own.values()]))
+    if entry.is_folder:
+        stems = [PurePosixPath(name).stem for name in sequence.names()]
+        files = _images_in(entry.path)
+        found = MaskFiles([], [own := _masks_in(entry.path, files, stems)])
+        if sequence.is_video and masks_for(files, [f"{len(stems):06d}"]) and stems[0] not in own:
+            raise PanoPoseError(f"{shown(entry.path)}: its masks count from 1. Number them from {stems[0]}.png.")
+    else:
+        found = MaskFiles([entry])
+    return _Masked(sequence, found.checked(entry.path.parent, sequence.camera), digest(found.stamps()))
+
+
+def find_masks(inside: list[Entry], stems: list[str]) -> MaskFiles:
+    """`mask.png` and what is in `masks/`."""
+    folders = [(folder.path, _images_in(folder.path)) for folder in filter(_is_mask_folder, inside)]
+    own = [_masks_in(folder, files, stems) for folder, files in folders if files]
+    return MaskFiles(list(filter(is_shared_mask, inside)), own)
+
+
+def masks_outside(folder: UPath, stems: list[str]) -> MaskFiles:
+    """Those beside `images/`, as COLMAP lays them out: `images/left/a.jpg` has `masks/left/a.jpg.png`."""
+    images = next((one for one in (folder, folder.parent) if one.name.lower() in _IMAGE_FOLDERS), None)
+    beside = _beside(images, rf"masks|mask(?:{_ENDING})") if images else []
+    places = [one.path if images == folder else one.path / folder.name for one in filter(_is_mask_folder, beside)]
+    own = [masks_for(_images_in(place), stems) for place in places if place.is_dir()]
+    return MaskFiles(list(filter(is_shared_mask, beside)) if images == folder else [], own)
+
+
+def is_shared_mask(entry: Entry) -> bool:
+    return bool(_SHARED.fullmatch(entry.path.name.lower())) and not entry.is_folder
+
+
+def masks_among_images(inside: list[Entry]) -> list[Entry]:
+    """Those that are named after another file in the folder, and the like whose frames were deleted."""
+    names = {entry.path.name.lower(): entry for entry in inside if not entry.is_folder}
+    marked = [name for name in names if _MARKED.fullmatch(name)]
+    doubled = {name: match[1] for name in names if (match := _TWO_ENDINGS.fullmatch(name))}
+    stems = {form for name in names.keys() - marked for form in (name, name.rpartition(".")[0])}
+    found = marked if any(name.rpartition(".")[0][: -len("_mask")] in stems for name in marked) else []
+    endings = {PurePosixPath(frame).suffix for frame in doubled.values() if frame in names}
+    found += [name for name, frame in doubled.items() if PurePosixPath(frame).suffix in endings]
+    return [names[name] for name in dict.fromkeys(found)]
+
+
+def masks_beside_video(video: UPath) -> MaskFiles:
+    """For `a.mp4`: `mask.png`, `a_mask.png` and `a.mp4.png`."""
+    name, stem = re.escape(video.name.lower()), re.escape(video.stem.lower())
+    return MaskFiles(_beside(video, rf"(?:(?:{name}|{stem})[._-])?mask(?:{_ENDING})|{name}\.png"))
 
 
 def masks_for(files: list[Entry], stems: list[str]) -> dict[str, Entry]:
@@ -82,7 +158,7 @@ def masks_for(files: list[Entry], stems: list[str]) -> dict[str, Entry]:
     return {stem: best[stem] for stem in stems if stem in best}
 
 
-def masks_in(folder: UPath, files: list[Entry], stems: list[str]) -> dict[str, Entry]:
+def _masks_in(folder: UPath, files: list[Entry], stems: list[str]) -> dict[str, Entry]:
     """As `masks_for`, in a folder that is meant for nothing else."""
     if not (found := masks_for(files, stems)):
         raise PanoPoseError(
@@ -91,16 +167,21 @@ def masks_in(folder: UPath, files: list[Entry], stems: list[str]) -> dict[str, E
     return found
 
 
-def checked_masks(root: UPath, camera: Camera, shared: list[Entry], own: list[dict[str, Entry]]) -> Masks:
-    for entry in shared:
-        if not read_mask(entry.path, camera.resized(MIN_WIDTH) if camera.wraps else camera).any():
-            raise PanoPoseError(f"{shown(entry.path)}: it hides the whole scene. Make it black only where to ignore.")
-    by_stem: dict[str, list[str]] = {}
-    for stem, entry in (item for files in own for item in files.items()):
-        check_shape(entry.path, image_size(entry.path), camera)
-        by_stem.setdefault(stem, []).append(relative(entry, root))
-    return Masks(root, [relative(entry, root) for entry in shared], by_stem)
-
-
 def relative(entry: Entry, root: UPath) -> str:
     return entry.path.path.removeprefix(root.path).lstrip("/")
+
+
+def _is_mask_folder(entry: Entry) -> bool:
+    return entry.is_folder and entry.path.name.lower() == "masks"
+
+
+def _images_in(folder: UPath) -> list[Entry]:
+    return [entry for entry in list_folder(folder) if is_image(entry) and not is_shared_mask(entry)]
+
+
+def _beside(path: UPath, pattern: str) -> list[Entry]:
+    """By names alone, which is quick enough to be done for each of a folder's thousand videos."""
+    names, matches = [], re.compile(pattern).fullmatch
+    with suppress(OSError, StorageError):  # one may be allowed to read a file, and not to list its folder
+        names = [one.rstrip("/").rpartition("/")[2] for one in path.fs.ls(path.parent.path, detail=False)]
+    return [describe(path.parent / name) for name in sorted(names) if matches(name.lower())]

@@ -18,19 +18,35 @@ def frames_at(sequence: Sequence, width: int, indices: list[int]) -> Iterator[Fr
     """The frames with these ascending indices."""
     if isinstance(sequence, Wrapper):
         return sequence.through(lambda width: frames_at(sequence.inner, width, indices), width)
-    if isinstance(sequence, Video) and indices:  # its frames depend on those before, so it is decoded straight through
-        return sequence.frames(width, indices[0], indices[-1] + 1, only=set(indices))
+    if isinstance(sequence, Video):
+        return sequence.frames_at(width, indices)
     return (frame for index in indices for frame in sequence.frames(width, index, index + 1))
 
 
 def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:
-    """Up to `count` frames from all over a sequence, whichever are quickest to reach."""
+    """Up to `count` frames from all over a sequence, whichever are quickest to reach. A video's are only to be looked at."""
+    if isinstance(sequence, Wrapper):
+        return sequence.through(lambda width: glimpses(sequence.inner, width, count), width)
+    if isinstance(sequence, Video):
+        return sequence.glimpses(width, count)
     return frames_at(sequence, width, sorted({(2 * k + 1) * sequence.length // (2 * count) for k in range(count)}))
 
 
 def pictured(frame: Frame) -> tuple[FrameRecord, Picture]:
     """As the tracker takes it."""
     return FrameRecord(frame.index, frame.time, frame.name), Picture(frame.image, frame.mask)
+
+
+def renumbered(records: list[FrameRecord], sequence: Sequence) -> list[FrameRecord]:
+    """With the indices that their times have in `sequence`. A saved index may count frames that cannot be decoded."""
+    if not sequence.is_video:
+        return records
+    names, order = sequence.names(), np.arange(len(records))
+    found = np.searchsorted(sequence.times() + 1e-6, [record.time for record in records])
+    indices = np.maximum.accumulate(found - order) + order  # saved times may repeat
+    if indices[-1] >= len(names):  # or be in the order of decoding, and then the indices are counted
+        return records
+    return [FrameRecord(k, record.time, names[k]) for k, record in zip(indices.tolist(), records, strict=True)]
 
 
 def frames_between(sequence: Sequence, start: str | None, end: str | None) -> tuple[int, int | None]:

@@ -108,6 +108,11 @@ class Wrapper:
         return self.through(lambda width: self.inner.frames(width, start, stop), width)
 
 
+def unwrapped(sequence: Sequence) -> Sequence:
+    """As its reader made it, for what only one kind of source has."""
+    return unwrapped(sequence.inner) if isinstance(sequence, Wrapper) else sequence
+
+
 @dataclass(frozen=True)
 class Found:
     sequences: list[Sequence] = field(default_factory=list)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,11 +13,14 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
-from panopose_storage.files import Entry, digest, reading, shown, to_path
-from panopose_storage.sources.containers import promised_size
+from panopose_storage.files import Entry, digest, shown, to_path
+from panopose_storage.sources.colour import to_rgb
+from panopose_storage.sources.containers import check_whole, opened
 from panopose_storage.sources.lens import Intrinsics, camera_of
-from panopose_storage.sources.panorama import EXPORT_REMEDY, MIN_WIDTH, check_not_too_large
+from panopose_storage.sources.masks import Masks, masks_beside_video
+from panopose_storage.sources.panorama import EXPORT_REMEDY, check_not_too_large
 from panopose_storage.sources.record import Frame
+from panopose_storage.sources.timeline import Timeline, decode, packets_of, read_timeline
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -26,8 +28,12 @@ if TYPE_CHECKING:
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts")
 VIDEO_KINDS = "MP4, MOV, MKV, WebM, AVI or MPEG-TS"
-_SEEK_MARGIN_FRAMES = 32
-_REMEDY = "Copy or export it again."
+_SEEK_PAST_FRAMES = 16
+"""Fewer are quicker to decode than to seek over."""
+_GLIMPSE_PIXELS = 2**27
+"""How much of a video with few key frames is decoded for a look at it."""
+_MAX_RATE = 240
+"""A higher frame rate in a header is the tick of its clock."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Video:
     camera: Camera
     length: int
     stamp: str
+    masks: Masks
 
     @property
     def camera_height(self) -> None:
@@ -62,32 +69,22 @@ class Video:
         return self.stamp
 
     def times(self) -> np.ndarray:
-        with _opened(self.path) as container:
-            return _stamps(container) * float(container.streams.video[0].time_base or 1)
+        return self._timeline.times
 
     def names(self) -> list[str]:
-        return [f"{index:06d}" for index in range(len(self.times()))]
+        return list(map(_name, range(len(self.times()))))
 
-    def frames(
-        self, width: int, start: int = 0, stop: int | None = None, only: set[int] | None = None
-    ) -> Iterator[Frame]:
-        from av.video.reformatter import VideoReformatter
+    def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
+        return self.frames_at(width, range(len(self.times()))[start:stop])
 
-        camera, reformatter = self.camera.resized(width), VideoReformatter()
-        with _opened(self.path) as container:
-            stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
-            stream.codec_context.options = {"err_detect": "explode"}  # or damage is painted over
-            for index, frame in zip(range(start, stop or sys.maxsize), _from(container, start), strict=False):
-                if frame.is_corrupt:
-                    raise PanoPoseError(f"{self.location}: frame {index} is corrupt. {_REMEDY}")
-                if only is not None and index not in only:
-                    continue
-                turns = _quarter_turns(frame, is_panorama=camera.wraps)
-                size = (camera.height, camera.width) if turns % 2 else (camera.width, camera.height)
-                image = np.rot90(reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray(), turns)
-                time = float(index if frame.time is None else frame.time)
-                yield Frame(index, time, f"{index:06d}", np.ascontiguousarray(image))
+    def frames_at(self, width: int, indices: Iterable[int]) -> Iterator[Frame]:
+        """They ascend. Decoding goes on from one to the next, unless a key frame is a shorter way."""
+        times = self.times()
+        return self._pictures(((k, float(times[k]), frame) for k, frame in self._decoded(indices)), width)
+
+    def glimpses(self, width: int, count: int) -> Iterator[Frame]:
+        """Key frames, which need no table of the file. Their indices and times are estimates."""
+        return self._pictures(islice(self._glimpsed(count), count), width)
 
     def true_poses(self) -> None:
         return None
@@ -95,57 +92,73 @@ class Video:
     def true_range(self, index: int, width: int) -> None:
         return None
 
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return read_timeline(self.path)
+
+    def _decoded(self, indices: Iterable[int]) -> Iterator[tuple[int, VideoFrame]]:
+        timeline, at, frames, frame = self._timeline, -1, None, None
+        for index in indices:
+            if index >= len(timeline.times):
+                return
+            if frames is None or timeline.key_before(index) > at + _SEEK_PAST_FRAMES:
+                frames = timeline.decoded(index)
+            while at < index:
+                at, frame = next(frames, (len(timeline.times), None))
+            if frame and at == index:
+                yield index, frame
+
+    def _glimpsed(self, count: int) -> Iterator[tuple[int, float, VideoFrame]]:
+        reach, seen = _GLIMPSE_PIXELS // (self.camera.width * self.camera.height), set()
+        with opened(self.path) as container:
+            start, duration = container.start_time or 0, container.duration or 0
+            for k in range(count if self.length > reach else 0):
+                container.seek(start + (2 * k + 1) * duration // (2 * count))
+                if (key := next(packets_of(container), None)) and key.pts not in seen:
+                    seen.add(key.pts)
+                    index = (2 * k + 1) * self.length // (2 * count)
+                    yield from ((index, index, one) for one in decode(container, [key]) if not one.is_corrupt)
+        if len(seen) < count / 2:
+            reach = min(max(reach, 1), self.length)
+            wanted = {(2 * k + 1) * reach // (2 * (count - len(seen))) for k in range(count - len(seen))}
+            with opened(self.path) as container:
+                frames = islice(decode(container, packets_of(container)), max(wanted) + 1)
+                yield from ((k, k, one) for k, one in enumerate(frames) if k in wanted and not one.is_corrupt)
+
+    def _pictures(self, frames: Iterable[tuple[int, float, VideoFrame]], width: int) -> Iterator[Frame]:
+        from av.video.reformatter import VideoReformatter
+
+        camera, reformatter = self.camera.resized(width), VideoReformatter()
+
+        def upright(frame: VideoFrame) -> np.ndarray:
+            turns = _quarter_turns(frame, is_panorama=camera.wraps)
+            size = (camera.height, camera.width) if turns % 2 else (camera.width, camera.height)
+            return np.ascontiguousarray(np.rot90(to_rgb(frame, size, reformatter), turns))
+
+        return self.masks.over((Frame(k, time, _name(k), upright(frame)) for k, time, frame in frames), camera)
+
 
 def open_video(file: Entry, _: list[Entry], name: str, intrinsics: Intrinsics | None) -> Video:
-    _check_whole(file.path)
-    with _opened(file.path) as container:
-        camera = camera_of(file.path, _upright_size(file.path, container, is_panorama=not intrinsics), intrinsics)
+    masks = masks_beside_video(file.path)
+    check_whole(file.path)
+    with opened(file.path) as container:
+        size = _stored_size(file.path, container, is_panorama=not intrinsics)
+        first_two = list(islice(decode(container, packets_of(container)), 2))
         stream = container.streams.video[0]
-        length = stream.frames or round((container.duration or 0) / 1e6 * float(stream.guessed_rate or 0))
-    video = Video(name, file.path, camera, max(length, 2), digest(file.stamp, *map(float, intrinsics or ())))
-    first_two = list(video.frames(MIN_WIDTH, stop=2))
+        rate = float(stream.guessed_rate or 0)
+        length = stream.frames or round((container.duration or 0) / 1e6 * rate * (rate <= _MAX_RATE))
     if len(first_two) < 2:
-        raise PanoPoseError(f"{video.location}: a single frame shows no motion. Give a longer video.")
-    return video
+        cause = "a single frame shows no motion" if first_two else "no frame of it can be decoded"
+        raise PanoPoseError(f"{shown(file.path)}: {cause}. Give a longer video, or export it again.")
+    is_sideways = _quarter_turns(first_two[0], is_panorama=not intrinsics) % 2
+    camera = camera_of(file.path, (size[1], size[0]) if is_sideways else size, intrinsics)
+    stamp = digest(file.stamp, *map(float, intrinsics or ()), *masks.stamps())
+    length = max(length or len(read_timeline(file.path).times), 2)
+    return Video(name, file.path, camera, length, stamp, masks.checked(file.path.parent, camera))
 
 
-@contextmanager
-def _opened(path: UPath) -> Iterator[InputContainer]:
-    import av
-
-    with reading(path), path.open("rb") as file:
-        try:
-            # Left to itself, FFmpeg also takes playlists, and opens whatever they name.
-            with av.open(
-                file, "r", options={"format_whitelist": "mov,matroska,avi,mpegts"}, metadata_errors="ignore"
-            ) as opened:
-                yield opened
-        except av.FFmpegError as error:
-            raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt ({error.strerror}). {_REMEDY}") from None
-
-
-def _stamps(container: InputContainer) -> np.ndarray:
-    """When each frame is shown, in the stream's time base. Reading packets is far quicker than decoding them."""
-    packets = container.demux(container.streams.video[0])
-    return np.sort([packet.pts for packet in packets if packet.pts is not None and not packet.is_discard])
-
-
-def _from(container: InputContainer, start: int) -> Iterator[VideoFrame]:
-    stream = container.streams.video[0]
-    if start == 0:
-        return container.decode(stream)
-    if start >= len(stamps := _stamps(container)):
-        return iter(())
-    # From well before, since the frames that lead up to a key frame may depend on the group before it.
-    container.seek(int(stamps[max(0, start - _SEEK_MARGIN_FRAMES)]), stream=stream)
-    return (frame for frame in container.decode(stream) if frame.pts is not None and frame.pts >= stamps[start])
-
-
-def _check_whole(path: UPath) -> None:
-    with reading(path), path.open("rb") as file:
-        promised, size = promised_size(file), file.seek(0, io.SEEK_END)
-    if size < promised or size == 0:
-        raise PanoPoseError(f"{shown(path)}: the video is cut after {size:,} bytes. {_REMEDY}")
+def _name(index: int) -> str:
+    return f"{index:06d}"
 
 
 def _quarter_turns(frame: VideoFrame, *, is_panorama: bool) -> int:
@@ -154,7 +167,7 @@ def _quarter_turns(frame: VideoFrame, *, is_panorama: bool) -> int:
     return 0 if is_panorama and turns % 2 else turns
 
 
-def _upright_size(path: UPath, container: InputContainer, *, is_panorama: bool) -> tuple[int, int]:
+def _stored_size(path: UPath, container: InputContainer, *, is_panorama: bool) -> tuple[int, int]:
     """Of the first track, which is the front camera's in a dash camera that has two."""
     sizes = [(stream.width, stream.height) for stream in container.streams.video if stream.codec_context]
     if not sizes:
@@ -166,5 +179,4 @@ def _upright_size(path: UPath, container: InputContainer, *, is_panorama: bool) 
             "For a dash camera, give --intrinsics FX,FY,CX,CY."
         )
     check_not_too_large(path, width, height)
-    first = None if is_panorama else next(container.decode(container.streams.video[0]), None)
-    return (height, width) if first and _quarter_turns(first, is_panorama=False) % 2 else (width, height)
+    return width, height

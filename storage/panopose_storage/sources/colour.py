@@ -1,0 +1,89 @@
+"""A video frame as 8-bit RGB with sRGB's primaries, whatever its tags say it is."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+    from av.video.reformatter import VideoReformatter
+
+# The codes of ITU-T H.273.
+_UNSPECIFIED = 2
+_LINEAR, _PQ, _HLG = 8, 16, 18
+_WIDE_PRIMARIES = {
+    9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)),  # BT.2020
+    12: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),  # Display P3
+}
+_BT2020 = 9
+
+_SRGB_PRIMARIES = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))
+_D65 = (0.3127, 0.3290)
+_GAMMA = 2.4
+"""BT.1886's. Ordinary video is shown as it is, so HDR is brought to the signal that ordinary video would have."""
+_WHITE_NITS = 203
+"""BT.2408's reference white."""
+_KNEE = 0.85
+"""The signal above which HDR's highlights are rolled off."""
+_BRIGHTEST = 8
+"""Times white. The roll-off has reached 255 by then."""
+_LEVELS = 2**16
+_STRIP_PIXELS = 2**16
+
+
+def to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformatter) -> np.ndarray:
+    transfer, primaries = frame.color_trc, frame.color_primaries
+    is_hdr = transfer in (_PQ, _HLG)
+    if is_hdr and primaries == _UNSPECIFIED:
+        primaries = _BT2020
+    if frame.colorspace == _UNSPECIFIED:
+        is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
+        frame.colorspace = _BT2020 if primaries == _BT2020 else 1 if is_hd else _UNSPECIFIED
+    if not (is_hdr or transfer == _LINEAR or primaries in _WIDE_PRIMARIES):
+        return reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
+    signal = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
+    image, rows = np.empty(signal.shape, np.uint8), max(1, _STRIP_PIXELS // size[0])
+    for top in range(0, len(image), rows):  # a strip stays in the processor's cache
+        light = cv2.transform(_light(transfer).take(signal[top : top + rows]), _to_srgb(primaries))
+        root = cv2.sqrt(light.clip(0, _BRIGHTEST, out=light)) * ((_LEVELS - 1) / _BRIGHTEST**0.5)
+        _encoded(is_hdr).take(root.astype(np.uint16), out=image[top : top + rows], mode="clip")
+    return image
+
+
+@cache
+def _light(transfer: int) -> np.ndarray:
+    """What a display shows for each 16-bit signal, with white at 1 (BT.2100, tables 4 and 5)."""
+    signal = np.linspace(0, 1, _LEVELS)
+    if transfer == _PQ:
+        power = signal ** (1 / 78.84375)
+        light = (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (16384 / 2610)
+        light *= 10_000 / _WHITE_NITS
+    elif transfer == _HLG:
+        scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+        light = scene**1.2 * 1000 / _WHITE_NITS  # the system gamma of a 1,000-nit display, on each channel
+    else:
+        light = signal if transfer == _LINEAR else signal**_GAMMA
+    return light.astype(np.float32)
+
+
+@cache
+def _encoded(is_hdr: bool) -> np.ndarray:
+    """By the square root of light, which keeps the shadows' steps apart."""
+    signal = (np.linspace(0, 1, _LEVELS) ** 2 * _BRIGHTEST) ** (1 / _GAMMA)
+    if is_hdr:
+        signal = np.where(signal < _KNEE, signal, 1 - (1 - _KNEE) * np.exp((_KNEE - signal) / (1 - _KNEE)))
+    return (255 * signal.clip(max=1)).round().astype(np.uint8)
+
+
+@cache
+def _to_srgb(primaries: int) -> np.ndarray:
+    return np.linalg.solve(_to_xyz(_SRGB_PRIMARIES), _to_xyz(_WIDE_PRIMARIES.get(primaries, _SRGB_PRIMARIES)))
+
+
+def _to_xyz(primaries: tuple[tuple[float, float], ...]) -> np.ndarray:
+    columns = np.array([(x / y, 1, (1 - x - y) / y) for x, y in (*primaries, _D65)]).T
+    return columns[:, :3] * np.linalg.solve(columns[:, :3], columns[:, 3])

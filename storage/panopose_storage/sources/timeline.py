@@ -1,0 +1,162 @@
+"""Which picture of a video each index stands for, when it is shown, and how to decode from it.
+
+Everything that reads a video goes by one table of its packets, so that an index means the same picture wherever
+decoding began. Reading packets is far quicker than decoding them.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, dropwhile, islice, pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from upath import UPath
+
+from panopose.errors import PanoPoseError
+from panopose_storage.files import shown
+from panopose_storage.sources.containers import REMEDY, is_transport_stream, opened
+
+if TYPE_CHECKING:
+    from av import Packet, VideoFrame
+    from av.container import InputContainer
+
+
+class _Key(NamedTuple):
+    rank: int
+    number: int
+    """Of its packet, in the file's order."""
+    stamp: int
+    """Where to seek for it."""
+    mark: tuple[int | None, int | None]
+    """By which its packet is known again."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    path: UPath
+    times: np.ndarray
+    """Of each frame, in seconds, strictly ascending."""
+    ranks: np.ndarray
+    """For each packet, how many are shown at an earlier time. All 0 if they have no times of showing."""
+    keys: list[_Key]
+    """The key frames that can be sought."""
+    lost: int = 0
+    """The frames at the start that cannot be decoded. They have ranks, and no indices."""
+
+    def decoded(self, start: int) -> Iterator[tuple[int, VideoFrame]]:
+        """The frames from the index `start` on, with their indices."""
+        wanted, place, back = start + self.lost, self._keys_up_to(start) - 1, 1
+        while True:
+            frames = self._ranked(self.keys[place] if place > 0 else None)
+            first = list(islice(frames, 1))
+            if place <= 0 or (first and first[0][0] <= wanted):
+                break
+            # A seek may land too late, and a picture may need several key frames to be whole.
+            place, back = place - back, 2 * back
+        yield from ((rank - self.lost, frame) for rank, frame in chain(first, frames) if rank >= wanted)
+
+    def key_before(self, index: int) -> int:
+        """The index from which decoding has to begin for that frame."""
+        return self.keys[count - 1].rank - self.lost if (count := self._keys_up_to(index)) else 0
+
+    def _keys_up_to(self, index: int) -> int:
+        return bisect_right(self.keys, index + self.lost, key=lambda key: key.rank)
+
+    def _ranked(self, key: _Key | None) -> Iterator[tuple[int, VideoFrame]]:
+        """A decoder hands a packet's time on to its frame, so each packet is given its rank as its time."""
+
+        def tagged(packets: Iterator[Packet]) -> Iterator[Packet]:
+            for rank, packet in zip(self.ranks[key.number if key else 0 :].tolist(), packets, strict=False):
+                packet.pts = packet.dts = rank
+                yield packet
+
+        with opened(self.path) as container:
+            rank = -1
+            for frame in decode(container, tagged(_from_key(container, key) if key else packets_of(container))):
+                if (rank := max(frame.pts or 0, rank + 1)) >= len(self.times) + self.lost:
+                    return
+                if frame.is_corrupt:
+                    if is_transport_stream(container) and rank >= self.ranks[-1] > 0:
+                        return  # a recording that was stopped within its last packet
+                    raise PanoPoseError(f"{shown(self.path)}: frame {rank - self.lost} is corrupt. {REMEDY}")
+                yield rank, frame
+
+
+def read_timeline(path: UPath) -> Timeline:
+    with opened(path) as container:
+        stream, is_live = container.streams.video[0], is_transport_stream(container)
+        rows = [(p.pts, p.dts, p.is_keyframe, not p.is_discard and _is_shown(p), p.pos) for p in packets_of(container)]
+        if is_live and all(container.size % size for size in (188, 192)):  # it ends within a packet
+            rows = rows[:-1]
+        base, reorders = stream.time_base, stream.codec_context.has_b_frames
+        assert base is not None
+        step, is_avi = float(1 / (stream.guessed_rate or 25) / base), container.format.name == "avi"
+    if not any(row[3] for row in rows):
+        raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt (it has no frame). {REMEDY}")
+    pts, dts, is_key, is_shown, _ = np.array(rows, float).T
+    # AVI has only the order of decoding, and so has a bare stream that was put into another container as it is.
+    is_timed = not (is_avi or np.isnan(pts).any() or (reorders and (np.diff(pts) >= 0).all()))
+    stamps = np.nan_to_num(np.fmax.accumulate(dts)) if is_avi or np.isnan(pts).any() else pts
+    stamps = _unbroken(stamps, dts, step) if is_live else stamps
+    shown_at = np.sort(stamps[is_shown == 1])
+    ranks = np.searchsorted(shown_at, stamps) * (is_timed or not reorders)
+    is_key = (is_key == 1) & (is_timed or not reorders) & (np.searchsorted(shown_at, stamps, "right") <= ranks + 1)
+    keys = [
+        _Key(int(ranks[k]), k, int(np.nan_to_num(np.fmin(pts[k], dts[k]))), (rows[k][4], rows[k][0]))
+        for k in np.flatnonzero(is_key).tolist()
+    ]
+    whole = Timeline(path, _apart(shown_at, step), ranks, sorted(keys))
+    lost = next(whole.decoded(0), (0,))[0]
+    # A transport stream's clock starts anywhere, so players count from its first frame.
+    times = whole.times[lost:] - (whole.times[lost] if is_live else 0)
+    return replace(whole, times=times * base.numerator / base.denominator, lost=lost)
+
+
+def packets_of(container: InputContainer) -> Iterator[Packet]:
+    """From the next key frame on, since nothing before it can be decoded."""
+    packets = (packet for packet in container.demux(container.streams.video[0]) if packet.size)
+    return dropwhile(lambda packet: not packet.is_keyframe, packets)
+
+
+def decode(container: InputContainer, packets: Iterable[Packet]) -> Iterator[VideoFrame]:
+    stream = container.streams.video[0]
+    if not stream.codec_context.is_open:
+        stream.thread_type = "AUTO"
+        # Or damage is painted over. H.264 marks what it paints over, and would take an open GOP for damage.
+        stream.codec_context.options = {} if stream.codec_context.name == "h264" else {"err_detect": "explode"}
+    for packet in chain(packets, [None]):
+        yield from stream.codec_context.decode(packet)
+
+
+def _from_key(container: InputContainer, key: _Key) -> Iterator[Packet]:
+    """Nothing, if the seek has passed it."""
+    container.seek(key.stamp, stream=container.streams.video[0])
+    packets = packets_of(container)
+    for packet in packets:
+        if (packet.pos, packet.pts) == key.mark:
+            return chain([packet], packets)
+        if (packet.pos or 0) > (key.mark[0] or 0):
+            break
+    return iter(())
+
+
+def _is_shown(packet: Packet) -> bool:
+    """VP8 has packets that only others refer to (RFC 6386, 9.1)."""
+    return packet.stream.codec_context.name != "vp8" or bool(memoryview(packet)[0] & 0x10)
+
+
+def _unbroken(stamps: np.ndarray, dts: np.ndarray, step: float) -> np.ndarray:
+    """Where transport streams were joined end to end, the clock starts again."""
+    stamps = stamps.copy()
+    for start, stop in pairwise([*(np.flatnonzero(np.diff(dts) < 0) + 1), len(stamps)]):
+        stamps[start:stop] += stamps[:start].max() + step - stamps[start:stop].min()
+    return stamps
+
+
+def _apart(stamps: np.ndarray, step: float) -> np.ndarray:
+    """Frames that share a stamp are spread evenly up to the next one."""
+    distinct, firsts, counts = np.unique(stamps, return_index=True, return_counts=True)
+    return np.interp(range(len(stamps)), [*firsts, len(stamps)], [*distinct, distinct[-1] + step * counts[-1]])
