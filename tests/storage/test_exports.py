@@ -276,7 +276,8 @@ def test_every_image_has_the_users_mask_and_the_rigs(export, name, ending, rig):
     scene = true_scene()
     scene.sequence.masks[2] = np.arange(512) + np.zeros((256, 1)) > 40
     folder = export(name, replace(scene, tracked=replace(scene.tracked, rig_mask=rig)))
-    assert listed(folder / "masks") == [f"{index}{ending}" for index in range(6)]
+    endings = [ending, ".png"] if name == "colmap" else [ending]
+    assert listed(folder / "masks") == [f"{index}{one}" for index in range(6) for one in endings]
     shared = read(folder / "masks" / f"0{ending}")
     assert np.array_equal(read(folder / "masks" / f"2{ending}"), scene.sequence.masks[2] * shared)
     for other in (read(folder / "masks" / f"{index}{ending}") for index in (0, 3)):

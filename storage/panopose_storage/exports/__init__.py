@@ -48,7 +48,7 @@ def check_exports(names: Iterable[str], has_model: bool) -> None:
 
 
 def write_export(name: str, scene: Scene, folder: Path, show: Show) -> None:
-    """Fill an empty folder with the first segment."""
+    """Fill an empty folder with the scene's parts."""
     check_exports([name], scene.ranges is not None)
     if not scene.tracked.segments:
         raise PanoPoseError(f"{scene.sequence.location}: no frame has a pose to export. Leave out --export {name}.")

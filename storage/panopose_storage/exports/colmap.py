@@ -9,24 +9,29 @@ import numpy as np
 
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import invert
-from panopose_storage.exports.dataset import Dataset, choose_dataset
-from panopose_storage.exports.images import write_images
+from panopose_storage.exports.dataset import Dataset, choose_datasets
+from panopose_storage.exports.images import Cut, uncut, write_images
 from panopose_storage.exports.scene import Scene, Show
 
-MASK_ENDING = ".jpg.png"
+MASK_ENDINGS = (".jpg.png", ".png")
+"""COLMAP's, and that of most trainers."""
 PINHOLE, EQUIRECTANGULAR = 1, 17
 CAMERA_ID = 1
 """Images and points count from 1 too."""
 
 
 def export_colmap(scene: Scene, folder: Path, show: Show) -> None:
-    dataset = choose_dataset(scene)
-    write_images(scene, dataset, folder, show, MASK_ENDING)
-    write_model(dataset, folder)
+    write_project(scene, choose_datasets(scene), folder, show)
 
 
-def write_model(dataset: Dataset, folder: Path) -> None:
-    model = folder / "sparse" / "0"
+def write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut = uncut) -> None:
+    for_nerfstudio = isinstance(datasets[0].camera, Pinhole)  # it reads no panoramas from a COLMAP project
+    write_images(scene, datasets, folder, show, MASK_ENDINGS, cut, reduced=for_nerfstudio)
+    for part, dataset in enumerate(datasets):
+        _write_model(dataset, folder / "sparse" / str(part))
+
+
+def _write_model(dataset: Dataset, model: Path) -> None:
     model.mkdir(parents=True)
     files = {"cameras": [_camera(dataset.camera)], "images": list(_images(dataset)), "points3D": list(_points(dataset))}
     for name, records in files.items():

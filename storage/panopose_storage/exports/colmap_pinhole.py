@@ -10,9 +10,9 @@ import numpy as np
 from panopose.geometry.camera import Camera, Pinhole, pixel_rays
 from panopose.geometry.pose import pose_from
 from panopose.tracking.observations import Observations
-from panopose_storage.exports.colmap import MASK_ENDING, export_colmap, write_model
-from panopose_storage.exports.dataset import Dataset, choose_dataset
-from panopose_storage.exports.images import Cut, write_images
+from panopose_storage.exports.colmap import export_colmap, write_project
+from panopose_storage.exports.dataset import Dataset, choose_datasets
+from panopose_storage.exports.images import Cut
 from panopose_storage.exports.scene import Scene, Show
 
 YAWS_DEG = {-35: (0, 90, 180, -90), 0: (0, 90, 180, -90), 35: (45, 135, -135, -45)}
@@ -24,9 +24,8 @@ def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
     if isinstance(scene.sequence.camera, Pinhole):
         export_colmap(scene, folder, show)
         return
-    views = _views(choose_dataset(scene))
-    write_images(scene, views, folder, show, MASK_ENDING, _cutter(scene.sequence.camera, views.camera))
-    write_model(views, folder)
+    views = list(map(_views, choose_datasets(scene)))
+    write_project(scene, views, folder, show, _cutter(scene.sequence.camera, views[0].camera))
 
 
 def _views(panoramas: Dataset) -> Dataset:

@@ -13,7 +13,7 @@ from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord
 from panopose_storage.exports.dense import dense_samples
 from panopose_storage.exports.scene import Scene
-from panopose_storage.exports.selection import choose_frames
+from panopose_storage.exports.selection import share_frames
 
 FEW_POINTS = 500
 SEED_POINTS = 100_000
@@ -55,12 +55,20 @@ class Dataset:
         return replace(self, points=self.points[rows], colours=self.colours[rows], observations=renumbered)
 
 
-def choose_dataset(scene: Scene) -> Dataset:
-    places, camera = choose_frames(scene), scene.sequence.camera
-    frames = [scene.tracked.frames[place] for place in places]
+def choose_datasets(scene: Scene) -> list[Dataset]:
+    """One for each part. No two images have the same name."""
+    chosen = share_frames(scene)
+    frames = [scene.tracked.frames[place] for places in chosen for place in places]
+    stems = dict(zip(frames, _stems(frames), strict=True))
+    return [_dataset(part, places, stems) for part, places in zip(scene.parts, chosen, strict=False)]
+
+
+def _dataset(scene: Scene, places: np.ndarray, stems: dict[FrameRecord, str]) -> Dataset:
+    camera, frames = scene.sequence.camera, [scene.tracked.frames[place] for place in places]
     points, colours, seen = _points(scene, places)
     seen = replace(seen, frame=np.searchsorted(places, seen.frame).astype(np.int32))
-    dataset = Dataset(camera, frames, _stems(frames), scene.tracked.T_world_camera[places], points, colours, seen)
+    T_world_camera = scene.tracked.T_world_camera[places]
+    dataset = Dataset(camera, frames, [stems[frame] for frame in frames], T_world_camera, points, colours, seen)
     # A point that projects just across the seam from its sighting would seem to be a whole width off.
     return dataset.keeping(_shared(seen[dataset.errors() < camera.width / 2]))
 

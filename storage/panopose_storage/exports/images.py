@@ -1,6 +1,7 @@
 """The images and masks of an export, at the source's resolution and one frame at a time."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,55 +18,91 @@ from panopose_storage.sources.record import Frame
 
 IMAGES, MASKS = "images", "masks"
 JPEG_QUALITY = 95
+NERFSTUDIO_SIDE = 1600
+"""nerfstudio looks for halved images until their longer side is at most this."""
 
 Cut: TypeAlias = Callable[[np.ndarray], Iterable[np.ndarray]]
 """Turns a frame, or its mask, into the images that stand for it."""
 
 
+def uncut(image: np.ndarray) -> list[np.ndarray]:
+    return [image]
+
+
 def write_images(
-    scene: Scene, dataset: Dataset, folder: Path, show: Show, mask_ending: str, cut: Cut = lambda image: [image]
+    scene: Scene,
+    datasets: list[Dataset],
+    folder: Path,
+    show: Show,
+    mask_endings: Sequence[str],
+    cut: Cut = uncut,
+    reduced: bool = False,
 ) -> bool:
-    """Write `images/`, and `masks/` for all of them or for none. Returns whether there are masks."""
-    stems: dict[int, list[str]] = {}
-    for record, stem in zip(dataset.frames, dataset.stems, strict=True):
-        stems.setdefault(record.index, []).append(stem)
-    masks = _Masks(scene, cut)
-    (folder / IMAGES).mkdir()
-    for done, frame in enumerate(frames_at(scene.sequence, scene.sequence.camera.width, list(stems)), 1):
+    """Write `images/`, and `masks/` for all of them or for none. Returns whether there are masks.
+
+    If `reduced`, large ones are also halved into `images_2/`, `masks_2/`, `images_4/` and so on.
+    """
+    camera, stems = datasets[0].camera, dict[int, list[str]]()
+    for dataset in datasets:
+        for record, stem in zip(dataset.frames, dataset.stems, strict=True):
+            stems.setdefault(record.index, []).append(stem)
+    halvings = max(0, math.ceil(math.log2(max(camera.width, camera.height) / NERFSTUDIO_SIDE))) * reduced
+    masks, unmasked = _Masks(scene, cut, halvings), list[str]()
+
+    def write(kind: str, names: list[str], sizes: Iterable[bytes]) -> None:
+        for halving, content in enumerate(sizes):
+            (own := folder / (f"{kind}_{2**halving}" if halving else kind)).mkdir(exist_ok=True)
+            for name in names:
+                (own / name).write_bytes(content)
+
+    def write_masks(of: list[str], pngs: list[list[bytes]]) -> None:
+        for stem, sizes in zip(of, pngs, strict=True):
+            write(MASKS, [stem + ending for ending in mask_endings], sizes)
+
+    for done, frame in enumerate(frames_at(scene.sequence, scene.sequence.camera.width, sorted(stems)), 1):
         for stem, image in zip(stems[frame.index], cut(frame.image), strict=True):
-            (folder / IMAGES / f"{stem}.jpg").write_bytes(_jpeg(image))
-        for stem, png in zip(stems[frame.index], masks.files(frame), strict=False):
-            (folder / MASKS).mkdir(exist_ok=True)
-            (folder / MASKS / f"{stem}{mask_ending}").write_bytes(png)
+            write(IMAGES, [f"{stem}.jpg"], map(_jpeg, _pyramid(image, halvings)))
+        if pngs := masks.files(frame):
+            write_masks(stems[frame.index], pngs)
+        else:
+            unmasked += stems[frame.index]
         show(done, len(stems))
-    if has_masks := (folder / MASKS).exists():
-        _fill_gaps(dataset, [folder / MASKS / f"{stem}{mask_ending}" for stem in dataset.stems])
+    if (has_masks := (folder / MASKS).exists()) and unmasked:
+        white = _pngs(np.full((camera.height, camera.width), 255, np.uint8), halvings)
+        write_masks(unmasked, [white] * len(unmasked))
     return has_masks
 
 
 class _Masks:
     """Frames mostly share one mask, which is cut and encoded once."""
 
-    def __init__(self, scene: Scene, cut: Cut) -> None:
+    def __init__(self, scene: Scene, cut: Cut, halvings: int) -> None:
         rig = scene.tracked.rig_mask
         self.rig = None if rig is None else resize_mask(rig, scene.sequence.camera)
-        self.cut = cut
+        self.cut, self.halvings = cut, halvings
         self.last = np.zeros(0, bool)
-        self.pngs: list[bytes] = []
+        self.pngs: list[list[bytes]] = []
 
-    def files(self, frame: Frame) -> list[bytes]:
+    def files(self, frame: Frame) -> list[list[bytes]]:
+        """For each of the frame's images, at each size."""
         if (mask := both(frame.mask, self.rig)) is None:
             return []
         if mask is not self.last and not np.array_equal(mask, self.last):
-            self.last, self.pngs = mask, [_png(part == 255) for part in self.cut(mask * np.uint8(255))]
+            self.last, self.pngs = mask, [_pngs(view, self.halvings) for view in self.cut(mask * np.uint8(255))]
         return self.pngs
 
 
-def _fill_gaps(dataset: Dataset, masks: list[Path]) -> None:
-    if missing := [path for path in masks if not path.exists()]:
-        white = _png(np.ones((dataset.camera.height, dataset.camera.width), bool))
-        for path in missing:
-            path.write_bytes(white)
+def _pyramid(image: np.ndarray, halvings: int) -> Iterator[np.ndarray]:
+    """An odd last row or column is dropped, since nerfstudio halves the intrinsics exactly and rounds sizes down."""
+    yield image
+    for _ in range(halvings):
+        height, width = image.shape[0] // 2, image.shape[1] // 2
+        yield (image := cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA))
+
+
+def _pngs(mask: np.ndarray, halvings: int) -> list[bytes]:
+    """A pixel is white only if all that it was made from is."""
+    return [_png(one == 255) for one in _pyramid((mask == 255) * np.uint8(255), halvings)]
 
 
 def _jpeg(image: np.ndarray) -> bytes:

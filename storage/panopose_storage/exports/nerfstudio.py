@@ -8,19 +8,23 @@ import numpy as np
 
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import transform
-from panopose_storage.exports.dataset import choose_dataset
+from panopose_storage.exports.dataset import Dataset, choose_datasets
 from panopose_storage.exports.images import IMAGES, MASKS, write_images
 from panopose_storage.exports.ply import write_ply
-from panopose_storage.exports.scene import Scene, Show
+from panopose_storage.exports.scene import Scene, Show, part_name
 
-POINTS = "sparse_pc.ply"
 T_UPRIGHT_WORLD = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 T_CAMERA_OPENGL = np.diag([1.0, -1, -1, 1])
 
 
 def export_nerfstudio(scene: Scene, folder: Path, show: Show) -> None:
-    dataset = choose_dataset(scene)
-    has_masks = write_images(scene, dataset, folder, show, ".png")
+    datasets = choose_datasets(scene)
+    has_masks = write_images(scene, datasets, folder, show, [".png"], reduced=True)
+    for part, dataset in enumerate(datasets):
+        _write_part(dataset, part, folder, has_masks)
+
+
+def _write_part(dataset: Dataset, part: int, folder: Path, has_masks: bool) -> None:
     T_upright_opengl = T_UPRIGHT_WORLD @ dataset.T_world_camera @ T_CAMERA_OPENGL
     frames = [
         {"file_path": f"{IMAGES}/{name}", "transform_matrix": T.tolist()}
@@ -29,9 +33,10 @@ def export_nerfstudio(scene: Scene, folder: Path, show: Show) -> None:
     ]
     document = {**_intrinsics(dataset.camera), "applied_transform": T_UPRIGHT_WORLD[:3].tolist()}
     if len(dataset.points):
-        write_ply(folder / POINTS, transform(T_UPRIGHT_WORLD, dataset.points), dataset.colours)
-        document["ply_file_path"] = POINTS
-    (folder / "transforms.json").write_text(json.dumps({**document, "frames": frames}, indent=2) + "\n")
+        document["ply_file_path"] = cloud = f"{part_name('sparse_pc', part)}.ply"
+        write_ply(folder / cloud, transform(T_UPRIGHT_WORLD, dataset.points), dataset.colours)
+    text = json.dumps({**document, "frames": frames}, indent=2)
+    (folder / f"{part_name('transforms', part)}.json").write_text(text + "\n")
 
 
 def _intrinsics(camera: Camera) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import invert
-from panopose_storage.exports.dataset import Dataset, choose_dataset
+from panopose_storage.exports.dataset import Dataset, choose_datasets
 from panopose_storage.exports.images import write_images
 from panopose_storage.exports.scene import Scene, Show
 
@@ -17,14 +18,20 @@ CAMERA_ID = "panopose"
 
 
 def export_opensfm(scene: Scene, folder: Path, show: Show) -> None:
-    dataset = choose_dataset(scene)
-    write_images(scene, dataset, folder, show, ".jpg.png")
-    cameras = {CAMERA_ID: _camera(dataset.camera)}
-    reconstruction = {"cameras": cameras, "shots": _shots(dataset), "points": _points(dataset)}
+    datasets = choose_datasets(scene)
+    write_images(scene, datasets, folder, show, [".jpg.png"])
+    cameras = {CAMERA_ID: _camera(datasets[0].camera)}
+    first_tracks = accumulate((len(dataset.points) for dataset in datasets), initial=0)
+    parts = list(zip(datasets, first_tracks, strict=False))
+    reconstructions = [
+        {"cameras": cameras, "shots": _shots(one), "points": _points(one, first)} for one, first in parts
+    ]
     (folder / "camera_models.json").write_text(json.dumps(cameras, indent=2) + "\n")
-    (folder / "reconstruction.json").write_text(json.dumps([reconstruction]) + "\n")
+    (folder / "reconstruction.json").write_text(json.dumps(reconstructions) + "\n")
     with (folder / "tracks.csv").open("w") as file:
-        file.writelines(_tracks(dataset, scene.tracked.camera))
+        file.write("OPENSFM_TRACKS_VERSION_v2\n")
+        for dataset, first in parts:
+            file.writelines(_tracks(dataset, first, scene.tracked.camera))
 
 
 def _camera(camera: Camera) -> dict[str, Any]:
@@ -58,18 +65,17 @@ def _shots(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _points(dataset: Dataset) -> dict[str, Any]:
-    rows = enumerate(zip(dataset.points.tolist(), dataset.colours.tolist(), strict=True))
+def _points(dataset: Dataset, first_track: int) -> dict[str, Any]:
+    rows = enumerate(zip(dataset.points.tolist(), dataset.colours.tolist(), strict=True), first_track)
     return {str(row): {"coordinates": point, "color": colour} for row, (point, colour) in rows}
 
 
-def _tracks(dataset: Dataset, tracked_camera: Camera) -> Iterator[str]:
+def _tracks(dataset: Dataset, first_track: int, tracked_camera: Camera) -> Iterator[str]:
     """Image, track, feature, x, y, scale, colour, and two labels that we lack. The scale is a tracked pixel."""
     seen, names, size = dataset.observations, dataset.names, np.array([dataset.camera.width, dataset.camera.height])
     scale = 1 / max(tracked_camera.width, tracked_camera.height)
     features = np.arange(len(seen)) - np.searchsorted(seen.frame, seen.frame)
     normalised = (dataset.pixels() - size / 2) / size.max()
-    yield "OPENSFM_TRACKS_VERSION_v2\n"
     for frame, track, feature, (x, y) in zip(seen.frame, seen.track, features, normalised, strict=True):
         colour = "\t".join(map(str, dataset.colours[track].tolist()))
-        yield f"{names[frame]}\t{track}\t{feature}\t{x:.7f}\t{y:.7f}\t{scale:.7f}\t{colour}\t-1\t-1\n"
+        yield f"{names[frame]}\t{first_track + track}\t{feature}\t{x:.7f}\t{y:.7f}\t{scale:.7f}\t{colour}\t-1\t-1\n"

@@ -6,19 +6,21 @@ import numpy as np
 
 from panopose.errors import PanoPoseError
 from panopose_storage.exports.dense import dense_samples
-from panopose_storage.exports.scene import Scene, Show
-from panopose_storage.exports.selection import choose_frames
+from panopose_storage.exports.scene import Scene, Show, part_name
+from panopose_storage.exports.selection import share_frames
 
 DENSE_POINTS = 2_000_000
 PROPERTIES = ("float x", "float y", "float z", "uchar red", "uchar green", "uchar blue")
 
 
 def export_ply(scene: Scene, folder: Path, show: Show) -> None:
-    points, colours = _dense(scene, show) if scene.ranges else (scene.segment.points, scene.segment.colours)
-    if not len(points):
+    clouds = _dense(scene, show) if scene.ranges else [(one.segment.points, one.segment.colours) for one in scene.parts]
+    if not any(len(points) for points, _ in clouds):
         remedy = "Use another --model" if scene.ranges else "Add --model, or film while moving"
         raise PanoPoseError(f"{scene.sequence.location}: no point has a known depth for --export ply. {remedy}.")
-    write_ply(folder / "points.ply", points, colours)
+    for part, (points, colours) in enumerate(clouds):
+        if len(points):
+            write_ply(folder / f"{part_name('points', part)}.ply", points, colours)
 
 
 def write_ply(path: Path, points: np.ndarray, colours: np.ndarray) -> None:
@@ -29,10 +31,14 @@ def write_ply(path: Path, points: np.ndarray, colours: np.ndarray) -> None:
     path.write_bytes("\n".join(header).encode() + vertices.tobytes())
 
 
-def _dense(scene: Scene, show: Show) -> tuple[np.ndarray, np.ndarray]:
-    places, points, colours = choose_frames(scene), [], []
-    for sample in dense_samples(scene, places, DENSE_POINTS):
-        points.append(sample.points.astype(np.float32))
-        colours.append(sample.colours)
-        show(len(points), len(places))
-    return np.concatenate(points), np.concatenate(colours)
+def _dense(scene: Scene, show: Show) -> list[tuple[np.ndarray, np.ndarray]]:
+    chosen, clouds = share_frames(scene), []
+    done, total = 0, sum(map(len, chosen))
+    for part, places in zip(scene.parts, chosen, strict=False):
+        points, colours = [], []
+        for sample in dense_samples(part, places, DENSE_POINTS * len(places) // total):
+            points.append(sample.points.astype(np.float32))
+            colours.append(sample.colours)
+            show(done := done + 1, total)
+        clouds.append((np.concatenate(points), np.concatenate(colours)))
+    return clouds

@@ -19,15 +19,19 @@ Ranges: TypeAlias = Callable[[Iterable[int]], Iterator[tuple[int, np.ndarray, np
 
 @dataclass(frozen=True)
 class Scene:
+    """The first segment of `tracked`."""
+
     sequence: Sequence
     tracked: Tracked
     max_frames: int = MAX_FRAMES
-    """The most frames that an export with images takes."""
+    """The most frames that an export with images takes, from all parts together."""
     ranges: Ranges | None = None
     """Only with a model. For ascending places in `tracked.frames`, it yields the place, the RGB image and its range.
 
     Both have the size of `tracked.camera`. Range is in the trajectory's unit, and 0 where it is unknown or masked.
     """
+    others: tuple["Scene", ...] = ()
+    """The other parts of a walk that breaks, each in a world of its own."""
 
     def __post_init__(self) -> None:
         if self.max_frames < 1:
@@ -36,3 +40,12 @@ class Scene:
     @property
     def segment(self) -> Segment:
         return self.tracked.segments[0]
+
+    @property
+    def parts(self) -> tuple["Scene", ...]:
+        return self, *self.others
+
+
+def part_name(stem: str, part: int) -> str:
+    """The main part is 0. In names the others count from 2, as their trajectories do."""
+    return f"{stem}-{part + 1}" if part else stem

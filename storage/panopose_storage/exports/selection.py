@@ -1,6 +1,6 @@
 """Which frames are exported: sharp ones whose views differ, however long the camera stayed anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ BLURRED = 0.8
 PANORAMA_TURN = 0.1
 """How much a panorama's turn counts. It only uncovers what the operator and the poles hid."""
 BISECTIONS = 16
+MIN_SHARE = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class Viewpoints:
         """About how many radians the scene shifts between views: parallax plus turn."""
         parallax = np.linalg.norm(self.centres[others] - self.centres[rows], axis=-1) / self.distances[rows]
         return parallax + np.linalg.norm(self.headings[others] - self.headings[rows], axis=-1)
+
+
+def share_frames(scene: Scene) -> list[np.ndarray]:
+    """`choose_frames` for each part, with `max_frames` shared by their lengths. The last parts may get no share.
+
+    None has more than the main part, which a trainer may know only by its size.
+    """
+    parts = scene.parts[: max(1, scene.max_frames // MIN_SHARE)]
+    lengths = np.array([len(part.segment.frames) * part.segment.moves for part in parts])
+    shares = MIN_SHARE + (scene.max_frames - MIN_SHARE * len(parts)) * lengths // max(1, lengths.sum())
+    main = choose_frames(replace(scene, max_frames=scene.max_frames - shares[1:].sum()))
+    others = zip(parts[1:], np.minimum(shares[1:], len(main)), strict=True)
+    return [main, *(choose_frames(replace(part, max_frames=share)) for part, share in others)]
 
 
 def choose_frames(scene: Scene) -> np.ndarray:

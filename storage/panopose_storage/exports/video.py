@@ -1,6 +1,7 @@
 """A film of a drive's warp compositions, each above the two frames that it is made of."""
 
 from collections import deque
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import invert
 from panopose.ground.composition import composition, over_level_road
-from panopose_storage.exports.scene import Scene, Show
+from panopose_storage.exports.scene import Scene, Show, part_name
 from panopose_storage.sources.picking import frames_at
 
 GAP = 5
@@ -18,27 +19,37 @@ MAX_WIDTH = 960
 
 
 def export_video(scene: Scene, folder: Path, show: Show) -> None:
-    import av
-
-    segment, own = scene.segment, scene.sequence.camera
-    if not isinstance(own, Pinhole) or segment.camera_height is None:
+    parts = {number: part for number, part in enumerate(scene.parts) if part.segment.camera_height is not None}
+    if not isinstance(scene.sequence.camera, Pinhole) or not parts:
         raise PanoPoseError(
             f"{scene.sequence.location}: --export video needs a drive in which the road shows. Leave it out."
         )
+    done, total = 0, sum(len(part.segment.frames) for part in parts.values())
+    for number, part in parts.items():
+        for _ in _film(part, folder / f"{part_name('compositions', number)}.mp4"):
+            show(done := done + 1, total)
+
+
+def _film(scene: Scene, path: Path) -> Iterator[None]:
+    """Yields after each frame."""
+    import av
+
+    segment, own = scene.segment, scene.sequence.camera
+    assert isinstance(own, Pinhole) and segment.camera_height is not None
     camera, records = own.resized(min(own.width, MAX_WIDTH)), [scene.tracked.frames[place] for place in segment.frames]
     rate = Fraction(1 / np.median(np.diff([record.time for record in records]))).limit_denominator(100)
     recent: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=GAP + 1)
-    with av.open(folder / "compositions.mp4", "w") as container:
+    with av.open(path, "w") as container:
         # Frames without times of their own are one second apart.
         stream = container.add_stream("h264", rate=rate if 1 < rate <= 120 else 10, options={"preset": "veryfast"})
         stream.width, stream.height = camera.width // 2 * 2, 3 * camera.height // 2 * 2
         frames = frames_at(scene.sequence, camera.width, [record.index for record in records])
-        for done, (frame, T) in enumerate(zip(frames, segment.T_world_camera, strict=True), start=1):
+        for frame, T in zip(frames, segment.T_world_camera, strict=True):
             recent.append((frame.image, T))
             first, T_first = recent[0]
             parameters = over_level_road(invert(T_first) @ T, segment.camera_height)
             picture = np.vstack([composition(first, frame.image, parameters, camera), first, frame.image])
             picture = np.ascontiguousarray(picture[: stream.height, : stream.width])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
-            show(done, len(records))
+            yield
         container.mux(stream.encode())
