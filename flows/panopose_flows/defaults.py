@@ -5,13 +5,14 @@ from typing import Literal
 from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
 from panopose_flows.plan import STARTED_FROM
+from panopose_flows.publishing import publishing
 from panopose_flows.terminal import console
 from panopose_storage.files import shown, to_path
 from panopose_storage.finished_runs import finished_runs, runs_root
 from panopose_storage.locks import locked
 from panopose_storage.rendered import write_demo_footage
 from panopose_storage.rendered_drive import write_demo_drive
-from panopose_storage.runs import output_path, replacing
+from panopose_storage.runs import output_path
 
 Kind = Literal["pano", "kitti"]
 CAMERA_MODELS: dict[Kind | None, str] = {"pano": "equirectangular", "kitti": "pinhole"}
@@ -37,7 +38,7 @@ def starting_run(
         return model
     path = output_path(out)
     if (chosen := path / STARTED_FROM).exists() and not overwrite:
-        return chosen.read_text()
+        return chosen.read_text().strip()
     for folder in (path.parent, to_path(runs_root())):
         for run in reversed(finished_runs(folder)):
             suits = method in (None, run.method) and camera_model in (None, run.camera_model)
@@ -49,5 +50,5 @@ def starting_run(
 
 def remember_start(out: str, model: str | None) -> None:
     if model is not None:
-        with replacing(output_path(out) / STARTED_FROM) as partial:
-            partial.write_text(shown(to_path(model)))
+        with publishing(output_path(out)) as folder:
+            (folder / STARTED_FROM).write_text(shown(to_path(model)))

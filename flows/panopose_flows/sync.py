@@ -3,8 +3,9 @@
 from panopose.errors import PanoPoseError
 from panopose.sync import PoseGraph, Solution, check_method, solve
 from panopose_flows.terminal import conclude, console
-from panopose_storage.files import Location, to_path
+from panopose_storage.files import Location
 from panopose_storage.g2o import read_g2o
+from panopose_storage.inputs import check_spared
 from panopose_storage.objects import replacing
 from panopose_storage.runs import output_path
 from panopose_storage.trajectory import tum_text
@@ -27,8 +28,7 @@ def _output_file(out: str, graph: str) -> Location:
         raise PanoPoseError(f"{path}: this is a folder, and --out needs a file. Name one, as {path / 'poses.txt'}.")
     if path.exists() and not path.is_file():
         raise PanoPoseError(f"{path}: this is a device or a pipe, and --out needs a file. Choose another --out.")
-    if str(path) == str(to_path(graph)):
-        raise PanoPoseError(f"{path}: this is the graph itself. Choose another --out.")
+    check_spared([graph], [path], path, "the graph itself")
     return path
 
 

@@ -1,12 +1,12 @@
 """A pose for every frame. It starts neither Ray nor Prefect, and imports torch only for a model."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from panopose.camera_height import check_camera_height
 from panopose.errors import PanoPoseError
 from panopose.memory import keep_freed_memory
 from panopose.overrides import overridden, parse_intrinsics
@@ -17,13 +17,15 @@ from panopose.tracking.tracker import track_frames
 from panopose.tracking.verdict import why_nothing, write_verdict
 from panopose_flows.chaining import STEPS, chain_network
 from panopose_flows.clip import Clip
+from panopose_flows.publishing import publishing, tell_kept
 from panopose_flows.report.page import REPORT
 from panopose_flows.report.track import publish_track_report
 from panopose_flows.terminal import conclude, console, progress_bar
 from panopose_storage.exports import EXPORTS, MAX_FRAMES, Scene, check_exports, write_export
+from panopose_storage.exports.images import IMAGES, MASKS
 from panopose_storage.files import Location
+from panopose_storage.inputs import check_spared
 from panopose_storage.listed_folders import ListedFolder
-from panopose_storage.objects import replacing
 from panopose_storage.runs import OutputFolder, output_path
 from panopose_storage.sources import open_sequence
 from panopose_storage.sources.picking import frames_between
@@ -84,19 +86,23 @@ def track(
         "frames": [clip.start, clip.stop],
         "inputs": {"source": sequence.location, "footage": sequence.fingerprint(), "model": model and model.digest()},
     }
-    with OutputFolder(path, "track", record, _results(path), overwrite, TrackSettings().model_dump()).claim():
+    inputs = (source, mask, run)
+    with_images = [path / name for name in exports if EXPORTS[name].has_images]
+    check_spared(inputs, [export / kind for export in with_images for kind in (IMAGES, MASKS)], path)
+    with OutputFolder(path, "track", record, _results(path), overwrite, TrackSettings().model_dump(), inputs).claim():
         if tracked := load_tracked(path / TRACKED):
             console.print(f"Resuming from the poses in {path}.")
         else:
             tracked = _tracked(clip, model, network_only, variant, camera_height, path)
             save_tracked(path / TRACKED, tracked)
-        _write_trajectories(tracked, path)
         verdict = write_verdict(tracked)
-        publish_track_report(path, sequence.name, tracked, verdict)
-        scene = Scene(sequence, tracked, max_frames, clip.ranges(tracked, guide) if guide and not is_drive else None)
-        refusals = [refusal for name in exports if (refusal := _export(name, scene, path))]
-    folders = [name for name in (PARTS, *exports) if ListedFolder(path / name).is_whole()]
-    conclude(verdict, [path / name for name in (REPORT, TRAJECTORY, *folders)])
+        with publishing(path) as folder:
+            _write_trajectory(folder / TRAJECTORY, tracked, tracked.segments[0])
+            publish_track_report(folder, sequence.name, tracked, verdict)
+        scene = _scene(clip, tracked, max_frames, None if is_drive else guide)
+        folders = {name: _fill(name, scene, path) for name in [PARTS] * bool(scene.others) + exports}
+    refusals, written = list(filter(None, folders.values())), [name for name in folders if not folders[name]]
+    conclude(verdict, [path / name for name in (REPORT, TRAJECTORY, *written)])
     if camera_height and not tracked.is_metric and tracked.segments[0].moves:
         refusals.insert(0, f"{sequence.location}: {_NO_ROAD if is_drive else _NO_GROUND}")
     if refusals:
@@ -109,8 +115,7 @@ def _check_options(
 ) -> None:
     if needs_run and run is None:
         raise PanoPoseError(f"{needs_run}: there is no network. Name a finished run with --model.")
-    if camera_height is not None and not 0 < camera_height < math.inf:
-        raise PanoPoseError(f"--camera-height {camera_height}: give the camera's metres above the ground, such as 1.7.")
+    check_camera_height(camera_height)
     if max_frames < 1:
         raise PanoPoseError(f"--max-frames {max_frames}: an export needs a frame. Give 1 or more.")
     check_exports(exports, has_model=run is not None)
@@ -177,27 +182,36 @@ def _tracked(
     return tracked
 
 
-def _write_trajectories(tracked: Tracked, out: Location) -> None:
-    def write(path: Path, segment: Segment) -> None:
-        write_tum(path, np.array([tracked.frames[frame].time for frame in segment.frames]), segment.T_world_camera)
-
-    with replacing(out / TRAJECTORY) as partial:
-        write(partial, tracked.segments[0])
-    if others := tracked.segments[1:]:
-        with ListedFolder(out / PARTS).writing() as folder:
-            for number, segment in enumerate(others, start=2):
-                write(folder / f"{number}.txt", segment)
+def _write_trajectory(path: Path, tracked: Tracked, segment: Segment) -> None:
+    write_tum(path, np.array([tracked.frames[frame].time for frame in segment.frames]), segment.T_world_camera)
 
 
-def _export(name: str, scene: Scene, out: Location) -> str | None:
-    """Returns why it cannot be written, so that one refusal does not hold up the other exports."""
-    folder, recipe = ListedFolder(out / name), f"--max-frames {scene.max_frames}" * EXPORTS[name].has_images
-    if folder.is_whole() and folder.recipe != recipe:
+def _scene(clip: Clip, tracked: Tracked, max_frames: int, guide: Guide | None) -> Scene:
+    parts = (replace(tracked, segments=[segment]) for segment in tracked.segments)
+    main, *others = (Scene(clip.sequence, one, max_frames, clip.ranges(one, guide) if guide else None) for one in parts)
+    return replace(main, others=tuple(others))
+
+
+def _fill(name: str, scene: Scene, out: Location) -> str | None:
+    """Write what `PARTS` or an export lacks. Returns why it cannot, so that one refusal does not hold up the others."""
+    folder = ListedFolder(out / name)
+    recipe = f"--max-frames {scene.max_frames}" if name in EXPORTS and EXPORTS[name].has_images else ""
+    if folder.recipe != recipe and (folder.is_whole() or folder.changed()):
         return f"{folder.path}: it was written with {folder.recipe}. Remove the folder to have it written again."
-    if not folder.is_whole():
+    if folder.needs_writing():
         try:
-            with folder.writing(recipe) as partial, progress_bar(f"Exporting {name}") as show:
-                write_export(name, scene, partial, show)
+            with folder.writing(recipe) as partial:
+                _write(name, scene, partial)
         except PanoPoseError as error:
             return str(error)
+    tell_kept(folder.changed(), folder.missing())
     return None
+
+
+def _write(name: str, scene: Scene, folder: Path) -> None:
+    if name == PARTS:
+        for number, part in enumerate(scene.others, start=2):
+            _write_trajectory(folder / f"{number}.txt", part.tracked, part.segment)
+    else:
+        with progress_bar(f"Exporting {name}") as show:
+            write_export(name, scene, folder, show)

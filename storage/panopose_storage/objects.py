@@ -3,9 +3,10 @@
 import errno
 import fnmatch
 import glob
+import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -40,6 +41,30 @@ def replacing(path: Location) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def staging(folder: Location) -> Iterator[Path]:
+    """Yield an empty local folder, from which `move` takes a file to `folder` in one step."""
+    if not isinstance(folder, Path):
+        with scratch() as partial:
+            yield partial
+        return
+    partial = vacant(folder.with_name(f".partial-{folder.name}"))
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+    finally:
+        vacant(partial)
+
+
+def move(file: Path, path: Location) -> None:
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:  # a linked folder may lie on another disk
+            shutil.move(file, partial)
+    else:
+        upload(file, path)
 
 
 def upload(file: Path, path: UPath) -> None:
@@ -89,6 +114,23 @@ def matching(folder: Location, patterns: Iterable[str]) -> list[Location]:
     return [folder / name for pattern in patterns for name in find(pattern)]
 
 
+def stamps(folder: Location, names: Collection[str]) -> dict[str, str]:
+    """For each of the names that is there, a text that changes with its file. On S3, each folder is listed once."""
+    found = {}
+    if isinstance(folder, Path):
+        for name in names:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                stat = os.lstat(f"{folder}/{name}")
+                found[name] = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    else:
+        prefix = f"{folder.path.rstrip('/')}/"
+        for below in {name.rpartition("/")[0] for name in names}:
+            with suppress(FileNotFoundError):
+                infos = folder.fs.ls(prefix + below, detail=True)
+                found |= {info["name"].removeprefix(prefix): info["ETag"] for info in infos if info["type"] == "file"}
+    return {name: found[name] for name in names if name in found}
+
+
 def remove(path: Location) -> None:
     """A folder never passes for whole once this has begun."""
     if not isinstance(path, Path):
@@ -97,6 +139,15 @@ def remove(path: Location) -> None:
         path.unlink()
     else:
         shutil.rmtree(path.rename(vacant(path.with_name(".partial"))))
+
+
+def remove_below(folder: Location, paths: Iterable[Location]) -> None:
+    """Subfolders that this empties go too, or a trainer would take them for a model or for masks."""
+    for path in paths:
+        remove(path)
+        with suppress(OSError):
+            while isinstance(path, Path) and (path := path.parent) != folder:
+                path.rmdir()
 
 
 def vacant(partial: Path) -> Path:

@@ -11,8 +11,9 @@ from typing import Any
 from panopose.errors import PanoPoseError
 from panopose_storage.checkpoints import CHECKPOINT, Checkpoints
 from panopose_storage.files import S3, Location, shown, to_path
+from panopose_storage.inputs import check_spared
 from panopose_storage.locks import locked
-from panopose_storage.objects import fetched, matching, remove, replacing
+from panopose_storage.objects import fetched, matching, remove_below, replacing
 
 __all__ = ["CHECKPOINT", "Checkpoints", "OutputFolder", "fetched", "output_path", "read_record", "replacing"]
 
@@ -34,16 +35,18 @@ class OutputFolder:
     overwrite: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)
     """The record's settings as they are when the user sets none. They stand in for those that a saved one lacks."""
+    inputs: tuple[str | None, ...] = ()
+    """The files and folders that the command reads, as the user named them."""
 
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the folder. Results that are in it afterwards belong to this record."""
         self._check_record()
+        self._check_inputs(self._found() if self.overwrite else [])
         with locked(self.path):
             self._check_record()  # another command may have come and gone since
             if self.overwrite:
-                for path in self._found():
-                    remove(path)
+                remove_below(self.path, self._found())
             if read_record(self.path) != self._wanted():
                 with replacing(self.path / RECORD) as partial:
                     partial.write_text(json.dumps(self._wanted(), indent=2) + "\n")
@@ -72,9 +75,13 @@ class OutputFolder:
                 f"{self.path}: holds the results of `panopose {saved['command']}`. Choose another --out."
             )
         elif found and not self.overwrite and (difference := self._difference(saved)):
+            self._check_inputs(found)  # or the remedy below would only lead to this refusal
             raise PanoPoseError(
                 f"{self.path}: holds other results ({difference}). Choose another --out, or pass --overwrite."
             )
+
+    def _check_inputs(self, deleted: list[Location]) -> None:
+        check_spared(self.inputs, [*deleted, *matching(self.path, [".partial*"])], self.path)
 
     def _difference(self, saved: dict[str, Any]) -> str | None:
         return _difference(with_defaults(saved, json.loads(json.dumps(self.defaults))), self._wanted())

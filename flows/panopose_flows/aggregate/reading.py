@@ -67,7 +67,7 @@ def _search(folder: UPath, out: UPath | None, depth: int) -> Found | None:
     entries = list_folder(folder)
     if (rows := folder_rows(folder, {entry.path.name for entry in entries if not entry.is_folder})) is not None:
         return Found(rows)
-    children = [entry.path for entry in entries if entry.is_folder and depth and str(entry.path) != str(out)]
+    children = [entry.path for entry in entries if entry.is_folder and depth and str(to_path(entry.path)) != str(out)]
     below = [_below(child, out, depth - 1) for child in children]
     if not any(below):
         return None
