@@ -14,9 +14,11 @@ from panopose.settings import Projection
 from panopose_flows.aggregate import files
 from panopose_flows.aggregate.plan import plan_report
 from panopose_flows.aggregate.reading import find_results
+from panopose_flows.aggregate.schema import RESULTS
 from panopose_flows.defaults import CAMERA_MODELS, Kind, demo_footage, remember_start, starting_run
 from panopose_flows.flow_context import dated_folder, listed, reported, staged
 from panopose_flows.plan import STORE, Outcome, Unsuccessful, camera_model_of, plan_run
+from panopose_flows.publishing import publishing
 from panopose_flows.ray_cluster import ray_cluster
 from panopose_flows.report.page import publish as publish_files
 from panopose_flows.shared_storage import check_shared
@@ -152,7 +154,8 @@ def aggregate(folders: Texts = None, out: str | None = None, overwrite: bool = F
 
 
 def publish_results(folder: OutputFolder, rows: list[dict[str, Any]], left_out: Sequence[str] = ()) -> None:
-    publish_files(folder.path, files.result_files(rows, left_out))
+    with publishing(folder.path, renewed_with=RESULTS) as partial:
+        publish_files(partial, files.result_files(rows, left_out))
     _show_tables(rows)
 
 

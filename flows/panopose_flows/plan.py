@@ -61,8 +61,11 @@ class Plan:
         """How the run went, if it is over. Ask while holding the folder."""
         if not all((self.folder.path / name).exists() for name in PUBLISHED):
             return None
-        metrics = json.loads((self.folder.path / "metrics.json").read_bytes())
-        return Outcome(metrics["verdict"], metrics["collapsed"])
+        file = self.folder.path / "metrics.json"
+        with suppress(ValueError, KeyError, TypeError):
+            metrics = json.loads(file.read_bytes())
+            return Outcome(metrics["verdict"], metrics["collapsed"])
+        raise PanoPoseError(f"{file}: it was changed, and holds no verdict. Move it away to have it written again.")
 
     def check_room(self) -> None:
         if not isinstance(path := self.folder.path, Path):
@@ -104,7 +107,9 @@ def plan_run(
     record = config.model_dump(mode="json") | {"inputs": {"footage": footage, "model": base and base.digest()}}
     defaults = resolve_config(config.method, preset, [], base.config if base else None, kind).model_dump(mode="json")
     results = (*RESULTS, STORE) if store_is_in_the_way(path, record, defaults) else RESULTS
-    return Plan(OutputFolder(path, "run", record, results, overwrite, defaults), starting_model(config, base), chosen)
+    inputs = (*sources, *(test or []), singles, config.data.mask, model)
+    folder = OutputFolder(path, "run", record, results, overwrite, defaults, inputs)
+    return Plan(folder, starting_model(config, base), chosen)
 
 
 def _base_model(run: str, out: Location) -> Model:

@@ -19,6 +19,7 @@ from panopose_flows.labelling import fit_homographies, fit_tracks
 from panopose_flows.models import load_model, state_of
 from panopose_flows.plan import Plan
 from panopose_flows.preprocess import build_store, is_lone_store
+from panopose_flows.publishing import publishing
 from panopose_flows.report import publish_run_report
 from panopose_flows.terminal import console, progress_bar
 from panopose_flows.train_job import run_job
@@ -107,5 +108,6 @@ def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str
 
 
 def publish(plan: Plan, checkpoint: Location, evaluation: Evaluation) -> None:
-    copy_file(checkpoint / BEST, plan.folder.path / MODEL)
-    publish_run_report(plan.folder.path, plan.start.config, evaluation, state_of(checkpoint).history)
+    with publishing(plan.folder.path) as folder:
+        copy_file(checkpoint / BEST, folder / MODEL)
+        publish_run_report(folder, plan.start.config, evaluation, state_of(checkpoint).history)

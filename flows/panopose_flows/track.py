@@ -86,7 +86,7 @@ def track(
         "frames": [clip.start, clip.stop],
         "inputs": {"source": sequence.location, "footage": sequence.fingerprint(), "model": model and model.digest()},
     }
-    inputs = (source, mask, run)
+    inputs = (source, sequence.location, mask, run)
     with_images = [path / name for name in exports if EXPORTS[name].has_images]
     check_spared(inputs, [export / kind for export in with_images for kind in (IMAGES, MASKS)], path)
     with OutputFolder(path, "track", record, _results(path), overwrite, TrackSettings().model_dump(), inputs).claim():

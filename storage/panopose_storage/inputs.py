@@ -40,8 +40,9 @@ def _reached(path: Location, out: str) -> Iterator[Location]:
     if not isinstance(path, Path):
         yield path
         return
-    masks_beside = path.parent.glob("*[Mm][Aa][Ss][Kk]*") if path.is_file() else ()
-    waiting, seen = [path, *filter(Path.is_symlink, masks_beside)], set()
+    has_masks_beside = path.is_file() or path.name.lower() in ("images", "frames")
+    masks = path.parent.glob("*[Mm][Aa][Ss][Kk]*") if has_masks_beside else ()
+    waiting, seen = [*(one for one in masks if one.is_file() == path.is_file()), path], set()
     while waiting:
         if (real := os.path.realpath(waiting.pop())) not in seen:
             seen.add(real)

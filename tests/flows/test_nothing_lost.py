@@ -4,19 +4,26 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from panopose.errors import PanoPoseError
+from panopose_flows import flows, stages
 from panopose_flows import track as command
+from panopose_flows.aggregate.files import FILE_NAMES
 from panopose_flows.aggregate.plan import plan_report
+from panopose_flows.plan import plan_run
 from panopose_flows.publishing import publishing
+from panopose_flows.studies.plan import plan_study
 from panopose_flows.sync import sync
 from panopose_storage import ledger
 from panopose_storage.inputs import check_spared
 from panopose_storage.ledger import LEDGER
+from panopose_storage.runs import OutputFolder
 from tests.clips import write_folder, write_video
 from tests.flows.running import names
+from tests.flows.test_aggregate import trial
 from tests.storage.test_export_parts import broken_walk
 from tests.true_walk import rendered
 
@@ -191,6 +198,16 @@ def test_an_export_is_no_source_for_its_own_folder(track, out):
     assert contents(out) == first
 
 
+def test_an_export_that_is_found_below_the_source_is_an_input_too(track, tmp_path):
+    track(out := tmp_path / "out")
+    (out / "report.html").unlink()  # without which it does not look like results
+    first = contents(out)
+    for source in (out, tmp_path):
+        with pytest.raises(PanoPoseError, match="this is an input"):
+            track(out, source, exports=[], overwrite=True)
+    assert contents(out) == first
+
+
 def test_links_and_relative_paths_hide_no_input(track, tmp_path, monkeypatch):
     monkeypatch.setattr(command, "_tracked", lambda *_: replace(broken_walk(), rig_mask=rendered()[2][0] > -1))
     monkeypatch.chdir(tmp_path)
@@ -251,3 +268,65 @@ def test_a_report_and_a_graph_do_not_replace_themselves(out):
     graph = str(out / "results.parquet")
     with pytest.raises(PanoPoseError, match="the graph itself"):
         sync(graph, graph.replace("s3:", "s3a:"), "default", overwrite=True)
+
+
+def test_a_report_keeps_an_edited_table_until_it_is_overwritten(tmp_path, monkeypatch):
+    def report(rre, overwrite=False):
+        folder = OutputFolder(tmp_path, "report", {}, FILE_NAMES, overwrite)
+        with folder.claim():
+            flows.publish_results(folder, [trial("ours", rre)])
+        return contents(tmp_path)
+
+    monkeypatch.setattr(flows, "_show_tables", lambda rows: None)
+    first, mine = report(1.0), edit(tmp_path / "tables.tex")
+    later = report(2.0)
+    assert (later["tables.tex"], later["tables.md"] == first["tables.md"]) == (mine, False)
+    assert report(1.0, overwrite=True)["tables.tex"] == first["tables.tex"]
+
+
+def test_a_run_puts_back_its_report_beside_a_changed_model(walk, tmp_path, monkeypatch):
+    def report(folder, *_):
+        for name in ("metrics.json", "metrics.parquet", "report.html"):
+            (folder / name).write_text(name)
+
+    monkeypatch.setattr(stages, "publish_run_report", report)
+    monkeypatch.setattr(stages, "state_of", lambda _: SimpleNamespace(history=[]))
+    (tmp_path / stages.BEST).write_text("weights")
+    plan = plan_run([walk], str(out := tmp_path / "out"), preset="tiny")
+    stages.publish(plan, tmp_path, None)
+    expected = contents(out) | {"model.safetensors": edit(out / "model.safetensors")}
+    (out / "report.html").unlink()
+    stages.publish(plan, tmp_path, None)
+    assert contents(out) == expected
+    with pytest.raises(PanoPoseError, match=r"metrics\.json: it was changed"):
+        plan.finished()
+
+
+def test_a_run_deletes_no_model_or_footage_that_it_starts_from(walk, tmp_path):
+    plan = plan_run([walk], str(tmp_path), preset="tiny")
+    with plan.folder.claim():
+        frames = shutil.copytree(walk, (step := tmp_path / "checkpoints/step-00000001") / "walk")
+        plan.start.save(step / "best.safetensors")
+    first = contents(tmp_path)
+    for source, model in ((walk, str(step / "best.safetensors")), (str(frames), None)):
+        folder = plan_run([source], str(tmp_path), preset="tiny", model=model, overwrite=True).folder
+        with pytest.raises(PanoPoseError, match="this is an input"), folder.claim():
+            pass
+    assert contents(tmp_path) == first
+
+
+def test_overwriting_a_study_spares_the_users_files_in_its_trials(walk, tmp_path):
+    (study := tmp_path / "mine.yaml").write_text("seeds: [0, 1]\nvariants: {ours: }")
+    plan = plan_study(str(study), [walk], str(out := tmp_path / "out"), "tiny", overwrite=True)
+    with plan.folder.claim():
+        for folder in map(plan.folder_of, plan.trials):
+            with OutputFolder(folder, "run", {}, ()).claim(), publishing(folder) as partial:
+                (partial / "report.html").write_text("page")
+                (folder / "checkpoints/step-00000001").mkdir(parents=True)
+    inside = shutil.copy(study, folder / "checkpoints/step-00000001")
+    doomed = plan_study(inside, [walk], str(out), "tiny", overwrite=True).folder
+    with pytest.raises(PanoPoseError, match="this is an input"), doomed.claim():
+        pass
+    (folder / "notes.txt").write_text("mine")
+    with plan.folder.claim():
+        assert (names(out / "trials"), names(folder)) == ({folder.name}, {"notes.txt"})

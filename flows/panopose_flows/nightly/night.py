@@ -15,6 +15,7 @@ from panopose_flows.nightly.history import HISTORY, Row, append_history, read_hi
 from panopose_flows.nightly.judging import Rule, best_of, judge, of_kind, standing
 from panopose_flows.nightly.page import night_page
 from panopose_flows.nightly.scoring import score_model
+from panopose_flows.publishing import publishing
 from panopose_flows.report.page import REPORT, publish
 from panopose_flows.stages import Staged
 from panopose_flows.terminal import console
@@ -57,7 +58,8 @@ def run_night(
         elif len(history) == len(known):
             notes.append("Nothing new was scored.")
         night = Night(findings, history, set(choices.accepted), rule, notes)
-        publish(path, {REPORT: night_page(night)})
+        with publishing(folder.path, renewed_with=REPORT) as partial:
+            publish(partial, {REPORT: night_page(night)})
     console.print(night.verdict)
     console.print(f"Report: {shown(path / REPORT)}")
     return night

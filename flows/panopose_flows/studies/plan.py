@@ -6,13 +6,23 @@ from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose_flows.aggregate.files import FILE_NAMES
-from panopose_flows.plan import PUBLISHED, STORE, camera_model_of, check_suits, describe_footage, store_is_in_the_way
+from panopose_flows.plan import (
+    PUBLISHED,
+    RESULTS,
+    STORE,
+    camera_model_of,
+    check_suits,
+    describe_footage,
+    store_is_in_the_way,
+)
 from panopose_flows.studies.crossing import Source, crossed, crossed_sources
 from panopose_flows.studies.study import Study, read_study
 from panopose_flows.studies.trials import Trial, make_trials
 from panopose_flows.workers import Workers, choose_workers, count_gpus, default_preset
 from panopose_storage.files import Location, shown
-from panopose_storage.runs import OutputFolder, output_path
+from panopose_storage.ledger import LEDGER
+from panopose_storage.locks import LOCK
+from panopose_storage.runs import RECORD, OutputFolder, output_path
 from panopose_storage.store import Store
 from panopose_storage.store.intake import take_in
 
@@ -91,8 +101,8 @@ def plan_study(
     defaults = {"data": resolve_config(configs[0].method, preset, [], camera_model=kind).data.model_dump(mode="json")}
     results = (
         *FILE_NAMES[::-1],
-        f"{TRIALS}/*-{'[0-9a-f]' * 8}",
+        *(f"{TRIALS}/*-{'[0-9a-f]' * 8}/{name}" for name in (*RESULTS, STOPPED_MARK, LEDGER, LOCK, RECORD)),
         *[STORE] * store_is_in_the_way(path, record, defaults),
     )
-    folder = OutputFolder(path, "ablate", record, results, overwrite, defaults)
+    folder = OutputFolder(path, "ablate", record, results, overwrite, defaults, (study, *sources, *test, data.mask))
     return StudyPlan(name, spec, folder, trials, data, chosen, crossing)
