@@ -35,6 +35,8 @@ def score(truth: str, estimate: str, align: str, as_json: bool) -> None:
     matched = match(read_trajectory(truth), read_trajectory(estimate))
     figures = trajectory_figures(matched.T_true, matched.T_estimated, cast(Alignment, align))
     figures |= {"matched_by": matched.by, "unmatched_estimates": matched.unmatched}
+    figures["true_rows_without_pose"] = matched.true_rows_without_pose
+    figures["estimated_rows_without_pose"] = matched.estimated_rows_without_pose
     print(json.dumps(figures, indent=2, allow_nan=False) if as_json else _text(figures))
 
 
@@ -56,4 +58,6 @@ def _verdict(figures: dict[str, Any]) -> str:
         verdict += " The estimate lacks {missing_frames}."
     if figures["unmatched_estimates"]:
         verdict += " The truth lacks {unmatched_estimates} of the estimate's."
+    if figures["true_rows_without_pose"] or figures["estimated_rows_without_pose"]:
+        verdict += " Rows without a pose: {true_rows_without_pose} true, {estimated_rows_without_pose} estimated."
     return verdict.format_map(figures)

@@ -22,14 +22,22 @@ class Matched:
     """`time`, `index` or `order`."""
     unmatched: int
     """Estimated poses that have no true one."""
+    true_rows_without_pose: int
+    estimated_rows_without_pose: int
 
 
 def match(truth: Trajectory, estimate: Trajectory) -> Matched:
     """By time if both files have times, by index if both have frame indices, and else by order."""
     truth, estimate = _in_order(truth), _in_order(estimate)
-    by = _key(truth, estimate)
-    rows = np.arange(len(truth.stamps)) if by == "order" else _nearest(truth.stamps, estimate.stamps, by)
-    found = rows >= 0
+    lacking = [int((~_posed(one)).sum()) for one in (truth, estimate)]
+    by = _key(_stamped(truth), _stamped(estimate))
+    if by == "order":
+        truth, estimate = _of_one_length(truth, estimate)
+        rows = np.arange(len(truth.stamps))
+    else:
+        truth, estimate = _stamped(truth), _stamped(estimate)
+        rows = _nearest(truth.stamps, estimate.stamps, by)
+    found = (rows >= 0) & _posed(estimate) & _posed(truth)[rows]
     if found.sum() < 2:
         raise PanoPoseError(
             f"{estimate.name}: fewer than two of its poses have a true one. It runs from {_span(estimate)}, and "
@@ -37,18 +45,33 @@ def match(truth: Trajectory, estimate: Trajectory) -> Matched:
         )
     T_estimated = np.full_like(truth.T_world_camera, np.nan)
     T_estimated[rows[found]] = estimate.T_world_camera[found]
-    return Matched(truth.T_world_camera, T_estimated, by, int((~found).sum()))
+    known, unmatched = _posed(truth), int((_posed(estimate) & ~found).sum())
+    return Matched(truth.T_world_camera[known], T_estimated[known], by, unmatched, *lacking)
+
+
+def _posed(trajectory: Trajectory) -> np.ndarray:
+    return ~np.isnan(trajectory.T_world_camera[:, 0, 0])
+
+
+def _rows(trajectory: Trajectory, rows: np.ndarray | slice) -> Trajectory:
+    return replace(trajectory, stamps=trajectory.stamps[rows], T_world_camera=trajectory.T_world_camera[rows])
+
+
+def _stamped(trajectory: Trajectory) -> Trajectory:
+    return _rows(trajectory, ~np.isnan(trajectory.stamps))
 
 
 def _in_order(trajectory: Trajectory) -> Trajectory:
-    order = np.argsort(trajectory.stamps)
-    stamps = trajectory.stamps[order]
+    """A row without a stamp keeps its place."""
+    order, stamped = np.arange(len(trajectory.stamps)), ~np.isnan(trajectory.stamps)
+    order[stamped] = order[stamped][np.argsort(trajectory.stamps[stamped])]
+    stamps = trajectory.stamps[order[stamped]]
     for stamp in stamps[1:][np.diff(stamps) == 0]:
         raise PanoPoseError(
             f"{trajectory.name}: two poses have the time or index {stamp:.15g}. "
             "Keep one, or write the times with more digits."
         )
-    return replace(trajectory, stamps=stamps, T_world_camera=trajectory.T_world_camera[order])
+    return _rows(trajectory, order)
 
 
 def _key(truth: Trajectory, estimate: Trajectory) -> str:
@@ -59,9 +82,15 @@ def _key(truth: Trajectory, estimate: Trajectory) -> str:
     beyond_the_truth = truth.layout == "kitti" and estimate.stamps[-1] > truth.stamps[-1]
     if all(counted) and estimate.layout != "kitti" and not beyond_the_truth:
         return "index"
-    if len(truth.stamps) == len(estimate.stamps):
-        return "order"
-    stamp = "index, from 0" if counted[0] else "time in the truth, in a TUM file"
+    return "order"
+
+
+def _of_one_length(truth: Trajectory, estimate: Trajectory) -> tuple[Trajectory, Trajectory]:
+    """Empty rows beyond the other file's end pair with nothing, and spreadsheets leave such rows."""
+    count = min(len(truth.stamps), len(estimate.stamps))
+    if not any(_posed(one)[count:].any() for one in (truth, estimate)):
+        return _rows(truth, slice(count)), _rows(estimate, slice(count))
+    stamp = "index, from 0" if _counts_frames(_stamped(truth)) else "time in the truth, in a TUM file"
     raise PanoPoseError(
         f"{estimate.name}: its {len(estimate.stamps)} poses cannot be paired with the {len(truth.stamps)} of "
         f"{truth.name} by time or by index. Give a pose for each true one, or start each row with its frame's {stamp}."
@@ -94,4 +123,4 @@ def _closest(stamps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _span(trajectory: Trajectory) -> str:
-    return f"{trajectory.stamps[0]:.12g} to {trajectory.stamps[-1]:.12g}"
+    return f"{np.nanmin(trajectory.stamps):.12g} to {np.nanmax(trajectory.stamps):.12g}"

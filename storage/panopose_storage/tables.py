@@ -10,7 +10,7 @@ from panopose.errors import PanoPoseError
 from panopose_storage.files import reading, shown
 
 _SEPARATORS = re.compile(r"""[\s,;"]+""")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def read_table(path: UPath, columns: tuple[int, ...], layout: str) -> np.ndarray:
@@ -53,23 +53,30 @@ def numbers_of(fields: list[str], count: int, where: str, remedy: str) -> list[f
 
 def read_fields(path: UPath) -> list[tuple[int, list[str]]]:
     """The number and the fields of each line that has any."""
+    return [(number, fields) for number, line in read_lines(path) if (fields := fields_of(line))]
+
+
+def read_lines(path: UPath) -> list[tuple[int, str]]:
     with reading(path):
         text = path.read_bytes().decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise PanoPoseError(f"{shown(path)}: this is not UTF-8 text. Save it as UTF-8.")
-    lines = ([field for field in _SEPARATORS.split(line.partition("#")[0]) if field] for line in text.splitlines())
-    return [(number, fields) for number, fields in enumerate(lines, start=1) if fields]
+    return list(enumerate(text.splitlines(), start=1))
+
+
+def fields_of(line: str) -> list[str]:
+    return [field for field in _SEPARATORS.split(line.partition("#")[0]) if field]
 
 
 def is_heading(fields: list[str]) -> bool:
     """A line that starts with a word and is mostly words. A row with a typing mistake is not one."""
-    numbers = [bool(_NUMBER.fullmatch(field)) or field.lower() in ("nan", "inf") for field in fields]
+    numbers = [bool(NUMBER.fullmatch(field)) or field.lower() in ("nan", "inf") for field in fields]
     return not numbers[0] and 2 * sum(numbers) <= len(fields)
 
 
 def _problem(fields: list[str], columns: tuple[int, ...]) -> str | None:
     for field in fields:
-        if not _NUMBER.fullmatch(field) or not math.isfinite(float(field)):
+        if not NUMBER.fullmatch(field) or not math.isfinite(float(field)):
             return f"{field[:30]!r} is not a finite number"
     if len(fields) not in columns:
         hint = " (a comma separates; the decimal mark is a point)" if len(fields) > max(columns) else ""
