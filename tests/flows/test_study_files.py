@@ -58,6 +58,11 @@ def test_variants_grid_and_seeds_multiply(trials):
     assert len({one.name for one in made}) == 8
 
 
+def test_labels_stay_as_they_were_typed(trials):
+    labels = ["1.10", "1.1", "007", "1e3", "0x10", "true", "null", "2024-01-05", "2024-13-45", "1_000"]
+    assert [one.label for one in trials("variants:\n" + "".join(f"  {label}:\n" for label in labels))] == labels
+
+
 def test_a_seed_on_the_command_line_replaces_the_studys():
     assert [one.config.seed for one in built_in("components", "seed=5")] == [5] * 5
 
@@ -99,7 +104,11 @@ def test_a_file_saved_on_windows_is_the_same_study(trials, encoding):
         ("variants: {été: }".encode("cp1252"), "not UTF-8"),
         ("method: panopose-paper\nset: {model.head: regression, train.lerning_rate: 1}", "train.lerning_rate"),
         ("equal_steps: true\ngrid: {model.photometric_steps: [5, 50]}", "would undo that"),
-        ("variants: {2024-13-45: }", "Put it in quotes"),
+        ("variants: {[a, b]: }", "line 1: a key is a list"),
+        ("variants: {{a: b}: }", "line 1: a key is a list or a mapping"),
+        ("equal_steps: !!bool perhaps", "line 1: this is no bool"),
+        ("%YAML 1.7\n---\nseeds: [0]", "cannot be parsed"),
+        pytest.param("seeds: " + "[" * 600, "Mend the YAML", id="nested"),
         ("", "it is empty"),
         ("random: {samples: 1000000000, space: {seed: {uniform: [0, 1]}}}", "the limit is 1,000"),
         ("random: {samples: 2, space: {model.fitting: {}}}", "give one of choice"),

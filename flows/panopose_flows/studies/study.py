@@ -3,13 +3,17 @@
 import difflib
 import math
 import random
+import warnings
 from collections.abc import Iterator
 from importlib.resources import files
 from itertools import product
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import ConstructorError, SafeConstructor
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.reader import ReaderError
 
 from panopose.errors import PanoPoseError
 from panopose.evaluation.results import TRAINED
@@ -19,6 +23,7 @@ from panopose_storage.files import reading, shown, to_path
 MAX_TRIALS = 1000
 MAX_BYTES = 2**20
 BUILT_IN = files(__package__) / "built_in"
+_TAG = "tag:yaml.org,2002:"
 
 Scalar = bool | int | float | str | None
 Value = Scalar | list[Scalar]
@@ -127,17 +132,46 @@ def read_study(study: str) -> tuple[str, Study]:
     return path.stem, _parse(shown(study), content)
 
 
+class _Constructor(SafeConstructor):
+    """A key is a name, and stays as it was typed: YAML would take `1.10` for 1.1. Nothing in a study is a date."""
+
+    def flatten_mapping(self, node: MappingNode) -> None:
+        for key, _ in node.value:
+            if not isinstance(key, ScalarNode):
+                raise ConstructorError(problem="a key is a list or a mapping", problem_mark=key.start_mark)
+            if key.tag != f"{_TAG}merge":
+                key.tag = f"{_TAG}str"
+        super().flatten_mapping(node)
+
+    def construct_object(self, node: Node, deep: bool = False) -> Any:
+        if node.tag == f"{_TAG}timestamp":
+            node.tag = f"{_TAG}str"
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError):
+            problem = f"this is no {node.tag.removeprefix(_TAG)}"
+            raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
+
+
 def _parse(name: str, content: bytes) -> Study:
     try:
-        return Study.model_validate(YAML(typ="safe", pure=True).load(content))
-    except YAMLError as error:
-        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        cause = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise PanoPoseError(f"{name}{line}: {cause}. Mend the YAML.") from None
+        return Study.model_validate(_load(name, content))
     except ValidationError as error:
         raise PanoPoseError(f"{name}: {_explain(error)}.") from None
-    except ValueError as error:
-        raise PanoPoseError(f"{name}: a value looks like a date, but {error}. Put it in quotes.") from None
+
+
+def _load(name: str, content: bytes) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return yaml.load(content)
+    except Exception as error:  # the parser also fails by assertions and by recursion
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        cause = getattr(error, "problem", None) or f"it cannot be parsed ({type(error).__name__})"
+        if isinstance(error, ReaderError):
+            cause = "it is not UTF-8 text, or has a control character"
+        raise PanoPoseError(f"{name}{line}: {' '.join(cause.split())[:200]}. Mend the YAML.") from None
 
 
 def _explain(error: ValidationError) -> str:
