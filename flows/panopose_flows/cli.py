@@ -1,14 +1,16 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import signal
 import sys
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, Literal, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
 from panopose.errors import PanoPoseError
-from panopose_flows.failures import plain_failures
+from panopose_flows.failures import discard, plain_failures, temporary_folder
 
 app = App(
     name="panopose",
@@ -243,7 +245,8 @@ def serve(
     """Serve the Prefect deployments, with a server on 127.0.0.1:4200 unless one is configured."""
     from panopose_flows.serve import serve
 
-    serve(nightly, nightly_test or [])
+    with plain_failures(os.environ.get("PREFECT_HOME", "~/.prefect")):
+        serve(nightly, nightly_test or [])
 
 
 @app.command(sort_key=4)
@@ -307,7 +310,7 @@ def bench(
     """Measure PanoPose beside a baseline, on this machine."""
     from panopose_flows.bench import bench
 
-    with plain_failures("the temporary folder"):
+    with plain_failures(temporary_folder()):
         bench(name, source, as_json)
 
 
@@ -322,7 +325,13 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, terminate)
     try:
-        app(print_error=False, exit_on_error=False)
+        with plain_failures("."):  # a command may run out of memory as it imports
+            try:
+                app(print_error=False, exit_on_error=False)
+            finally:
+                _deliver()
+    except BrokenPipeError:
+        _fail("The output's pipe was closed by its reader. Finished work is kept.", 128 + signal.SIGPIPE)
     except CycloptsError as error:
         _fail(f"{error} See --help.", 2)
     except PanoPoseError as error:
@@ -332,6 +341,21 @@ def main() -> None:
         _fail(f"{word}. Run the command again to resume.", 128 + number)
 
 
+def _deliver() -> None:
+    try:
+        print(end="", flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _fail(f"standard output: {error.strerror}. Send it elsewhere; finished work is kept.", 1)
+
+
 def _fail(message: str, status: int) -> NoReturn:
-    print("panopose:", " ".join(message.splitlines()), file=sys.stderr)
+    with suppress(OSError):
+        print("panopose:", " ".join(message.splitlines()), file=sys.stderr)
+    for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+        try:
+            print(end="", file=stream, flush=True)
+        except OSError:  # Python would try again at exit, and complain
+            discard(descriptor)
     sys.exit(status)

@@ -1,9 +1,7 @@
 """What the commands do around their flow: check first, start the servers, and end with a verdict."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from panopose.config import resolve_config
@@ -13,7 +11,7 @@ from panopose_flows.defaults import demo_footage, starting_run
 from panopose_flows.plan import PUBLISHED, Outcome, Unsuccessful, camera_model_of, plan_run
 from panopose_flows.prefect_server import prefect_server
 from panopose_flows.studies.plan import plan_study
-from panopose_flows.terminal import chatter_to, conclude, console
+from panopose_flows.terminal import chatter_to, conclude, console, temporary_log
 from panopose_flows.workers import count_gpus, default_preset
 from panopose_storage.files import Location, shown, to_path
 from panopose_storage.locks import locked
@@ -61,7 +59,7 @@ def preprocess(
         if not update.check_usable(path):
             with locked(output_path(out)):
                 update.open_or_create(path)
-    with tempfile.NamedTemporaryFile(prefix="panopose-", suffix=".log", delete=False) as log, _servers(Path(log.name)):
+    with temporary_log() as log, _servers(log):
         from panopose_flows import flows
 
         store = flows.preprocess(sources, out, preset, overrides, test, singles)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,11 +10,34 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from panopose_flows.failures import discard, is_foreseen
 from panopose_storage.files import Location
 from panopose_storage.mirror import appending
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The work goes on when nobody reads its news any more. Rich would exit."""
+        discard(self.file.fileno())
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """For news of the work. Verdicts go to standard output."""
+
+
+@contextmanager
+def temporary_log() -> Iterator[Path]:
+    """For a command whose output has no place for a log. It stays only to explain a failure that nobody foresaw."""
+    with tempfile.NamedTemporaryFile(prefix="panopose-", suffix=".log", delete=False) as file:
+        log, is_needed = Path(file.name), False
+    try:
+        yield log
+    except Exception as error:
+        is_needed = not is_foreseen(error)
+        raise
+    finally:
+        if not is_needed:
+            log.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -32,7 +56,7 @@ def _redirected_to(log: Path) -> Iterator[None]:
             yield
         finally:
             _flush()
-            _point_output_at(Path(os.devnull))
+            discard(1, 2)
             _flush()  # what a full disk refused must not turn up on the terminal
             os.dup2(stdout.fileno(), 1)
             os.dup2(stderr.fileno(), 2)

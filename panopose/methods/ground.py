@@ -1,5 +1,6 @@
 """Ground-relative pose with homography fitting (Muller and Smith, WACV 2023)."""
 
+import os
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -67,7 +68,9 @@ class GroundSettings(MethodSettings):
     @field_validator("road", "raft")
     @classmethod
     def _from_any_folder(cls, value: str | None) -> str | None:
-        return value if value in (None, AHEAD, MASKS) else str(Path(str(value)).expanduser().absolute())
+        if value is None or value in (AHEAD, MASKS):
+            return value
+        return str(Path(os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~x)
 
     @model_validator(mode="after")
     def _fits_the_convolutions(self) -> Self:

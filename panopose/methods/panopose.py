@@ -1,5 +1,6 @@
 """PanoPose (Tu et al., CVPR 2024): a depth-net and a pose-net that share one scale."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -95,7 +96,7 @@ class PanoPoseSettings(MethodSettings):
     @field_validator("croco")
     @classmethod
     def _from_any_folder(cls, value: str | None) -> str | None:
-        return value and str(Path(value).expanduser().absolute())
+        return value and str(Path(os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~x)
 
     @field_validator("parallax_deg")
     @classmethod

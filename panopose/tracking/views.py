@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from dataclasses import dataclass
 from typing import IO
 
@@ -89,7 +90,11 @@ class Album:
             image = cv2.imencode(".jpg", picture.image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
             mask = b"" if picture.mask is None else cv2.imencode(".png", picture.mask.astype(np.uint8))[1].tobytes()
             self._places[frame] = self._file.seek(0, os.SEEK_END), len(image), len(mask)
-            self._file.write(image + mask)
+            try:
+                self._file.write(image + mask)
+                self._file.flush()
+            except OSError as error:  # the file has no name, and the user must learn which disk is full
+                raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
 
     def remove(self, frame: int) -> None:
         del self._places[frame]

@@ -1,7 +1,9 @@
 """Paths that may be local or on an object store: listing them, naming them and reporting their failures."""
 
+import errno
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -63,7 +65,21 @@ def to_path(location: str | Path | UPath) -> UPath:
         is_local = isinstance(path.fs, LocalFileSystem)
     except (ImportError, ValueError) as error:
         raise PanoPoseError(f"{shown(location)}: {error}. Give a local path or an object-store URL.") from None
-    return UPath(Path(path.path).expanduser().resolve()) if is_local else path
+    # Unlike `Path.resolve`, realpath leaves a looping link for the reader or writer to report.
+    return UPath(os.path.realpath(_expanded(str(location), path.path))) if is_local else path
+
+
+def _expanded(typed: str, path: str) -> str:
+    """A name that starts with `~` is a home folder, or a file that is there."""
+    try:
+        return str(Path(path).expanduser()) if typed.startswith("~") else path
+    except RuntimeError:
+        if os.path.lexists(first := typed.partition("/")[0]):
+            return path
+        raise PanoPoseError(
+            f"{typed}: there is no such file, and no user {first[1:]}. "
+            f"Write ~/{typed[1:]} for your home folder, or ./{typed} for this one."
+        ) from None
 
 
 def refuse_credentials(*locations: str | Location | Iterable[str] | None) -> None:
@@ -101,7 +117,10 @@ def reading(path: UPath) -> Iterator[None]:
     except FileNotFoundError:
         raise PanoPoseError(f"{shown(path)}: no such file or folder. Check the path.") from None
     except OSError as error:
-        raise PanoPoseError(f"{shown(path)}: {error.strerror or error}. Check that you can read it.") from None
+        remedy = (
+            "Mend the link that leads back to itself" if error.errno == errno.ELOOP else "Check that you can read it"
+        )
+        raise PanoPoseError(f"{shown(path)}: {error.strerror or error}. {remedy}.") from None
 
 
 def describe(path: UPath) -> Entry:

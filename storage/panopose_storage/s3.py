@@ -4,9 +4,11 @@ import asyncio
 import io
 import math
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, ClassVar, TypeVar
+from urllib.parse import urlsplit
 
 from aiohttp import ClientError as TransportError
 from botocore import exceptions as boto
@@ -45,6 +47,18 @@ class PatientS3(S3FileSystem):
     def __init__(self, *args: Any, config_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
         config = {"retries": {"total_max_attempts": 1}} | (config_kwargs or {})  # or botocore's would multiply ours
         super().__init__(*args, config_kwargs=config, **options | {"use_listings_cache": False})
+
+    async def set_session(self, *args: Any, **options: Any) -> Any:
+        try:
+            session = await super().set_session(*args, **options)
+            endpoint = urlsplit(session.meta.endpoint_url)
+            if endpoint.scheme in ("http", "https") and endpoint.port != 0:
+                return session
+        except ValueError as error:
+            if not re.search("endpoint|port|URL", str(error), re.IGNORECASE):
+                raise
+        # The value is not repeated, since it may hold a password.
+        raise StorageError("AWS_ENDPOINT_URL: the S3 endpoint is no URL. Write it as https://HOST or http://HOST:PORT.")
 
     async def _call_s3(self, method: str, *defaults: Any, **request: Any) -> Any:
         async def attempt() -> Any:

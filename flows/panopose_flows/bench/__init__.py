@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from panopose.bench.rows import Row, shown
 from panopose.errors import PanoPoseError
-from panopose_flows.terminal import chatter_to, console
+from panopose_flows.terminal import chatter_to, console, temporary_log
 
 ALONE = {"loss": "panopose.bench.training:loss", "step": "panopose.bench.training:step"}
 ON_RAY = {
@@ -31,8 +31,7 @@ def bench(name: str | None, source: str | None, as_json: bool) -> None:
         raise PanoPoseError(f"{source}: {name} makes its own input. Only `panopose bench colmap` takes a SOURCE.")
     names, rows = [name] if name else USUAL, {}
     with ExitStack() as stack:
-        log = stack.enter_context(tempfile.NamedTemporaryFile(prefix="panopose-", suffix=".log", delete=False))
-        stack.enter_context(chatter_to(Path(log.name)))
+        stack.enter_context(chatter_to(stack.enter_context(temporary_log())))
         for one in sorted(names, key=ON_RAY.__contains__):  # an idle Ray would take time from the others
             if one in ON_RAY:
                 from panopose_flows.ray_cluster import ray_cluster
