@@ -4,7 +4,12 @@ INSTALLED := .venv/.installed
 # Two files at a time, with a thread each. In their own order the long system tests come first.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo wheel test test-slow test-long test-cluster lint
+# A .venv is kept if its Python has pip, is new enough, and has the version of PYTHON where that is given.
+PRINT_VERSION := -c 'import sys; assert sys.version_info >= (3, 11); print("%d.%d" % sys.version_info[:2])' 2>/dev/null
+PRESENT := $(shell $(BIN)/python -c 'import pip' 2>/dev/null && $(BIN)/python $(PRINT_VERSION))
+WANTED := $(if $(filter file,$(origin PYTHON)),$(PRESENT),$(shell $(PYTHON) $(PRINT_VERSION) || true))
+
+.PHONY: venv install demo wheel test test-slow test-long test-cluster lint
 
 install: $(INSTALLED) $(if $(shell command -v micromamba),.tools)
 	$(BIN)/panopose fetch-weights
@@ -39,9 +44,15 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+venv:
+	@$(PYTHON) $(PRINT_VERSION) >/dev/null && $(PYTHON) -c 'import ensurepip' 2>/dev/null || { \
+		echo "$(PYTHON) is not Python 3.11 or later with its venv module. Name one: make install PYTHON=python3.11" >&2; \
+		exit 1; }
+	rm -rf .venv
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt $(if $(filter $(PRESENT),$(WANTED)),,venv)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 # The servers that tests run against.
