@@ -8,7 +8,12 @@ idle_timeout_minutes: 10
 # `ray up` copies ~/.ray/auth_token from your machine to the nodes, and makes it if there is none.
 auth_mode: token
 
-# Ray's own security group admits SSH from anywhere, and all else only from the cluster's nodes.
+# Ray's own security group admits SSH from anywhere, and all else only from the cluster's nodes. To narrow SSH, make a
+# group of your own, and name it in SecurityGroupIds below. (`provider.security_group` can only add rules.)
+#   export AWS_DEFAULT_REGION=us-east-1
+#   group=$(aws ec2 create-security-group --group-name panopose --description PanoPose --query GroupId --output text)
+#   aws ec2 authorize-security-group-ingress --group-id $group --protocol tcp --port 22 --cidr YOUR_ADDRESS/32
+#   aws ec2 authorize-security-group-ingress --group-id $group --protocol all --source-group $group
 provider:
   type: aws
   region: us-east-1
@@ -31,6 +36,7 @@ available_node_types:
           - DeviceName: /dev/sda1
             Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
         MetadataOptions: {HttpTokens: required}
+        # SecurityGroupIds: [YOUR_GROUP_ID]
       InstanceType: m6i.2xlarge
       IamInstanceProfile: {Name: panopose-head}  # cluster/aws_resources.yaml makes both profiles
 
