@@ -32,10 +32,10 @@ def write_folder(folder, frames, start=0, suffix=".png"):
     return folder
 
 
-def write_video(path, frames, times_ms=None, codec="libx264", pixels="yuv420p", options=None):
+def write_video(path, frames, times_ms=None, codec="libx264", pixels="yuv420p", options=None, encoder=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream(codec, rate=25, options={"crf": "12", "x265-params": "log-level=none"})
+        stream = container.add_stream(codec, rate=25, options=encoder or {"crf": "12", "x265-params": "log-level=none"})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt, stream.codec_context.time_base = pixels, Fraction(1, 1000)
         for index, image in enumerate(frames):

@@ -48,9 +48,8 @@ class Clip:
 
     def ranges(self, tracked: Tracked, guide: Guide) -> Ranges:
         def of(places: Iterable[int]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-            frames = frames_at(self.sequence, self.camera.width, [self.start + place for place in places])
-            return dense_ranges(
-                ((one.index - self.start, Picture(one.image, one.mask)) for one in frames), tracked, guide
-            )
+            place_of = {tracked.frames[place].index: place for place in places}
+            frames = frames_at(self.sequence, self.camera.width, list(place_of))
+            return dense_ranges(((place_of[one.index], Picture(one.image, one.mask)) for one in frames), tracked, guide)
 
         return of

@@ -164,7 +164,7 @@ BAD_SOURCES = {
     "2 poses for 3 frames": lambda at: with_file(at, "poses.txt", b"0 0 0 0 0 0 0 1\n" * 2),
     "hides the whole scene": lambda at: with_file(at, "mask.png", np.zeros((128, 256), np.uint8)),
     "depth is not 16-bit": lambda at: with_file(at, "depth/0.png", np.ones((128, 256), np.uint8)),
-    "no file in it is named after a frame": lambda at: with_file(at, "masks/0.png.png", np.ones((128, 256), np.uint8)),
+    "no file in it is named after a frame": lambda at: with_file(at, "masks/other.png", np.ones((128, 256), np.uint8)),
 }
 
 

@@ -13,13 +13,12 @@ if TYPE_CHECKING:
     from av.video.reformatter import VideoReformatter
 
 # The codes of ITU-T H.273.
-_UNSPECIFIED = 2
+_BT709, _UNSPECIFIED, _BT2020 = 1, 2, 9
 _LINEAR, _PQ, _HLG = 8, 16, 18
 _WIDE_PRIMARIES = {
-    9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)),  # BT.2020
+    _BT2020: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)),
     12: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),  # Display P3
 }
-_BT2020 = 9
 
 _SRGB_PRIMARIES = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))
 _D65 = (0.3127, 0.3290)
@@ -35,15 +34,27 @@ _LEVELS = 2**16
 _STRIP_PIXELS = 2**16
 
 
+def needs_mapping(frame: VideoFrame) -> bool:
+    """Whether its RGB is not yet what an ordinary display shows."""
+    return frame.color_trc in (_PQ, _HLG, _LINEAR) or frame.color_primaries in _WIDE_PRIMARIES
+
+
+def is_untagged_hd(frame: VideoFrame) -> bool:
+    """Players take it for BT.709, and anything smaller for BT.601."""
+    short, long = sorted((frame.width, frame.height))
+    return frame.colorspace == _UNSPECIFIED and (long >= 1280 or short > 576)
+
+
 def to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformatter) -> np.ndarray:
     transfer, primaries = frame.color_trc, frame.color_primaries
     is_hdr = transfer in (_PQ, _HLG)
     if is_hdr and primaries == _UNSPECIFIED:
         primaries = _BT2020
-    if frame.colorspace == _UNSPECIFIED:
-        is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
-        frame.colorspace = _BT2020 if primaries == _BT2020 else 1 if is_hd else _UNSPECIFIED
-    if not (is_hdr or transfer == _LINEAR or primaries in _WIDE_PRIMARIES):
+    if frame.colorspace == _UNSPECIFIED and primaries == _BT2020:
+        frame.colorspace = _BT2020
+    elif is_untagged_hd(frame):
+        frame.colorspace = _BT709
+    if not needs_mapping(frame):
         return reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
     signal = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
     image, rows = np.empty(signal.shape, np.uint8), max(1, _STRIP_PIXELS // size[0])
@@ -64,7 +75,9 @@ def _light(transfer: int) -> np.ndarray:
         light *= 10_000 / _WHITE_NITS
     elif transfer == _HLG:
         scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-        light = scene**1.2 * 1000 / _WHITE_NITS  # the system gamma of a 1,000-nit display, on each channel
+        # A 1,000-nit display's system gamma. It is applied to each channel, not to luminance, which undoes
+        # FFmpeg's conversion to HLG and keeps the saturation of ordinary video.
+        light = scene**1.2 * 1000 / _WHITE_NITS
     else:
         light = signal if transfer == _LINEAR else signal**_GAMMA
     return light.astype(np.float32)

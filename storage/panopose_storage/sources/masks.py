@@ -105,6 +105,12 @@ def with_mask(sequence: Sequence, mask: str) -> Sequence:
         found = MaskFiles([], [own := _masks_in(entry.path, files, stems)])
         if sequence.is_video and masks_for(files, [f"{len(stems):06d}"]) and stems[0] not in own:
             raise PanoPoseError(f"{shown(entry.path)}: its masks count from 1. Number them from {stems[0]}.png.")
+    elif (
+        not sequence.is_video
+        and entry.path.name in sequence.names()
+        and shown(entry.path).startswith(sequence.location)
+    ):
+        raise PanoPoseError(f"{shown(entry.path)}: there it is one of the frames. Move it, or name it mask.png.")
     else:
         found = MaskFiles([entry])
     return _Masked(sequence, found.checked(entry.path.parent, sequence.camera), digest(found.stamps()))

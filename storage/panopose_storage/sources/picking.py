@@ -24,7 +24,7 @@ def frames_at(sequence: Sequence, width: int, indices: list[int]) -> Iterator[Fr
 
 
 def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:
-    """Up to `count` frames from all over a sequence, whichever are quickest to reach. A video's are only to be looked at."""
+    """Up to `count` frames from all over a sequence, whichever are quickest to reach. A video's have rough indices."""
     if isinstance(sequence, Wrapper):
         return sequence.through(lambda width: glimpses(sequence.inner, width, count), width)
     if isinstance(sequence, Video):
@@ -35,18 +35,6 @@ def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:
 def pictured(frame: Frame) -> tuple[FrameRecord, Picture]:
     """As the tracker takes it."""
     return FrameRecord(frame.index, frame.time, frame.name), Picture(frame.image, frame.mask)
-
-
-def renumbered(records: list[FrameRecord], sequence: Sequence) -> list[FrameRecord]:
-    """With the indices that their times have in `sequence`. A saved index may count frames that cannot be decoded."""
-    if not sequence.is_video:
-        return records
-    names, order = sequence.names(), np.arange(len(records))
-    found = np.searchsorted(sequence.times() + 1e-6, [record.time for record in records])
-    indices = np.maximum.accumulate(found - order) + order  # saved times may repeat
-    if indices[-1] >= len(names):  # or be in the order of decoding, and then the indices are counted
-        return records
-    return [FrameRecord(k, record.time, names[k]) for k, record in zip(indices.tolist(), records, strict=True)]
 
 
 def frames_between(sequence: Sequence, start: str | None, end: str | None) -> tuple[int, int | None]:

@@ -40,9 +40,9 @@ class Timeline:
     times: np.ndarray
     """Of each frame, in seconds, strictly ascending."""
     ranks: np.ndarray
-    """For each packet, how many are shown at an earlier time. All 0 if they have no times of showing."""
+    """For each packet, how many are shown before it."""
     keys: list[_Key]
-    """The key frames that can be sought."""
+    """The key frames. Empty if the packets have no times of showing: frames are then counted from the start."""
     lost: int = 0
     """The frames at the start that cannot be decoded. They have ranks, and no indices."""
 
@@ -76,10 +76,12 @@ class Timeline:
         with opened(self.path) as container:
             rank = -1
             for frame in decode(container, tagged(_from_key(container, key) if key else packets_of(container))):
-                if (rank := max(frame.pts or 0, rank + 1)) >= len(self.times) + self.lost:
+                if self.keys and (frame.pts or 0) <= rank:
+                    continue  # where cuts were joined, their times may overlap
+                if (rank := (frame.pts or 0) if self.keys else rank + 1) >= len(self.times) + self.lost:
                     return
                 if frame.is_corrupt:
-                    if is_transport_stream(container) and rank >= self.ranks[-1] > 0:
+                    if is_transport_stream(container) and rank >= self.ranks[-1]:
                         return  # a recording that was stopped within its last packet
                     raise PanoPoseError(f"{shown(self.path)}: frame {rank - self.lost} is corrupt. {REMEDY}")
                 yield rank, frame
@@ -101,14 +103,15 @@ def read_timeline(path: UPath) -> Timeline:
     is_timed = not (is_avi or np.isnan(pts).any() or (reorders and (np.diff(pts) >= 0).all()))
     stamps = np.nan_to_num(np.fmax.accumulate(dts)) if is_avi or np.isnan(pts).any() else pts
     stamps = _unbroken(stamps, dts, step) if is_live else stamps
-    shown_at = np.sort(stamps[is_shown == 1])
-    ranks = np.searchsorted(shown_at, stamps) * (is_timed or not reorders)
-    is_key = (is_key == 1) & (is_timed or not reorders) & (np.searchsorted(shown_at, stamps, "right") <= ranks + 1)
+    order = np.argsort(stamps, kind="stable")
+    ranks = (np.cumsum(is_shown[order]) - is_shown[order]).astype(int)[np.argsort(order)]
+    # Decoding from a key frame would miss an earlier packet that is shown after it.
+    is_key = (is_key == 1) & (is_timed or not reorders) & (ranks == np.maximum.accumulate(ranks))
     keys = [
         _Key(int(ranks[k]), k, int(np.nan_to_num(np.fmin(pts[k], dts[k]))), (rows[k][4], rows[k][0]))
         for k in np.flatnonzero(is_key).tolist()
     ]
-    whole = Timeline(path, _apart(shown_at, step), ranks, sorted(keys))
+    whole = Timeline(path, _apart(np.sort(stamps[is_shown == 1]), step), ranks, sorted(keys))
     lost = next(whole.decoded(0), (0,))[0]
     # A transport stream's clock starts anywhere, so players count from its first frame.
     times = whole.times[lost:] - (whole.times[lost] if is_live else 0)

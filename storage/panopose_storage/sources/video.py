@@ -14,7 +14,7 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
 from panopose_storage.files import Entry, digest, shown, to_path
-from panopose_storage.sources.colour import to_rgb
+from panopose_storage.sources.colour import is_untagged_hd, needs_mapping, to_rgb
 from panopose_storage.sources.containers import check_whole, opened
 from panopose_storage.sources.lens import Intrinsics, camera_of
 from panopose_storage.sources.masks import Masks, masks_beside_video
@@ -44,6 +44,7 @@ class Video:
     length: int
     stamp: str
     masks: Masks
+    is_untagged_hd: bool
 
     @property
     def camera_height(self) -> None:
@@ -86,6 +87,9 @@ class Video:
         """Key frames, which need no table of the file. Their indices and times are estimates."""
         return self._pictures(islice(self._glimpsed(count), count), width)
 
+    def key_before(self, index: int) -> int:
+        return max(self._timeline.key_before(index), 0)
+
     def true_poses(self) -> None:
         return None
 
@@ -114,10 +118,12 @@ class Video:
             start, duration = container.start_time or 0, container.duration or 0
             for k in range(count if self.length > reach else 0):
                 container.seek(start + (2 * k + 1) * duration // (2 * count))
-                if (key := next(packets_of(container), None)) and key.pts not in seen:
-                    seen.add(key.pts)
+                if not (key := next(packets_of(container), None)) or key.pos in seen:
+                    continue
+                if whole := [frame for frame in decode(container, [key]) if not frame.is_corrupt]:
+                    seen.add(key.pos)
                     index = (2 * k + 1) * self.length // (2 * count)
-                    yield from ((index, index, one) for one in decode(container, [key]) if not one.is_corrupt)
+                    yield index, index, whole[0]
         if len(seen) < count / 2:
             reach = min(max(reach, 1), self.length)
             wanted = {(2 * k + 1) * reach // (2 * (count - len(seen))) for k in range(count - len(seen))}
@@ -146,15 +152,18 @@ def open_video(file: Entry, _: list[Entry], name: str, intrinsics: Intrinsics | 
         first_two = list(islice(decode(container, packets_of(container)), 2))
         stream = container.streams.video[0]
         rate = float(stream.guessed_rate or 0)
-        length = stream.frames or round((container.duration or 0) / 1e6 * rate * (rate <= _MAX_RATE))
+        counted = 0 if container.format.name == "avi" else stream.frames  # AVI counts the ticks of its clock
+        length = counted or round((container.duration or 0) / 1e6 * rate * (rate <= _MAX_RATE))
     if len(first_two) < 2:
         cause = "a single frame shows no motion" if first_two else "no frame of it can be decoded"
         raise PanoPoseError(f"{shown(file.path)}: {cause}. Give a longer video, or export it again.")
     is_sideways = _quarter_turns(first_two[0], is_panorama=not intrinsics) % 2
     camera = camera_of(file.path, (size[1], size[0]) if is_sideways else size, intrinsics)
-    stamp = digest(file.stamp, *map(float, intrinsics or ()), *masks.stamps())
+    stamp = digest(file.stamp, *map(float, intrinsics or ()), *masks.stamps(), *["sRGB"] * needs_mapping(first_two[0]))
     length = max(length or len(read_timeline(file.path).times), 2)
-    return Video(name, file.path, camera, length, stamp, masks.checked(file.path.parent, camera))
+    return Video(
+        name, file.path, camera, length, stamp, masks.checked(file.path.parent, camera), is_untagged_hd(first_two[0])
+    )
 
 
 def _name(index: int) -> str:

@@ -23,7 +23,8 @@ from panopose.settings import DataSettings
 from panopose.tracking.views import both
 from panopose_storage.files import digest
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.record import Frame, Sequence
+from panopose_storage.sources.record import Frame, Sequence, unwrapped
+from panopose_storage.sources.video import Video
 from panopose_storage.store import shards
 from panopose_storage.store.manifest import VERSION, Summary, address, read_attributes, write_attributes
 from panopose_storage.store.sequence import StoredSequence
@@ -72,6 +73,8 @@ class Draft:
         thinning = self.settings.min_motion_deg if self.source.is_video else None
         recipe = (self.source.location, self.source.fingerprint(), self.camera.width, thinning, self.settings.auto_mask)
         reading = [] if self.is_singles or self.source.is_video or self._reading == STANDARD else [self._reading]
+        if isinstance(video := unwrapped(self.source), Video) and video.is_untagged_hd:
+            reading.append("BT.709")  # not in the fingerprint, by which runs resume: poses hardly depend on it
         return f"{'singles' if self.is_singles else 'sequences'}/{digest(VERSION, *recipe, *reading)}"
 
     def sealed(self) -> Summary | None:
@@ -179,7 +182,7 @@ class Draft:
     def _pool(self) -> str | None:
         if isinstance(self.source, StoredSequence):
             return self.source.summary.pool
-        listing = self.source.listing if isinstance(self.source, ImageFolder) else None
+        listing = folder.listing if isinstance(folder := unwrapped(self.source), ImageFolder) else None
         return listing.data_set if listing and listing.is_pooled else None
 
     @property

@@ -1,12 +1,14 @@
 """The split that a data set comes with."""
 
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.record import Listing, Sequence
+from panopose_storage.sources.record import Listing, Sequence, unwrapped
 
 
 def listings_of(sequences: list[Sequence]) -> dict[str, Listing]:
     """By location, for those that a data set's split names."""
-    return {one.location: one.listing for one in sequences if isinstance(one, ImageFolder) and one.listing}
+    return {
+        one.location: one.listing for one in map(unwrapped, sequences) if isinstance(one, ImageFolder) and one.listing
+    }
 
 
 def left_out(listings: dict[str, Listing]) -> dict[str, Listing]:
