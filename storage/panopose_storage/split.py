@@ -19,7 +19,7 @@ _ENOUGH = 2 / 3
 
 
 class Claim(NamedTuple):
-    """The side of the frames whose names lie from `first` to `last`. Names outlast changes to a sequence."""
+    """The side of the frames whose names sort from `first` to `last`. Names outlast changes to a sequence."""
 
     first: str
     last: str
@@ -35,7 +35,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class Footage:
     names: list[str]
-    """Of its frames, in natural order."""
+    """Of its frames, in their order."""
     claims: list[Claim]
     """What was decided before. The first claim that covers a frame holds."""
     end_only: bool = False
@@ -79,9 +79,15 @@ def decide(
     claims = [list(one.claims) for one in footage]
     chosen += [(stretch, "train") for stretch in free]
     for stretch, split in chosen:
-        names = footage[stretch.footage].names
-        claims[stretch.footage].append(Claim(names[stretch.start], names[stretch.stop - 1], split))
+        claims[stretch.footage] += claims_of(footage[stretch.footage].names, Part(stretch.start, stretch.stop, split))
     return [replace(one, claims=own) for one, own in zip(footage, claims, strict=True)]
+
+
+def claims_of(names: list[str], part: Part) -> list[Claim]:
+    """It takes several where the frames' order is not their names', as when a counter rolls over."""
+    places = sorted(range(len(names)), key=lambda place: natural_key(names[place]))
+    runs = _runs([part.split if part.start <= place < part.stop else None for place in places])
+    return [Claim(names[places[start]], names[places[stop - 1]], side) for start, stop, side in runs if side]
 
 
 def sides_of(footage: Footage) -> list[Split | None]:

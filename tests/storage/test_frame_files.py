@@ -9,9 +9,11 @@ import pytest
 from PIL import ExifTags, Image
 
 from panopose.errors import PanoPoseError
+from panopose.settings import DataSettings
 from panopose_storage.sources import open_sequence, open_source
 from panopose_storage.sources.picking import frames_at
 from panopose_storage.sources.record import Listing
+from panopose_storage.split import Footage, decide, parts_of
 from panopose_storage.store.own_split import listings_of
 from tests.clips import difference, images, write_folder, write_video
 
@@ -68,6 +70,14 @@ def test_exif_times_say_whether_a_counter_rolled_over(tmp_path, stems):
         exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2024:05:01 10:0{minute}:00"
         save(tmp_path / f"{stem}.jpg", exif=exif)
     assert open_sequence(str(tmp_path)).names() == [f"{stem}.jpg" for stem in stems.split()]
+
+
+@pytest.mark.parametrize("name", [lambda k: f"IMG_{(9980 + k) % 10_000:04d}.jpg", lambda k: f"{k / 16}.jpg"])
+def test_the_split_follows_the_frames_order_not_their_names(name):
+    def parts(names):
+        return parts_of(decide([Footage(names, [])], DataSettings(), test_is_named=False)[0])
+
+    assert parts(list(map(name, range(60)))) == parts(list(map(str, range(60))))
 
 
 def test_twins_are_one_frame(tmp_path):

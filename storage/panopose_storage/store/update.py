@@ -12,7 +12,7 @@ from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose_storage.files import natural_key, shown
 from panopose_storage.locks import LOCK
-from panopose_storage.split import Claim, Footage, Split, decide, parts_of, sides_of
+from panopose_storage.split import Claim, Footage, Part, Split, claims_of, decide, parts_of, sides_of
 from panopose_storage.store import Store, StoredSequence
 from panopose_storage.store.intake import Intake
 from panopose_storage.store.manifest import FORMAT, Manifest, Summary, address, read_attributes, write_attributes
@@ -129,7 +129,7 @@ def _known_claims(store: Store, intake: Intake, sequences: list[Summary]) -> dic
         if twin and twin.location != summary.location:
             names = StoredSequence(store.path, summary).names()
             parts = store.manifest.parts[twin.group]
-            claims[summary.location] = [Claim(names[start], names[stop - 1], split) for start, stop, split in parts]
+            claims[summary.location] = [claim for part in parts for claim in claims_of(names, Part(*part))]
         if summary.location in intake.test:
             check_test_is_unseen(summary.location, claims.get(summary.location, []))
     return claims
@@ -144,4 +144,4 @@ def _merged(old: list[Summary], new: list[Summary]) -> list[Summary]:
 def _all_on(side: Split, footage: Footage) -> Footage:
     if None not in sides_of(footage):
         return footage
-    return Footage(footage.names, [*footage.claims, Claim(footage.names[0], footage.names[-1], side)])
+    return Footage(footage.names, [*footage.claims, *claims_of(footage.names, Part(0, len(footage.names), side))])
