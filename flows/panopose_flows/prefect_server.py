@@ -1,35 +1,51 @@
 """Prefect for the length of a command: the server that the user configured, else one on loopback."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from panopose.errors import PanoPoseError
 from panopose_flows.loopback import HOST, bypass_proxy
+from panopose_flows.private_folder import private_folder
 from panopose_flows.served_profile import configured_url
+
+
+@dataclass(frozen=True)
+class Server:
+    """Every user of the machine reaches loopback, and whoever may call Prefect may run code. Hence the password."""
+
+    url: str
+    password: str = field(repr=False)
+
+    def client_settings(self) -> dict[Any, str]:
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
+
+        return {PREFECT_API_URL: f"{self.url}/api", PREFECT_API_AUTH_STRING: self.password}
 
 
 @contextmanager
 def prefect_server() -> Iterator[None]:
     """Give flows a server. Enter this before importing Prefect, which reads its settings and reports home on import."""
-    with tempfile.TemporaryDirectory(prefix="panopose-prefect-", ignore_cleanup_errors=True) as home:
+    with private_folder() as home:
         users_home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
         os.environ.setdefault("PREFECT_PROFILES_PATH", str(users_home / "profiles.toml"))
-        os.environ.update(PREFECT_HOME=home, DO_NOT_TRACK="1")
+        os.environ.update(PREFECT_HOME=str(home), DO_NOT_TRACK="1")
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
-        from prefect.settings import PREFECT_API_URL, temporary_settings
+        from prefect.settings import temporary_settings
 
         if configured_url():
             yield
             return
-        with _embedded(Path(home)) as url, temporary_settings({PREFECT_API_URL: f"{url}/api"}):
+        with _embedded(home) as server, temporary_settings(server.client_settings()):
             try:
                 yield
             finally:  # or Prefect sends its last records at exit, finds the server gone, and says so on the terminal
@@ -37,9 +53,9 @@ def prefect_server() -> Iterator[None]:
                 EventsWorker.drain_all(timeout=5)
 
 
-def lasting_server() -> AbstractContextManager[str]:
+def lasting_server() -> AbstractContextManager[Server]:
     """With a UI and schedules, on the user's own database. That is where a `prefect` command with no server looks."""
-    from prefect.settings import PREFECT_SERVER_API_PORT
+    from prefect.settings import PREFECT_SERVER_API_AUTH_STRING, PREFECT_SERVER_API_PORT
 
     try:
         listener = socket.create_server((HOST, port := PREFECT_SERVER_API_PORT.value()))
@@ -48,10 +64,12 @@ def lasting_server() -> AbstractContextManager[str]:
             f"{HOST}:{port}: {os.strerror(error.errno or 0)}. If a Prefect server is there, set "
             f"PREFECT_API_URL=http://{HOST}:{port}/api. Otherwise choose another PREFECT_SERVER_API_PORT."
         ) from None
-    return _server(listener, {"PREFECT_SERVER_UI_API_URL": "/api", **os.environ}, None)
+    # A password in the user's environment would overrule the profile's in their other shells.
+    chosen = PREFECT_SERVER_API_AUTH_STRING.value() or os.environ.get("PREFECT_API_AUTH_STRING")
+    return _server(listener, {"PREFECT_SERVER_UI_API_URL": "/api", **os.environ}, None, chosen)
 
 
-def _embedded(home: Path) -> AbstractContextManager[str]:
+def _embedded(home: Path) -> AbstractContextManager[Server]:
     """It runs in `home`, away from any prefect.toml or .env that names the user's database."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
         "PREFECT_HOME": str(home),
@@ -62,13 +80,19 @@ def _embedded(home: Path) -> AbstractContextManager[str]:
 
 
 @contextmanager
-def _server(listener: socket.socket, environment: dict[str, str], folder: Path | None) -> Iterator[str]:
+def _server(
+    listener: socket.socket, environment: dict[str, str], folder: Path | None, password: str | None = None
+) -> Iterator[Server]:
     """Return at once: requests queue on the socket until the server is up, and meanwhile Ray can start."""
     bypass_proxy()
+    password = password or f"panopose:{secrets.token_hex(16)}"
     with listener:
         url = f"http://{HOST}:{listener.getsockname()[1]}"
-        # By default Prefect lets any web page that the user visits call it, and so run code.
-        guards = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url}
+        guards = {
+            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "PREFECT_SERVER_API_AUTH_STRING": password,
+            "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,  # by default, any web page that the user visits
+        }
         server = subprocess.Popen(
             [sys.executable, "-m", __name__, str(listener.fileno())],
             stdin=subprocess.PIPE,
@@ -78,7 +102,7 @@ def _server(listener: socket.socket, environment: dict[str, str], folder: Path |
             start_new_session=True,  # it must outlive Ctrl-C long enough to record the flow's end
         )
     try:
-        yield url
+        yield Server(url, password)
     finally:
         server.kill()
         server.communicate()

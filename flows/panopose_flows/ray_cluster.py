@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import secrets
 import signal
 import sys
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -20,7 +22,14 @@ from ray._private.utils import get_num_cpus
 from ruamel.yaml import YAML
 
 from panopose.errors import PanoPoseError
+from panopose_flows.failures import is_foreseen
 from panopose_flows.loopback import HOST, bypass_proxy
+from panopose_flows.private_folder import private_folder
+
+_LONGEST_TMPDIR = 20
+"""Ray's sockets lie up to 87 bytes below it, and a socket's path may have 107."""
+_COMPLAINT = re.compile(r"^\[[^]]* [WEC] \d|\t(WARNING|ERROR|CRITICAL) ")
+_LAST_LINES = 20
 
 
 @contextmanager
@@ -29,18 +38,42 @@ def ray_cluster() -> Iterator[None]:
     on_sigterm = signal.getsignal(signal.SIGTERM)  # ray.init replaces it, and Prefect's cancellation needs it
     with ExitStack() as stack:
         if not ray.is_initialized():
-            # A short path: Ray's sockets lie below it, and a socket's path may have 107 bytes at most.
-            scratch = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="panopose-", dir="/tmp", ignore_cleanup_errors=True)
-            )
+            if not (address := os.environ.get("RAY_ADDRESS")):
+                stack.enter_context(_own_folder())
             stack.callback(ray.shutdown, wait_for_processes=True)
-            if address := os.environ.get("RAY_ADDRESS"):
+            if address:
                 _connect(address)
             else:
-                _start(scratch)
+                _start()
         if threading.current_thread() is threading.main_thread():
             stack.enter_context(_past_ray(on_sigterm))
         yield
+
+
+@contextmanager
+def _own_folder() -> Iterator[None]:
+    """Ray opens the folder that it makes to all users, so that lies inside a private one."""
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR
+    with private_folder(None if is_short else "/tmp") as folder:
+        before, os.environ["RAY_TMPDIR"] = os.environ.get("RAY_TMPDIR"), str(folder)
+        try:
+            yield
+        except Exception as error:
+            if not is_foreseen(error):
+                _repeat_complaints(folder / "ray" / "session_latest" / "logs")
+            raise
+        finally:
+            del os.environ["RAY_TMPDIR"]
+            os.environ.update({"RAY_TMPDIR": before} if before else {})
+
+
+def _repeat_complaints(logs: Path) -> None:
+    """Into our own log, since Ray's are about to go. What the workers printed is there already."""
+    for log in sorted(logs.glob("*.*")):
+        if log.is_file() and not log.name.startswith("worker-"):
+            with log.open(errors="replace") as lines:
+                if last := deque(lines if log.suffix == ".err" else filter(_COMPLAINT.search, lines), _LAST_LINES):
+                    print(f"From Ray's {log.name}:\n", *last, sep="", file=sys.stderr)
 
 
 @contextmanager
@@ -102,7 +135,7 @@ def _usable_cpus() -> int:
     return min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus
 
 
-def _start(scratch: str) -> None:
+def _start() -> None:
     bypass_proxy()
     os.environ.update(
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite its name, this keeps Ray on loopback on every system
@@ -118,4 +151,4 @@ def _start(scratch: str) -> None:
     # Without the dashboard, Ray's API server has one job left: it asks the cloud metadata services where it runs,
     # even with usage statistics off. No setting prevents that, so the server is not started.
     with patch.object(Node, "start_api_server"):
-        ray.init("local", num_cpus=_usable_cpus(), include_dashboard=False, _temp_dir=scratch)
+        ray.init("local", num_cpus=_usable_cpus(), include_dashboard=False)

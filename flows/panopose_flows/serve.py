@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 from panopose.errors import PanoPoseError
 from panopose_flows.prefect_server import lasting_server
+from panopose_flows.private_folder import private_folder
 from panopose_flows.served_profile import configured_url, served_profile
 from panopose_flows.terminal import chatter_to, console
 from panopose_storage.files import shown, to_path
@@ -17,12 +20,13 @@ if TYPE_CHECKING:
     from prefect.deployments.runner import RunnerDeployment
 
 POLL_S = 2
+_LOG_IN = "Its password is the PREFECT_API_AUTH_STRING that this prints: prefect config view --show-secrets\n"
 
 
 def serve(cron: str | None, nightly_test: list[str]) -> None:
     os.environ.update(DO_NOT_TRACK="1", PANOPOSE_RUNS=str(to_path(runs_root())))  # before Prefect is imported
     from prefect.client.schemas.schedules import CronSchedule
-    from prefect.settings import PREFECT_API_URL, PREFECT_HOME, PREFECT_UI_URL, temporary_settings
+    from prefect.settings import PREFECT_HOME, PREFECT_UI_URL, temporary_settings
 
     try:
         cron = cron and CronSchedule(cron=cron).cron
@@ -30,18 +34,21 @@ def serve(cron: str | None, nightly_test: list[str]) -> None:
         raise PanoPoseError(f"--nightly {cron}: this is no cron schedule. Write five fields, as '0 2 * * *'.") from None
     log = Path(PREFECT_HOME.value()) / "panopose-serve.log"
     with chatter_to(log), ExitStack() as stack:
-        if not configured_url():
-            url = stack.enter_context(lasting_server())
-            stack.enter_context(served_profile(f"{url}/api"))
-            stack.enter_context(temporary_settings({PREFECT_API_URL: f"{url}/api", PREFECT_UI_URL: url}))
+        if is_ours := not configured_url():
+            server = stack.enter_context(lasting_server())
+            stack.enter_context(served_profile(server.client_settings()))
+            stack.enter_context(temporary_settings(server.client_settings() | {PREFECT_UI_URL: server.url}))
         from panopose_flows.deployments import NIGHTLY_CRON, deployments
 
         served = deployments(cron or NIGHTLY_CRON, [str(to_path(source)) for source in nightly_test])
         news = (
             f"Prefect is at {shown(PREFECT_UI_URL.value())}, runs go to {shown(runs_root())}, and the log is {log}\n"
+            f"{_LOG_IN * is_ours}"
             f"The nightly evaluation runs at '{cron or NIGHTLY_CRON}', in UTC. Try: prefect deployment run train/pano"
         )
-        _run(served, news)
+        # Prefect's runner works in a folder of a fixed name there, which belongs to the first user who serves.
+        with private_folder() as folder, patch.object(tempfile, "tempdir", str(folder)):
+            _run(served, news)
 
 
 def _run(served: list["RunnerDeployment"], news: str) -> None:

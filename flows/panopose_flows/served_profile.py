@@ -1,11 +1,12 @@
-"""While `serve` runs its own server, a Prefect profile points the user's `prefect` command at it.
+"""While `serve` runs its own server, a Prefect profile points the user's `prefect` command at it, with the password.
 
 Without one, that command starts a temporary server, and `--watch` waits there for events that never come.
 """
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 SUFFIX = "-served"
 
@@ -20,15 +21,17 @@ def configured_url() -> str | None:
 
 
 @contextmanager
-def served_profile(url: str) -> Iterator[None]:
+def served_profile(client_settings: dict[Any, str]) -> Iterator[None]:
     """A copy of the active profile is active meanwhile. Its name says which to go back to, even after a kill."""
-    from prefect.settings import PREFECT_API_URL, Profile, load_profiles, save_profiles
+    from prefect.settings import PREFECT_PROFILES_PATH, Profile, load_profiles, save_profiles
 
     profiles = load_profiles()
     own = (profiles.active_name or "ephemeral").removesuffix(SUFFIX)
     settings = profiles[own].settings if own in profiles else {}
-    profiles.profiles_by_name[own + SUFFIX] = Profile(name=own + SUFFIX, settings=settings | {PREFECT_API_URL: url})
+    profiles.profiles_by_name[own + SUFFIX] = Profile(name=own + SUFFIX, settings=settings | client_settings)
     profiles.set_active(own + SUFFIX)
+    with suppress(FileNotFoundError):  # a file that Prefect makes is private, but one that is there may not be
+        PREFECT_PROFILES_PATH.value().chmod(0o600)
     save_profiles(profiles)
     try:
         yield

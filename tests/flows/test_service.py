@@ -50,6 +50,7 @@ class Service:
     process: subprocess.Popen
     folder: Path
     environment: dict
+    password: str
     api: httpx.Client
 
     def prefect(self, *words, cwd=None, **more):
@@ -81,6 +82,8 @@ def service(tmp_path_factory):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "RAY_ADD"))}
     environment |= {"PREFECT_HOME": str(folder / "prefect"), "DO_NOT_TRACK": "1"}
     environment |= {"PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    (folder / "prefect").mkdir()
+    (folder / "prefect" / "profiles.toml").touch(0o644)
     with (
         subprocess.Popen(
             [PANOPOSE, "serve"],
@@ -93,7 +96,10 @@ def service(tmp_path_factory):
     ):
         try:
             assert process.stderr.readline() == f"Serving {', '.join(ALL)}.\n"
-            yield Service(process, folder, environment, api)
+            shown = succeed(PREFECT, "config", "view", "--show-secrets", env=environment, cwd=folder).stdout
+            [password] = re.findall(r"PREFECT_API_AUTH_STRING='(.+)'", shown)
+            api.auth = tuple(password.split(":"))
+            yield Service(process, folder, environment, password, api)
             started = descendants(process.pid, living_processes())
             process.send_signal(signal.SIGTERM)
             process.wait(120)
@@ -190,6 +196,21 @@ def test_the_schedule_starts_the_nightly_flow_which_fails_on_a_regression(servic
 def test_no_other_web_page_may_call_the_server(service):
     asked = {"Origin": "https://other.example", "Access-Control-Request-Method": "POST"}
     assert "access-control-allow-origin" not in service.api.options("/deployments/", headers=asked).headers
+
+
+@pytest.mark.slow
+def test_the_server_takes_no_order_without_its_password(service):
+    path = f"/deployments/{service.deployment('train/pano')['id']}/create_flow_run"
+    for auth in (None, ("panopose", "wrong")):
+        assert service.api.post(path, json={}, auth=auth).status_code == 401
+
+
+@pytest.mark.slow
+def test_only_its_user_can_read_the_password(service):
+    files = [path for path in service.folder.rglob("*") if path.is_file()]
+    [file] = [path for path in files if service.password.encode() in path.read_bytes()]
+    assert (file.name, file.stat().st_mode & 0o777) == ("profiles.toml", 0o600)
+    assert service.password not in succeed("ps", "-eww", "-o", "args").stdout
 
 
 @pytest.mark.slow

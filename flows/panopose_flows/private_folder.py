@@ -1,0 +1,28 @@
+"""A server's temporary folder: no other user can enter it, and it goes however the command ends."""
+
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# `read` returns when this process is gone, even by a kill. The pause lets its servers follow it.
+_SWEEP = 'read _; sleep 3; rm -rf "$0"'
+
+
+@contextmanager
+def private_folder(parent: str | None = None) -> Iterator[Path]:
+    folder = tempfile.TemporaryDirectory(prefix="panopose-", dir=parent, ignore_cleanup_errors=True)
+    sweeper = subprocess.Popen(
+        ["/bin/sh", "-c", _SWEEP, folder.name],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield Path(folder.name)
+    finally:
+        folder.cleanup()
+        sweeper.kill()
+        sweeper.communicate()
