@@ -4,6 +4,7 @@ from functools import cache
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
@@ -24,7 +25,10 @@ def _statistics(device: torch.device) -> Tensor:
 def load_hub_weights(backbone: nn.Module, name: str) -> None:
     """Fill the first layers of a timm model with the weights `name`, from the cache or else the Hugging Face hub."""
     try:
-        trained = timm.create_model(name, pretrained=True)
+        # Left to itself, timm asks the hub whether a cached file is still the newest.
+        cached = try_to_load_from_cache(timm.get_pretrained_cfg(name).hf_hub_id, "model.safetensors")
+        source = {"file": cached} if isinstance(cached, str) else None
+        trained = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
     except Exception as error:  # the hub's client and its transport share no narrower type
         raise PanoPoseError(
             f"timm/{name}: the weights are not cached and could not be downloaded ({type(error).__name__}). "
