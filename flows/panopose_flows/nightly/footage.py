@@ -34,7 +34,7 @@ class Footage:
 
 
 def find_footage(source: str, out: UPath) -> Footage:
-    """From headers alone."""
+    """From headers, and a glance at a few frames."""
     sequences = list(take_in([source], [], None).sequences.values())
     if unscaled := [one for one in sequences if not (one.camera.wraps or one.camera_height)]:
         raise PanoPoseError(

@@ -78,7 +78,7 @@ def plan_study(
     (name, spec), path, gpus = read_study(study), output_path(out), count_gpus(gpu * (workers or 1))
     preset, overrides, test = preset or default_preset(gpus), overrides or [], test or []
     if (kind := camera_model_of(sources, [*overrides, *(f"{key}=" for key in spec.set)])) is None:
-        kind = next(iter(take_in(sources, test, None).sequences.values())).camera.model
+        kind = next(iter(take_in(sources, test, None, projection="equirectangular").sequences.values())).camera.model
     try:
         trials = make_trials(spec, preset, overrides, kind)
     except PanoPoseError as error:

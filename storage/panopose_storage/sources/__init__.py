@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
 from panopose_storage.files import Entry, describe, list_folder, reading, shown, to_path
-from panopose_storage.sources.folder import holds_frames, open_folder, open_unrelated
-from panopose_storage.sources.images import IMAGE_SUFFIXES
+from panopose_storage.sources.folder import holds_frames, images_below, open_folder, open_unrelated
+from panopose_storage.sources.images import IMAGE_KINDS, IMAGE_SUFFIXES
 from panopose_storage.sources.kitti_odometry import is_odometry, open_odometry
 from panopose_storage.sources.kitti_raw import is_raw_drive, open_raw_drive
 from panopose_storage.sources.lens import Intrinsics, check_projection
@@ -21,7 +22,8 @@ from panopose_storage.sources.metropolis import is_metropolis, open_metropolis
 from panopose_storage.sources.panorama import EXPORT_REMEDY
 from panopose_storage.sources.panosuncg import is_panosuncg, open_panosuncg
 from panopose_storage.sources.record import Found, Frame, Sequence
-from panopose_storage.sources.video import VIDEO_SUFFIXES, open_video
+from panopose_storage.sources.sphere import Placed, on_the_sphere
+from panopose_storage.sources.video import VIDEO_KINDS, VIDEO_SUFFIXES, open_video
 from panopose_storage.sources.vo360 import is_360vo, open_360vo
 
 __all__ = [
@@ -47,6 +49,8 @@ class Kind:
     """It also gets a name, and the user's intrinsics. A layout may hold several sequences."""
     owns: tuple[str, ...] = ()
     """Patterns of the subfolders that are part of the sequence, and are not searched for others."""
+    is_data_set: bool = True
+    """If not, nothing but its pictures says what they are."""
     has_no_folders: bool = False
     """Whether its sequences are chosen by a path that is not on disk: that of their table's folder, and a name."""
 
@@ -60,17 +64,18 @@ def _refuse_raw(file: Entry, *_: object) -> NoReturn:
 
 
 KINDS: dict[str, Kind] = {
-    "video": Kind(_ends_in(*VIDEO_SUFFIXES), open_video),
+    "video": Kind(_ends_in(*VIDEO_SUFFIXES), open_video, is_data_set=False),
     "raw": Kind(_ends_in(".insv", ".insp", ".360", ".osv"), _refuse_raw),
     "kitti-odometry": Kind(is_odometry, open_odometry, owns=("*",)),
     "kitti-raw": Kind(is_raw_drive, open_raw_drive, owns=("*",)),
     "360vo": Kind(is_360vo, open_360vo, owns=("*",)),
     "metropolis": Kind(is_metropolis, open_metropolis, owns=("*",), has_no_folders=True),
     "panosuncg": Kind(is_panosuncg, open_panosuncg),
-    "folder": Kind(holds_frames, open_folder, owns=("frames",)),
+    "folder": Kind(holds_frames, open_folder, owns=("frames",), is_data_set=False),
 }
 """The first kind that recognises a file or folder reads it."""
 
+_Opener: TypeAlias = Callable[[Kind, Entry, list[Entry], str], Sequence | Found]
 _NEVER_FOOTAGE = {"depth", "masks", "__macosx", "@eadir"}
 _OUTPUT_MARKS = [{"zarr.json"}, {"config.json", "panopose.log"}, {"config.json", "report.html"}, {"model.safetensors"}]
 """A folder in an archive that holds all the names of one set is a store or a run."""
@@ -88,18 +93,32 @@ def open_source(
     With `intrinsics`, videos and folders are a pinhole camera's. KITTI and stores keep their own.
     """
     check_projection(projection, intrinsics)
-    found = _find(source, intrinsics)
-    return found if mask is None else replace(found, sequences=[with_mask(one, mask) for one in found.sequences])
+    found = _find(source, partial(_open, intrinsics=intrinsics, is_trusted=projection is not None))
+    return found if mask is None else replace(found, sequences=[_masked(one, mask) for one in found.sequences])
 
 
-def _find(source: str | Path | UPath, intrinsics: Intrinsics | None) -> Found:
+def _open(
+    kind: Kind, entry: Entry, inside: list[Entry], name: str, intrinsics: Intrinsics | None, is_trusted: bool
+) -> Sequence | Found:
+    opened = kind.open(entry, inside, name, intrinsics)
+    return opened if kind.is_data_set or isinstance(opened, Found) else on_the_sphere(opened, is_trusted=is_trusted)
+
+
+def _masked(sequence: Sequence, mask: str) -> Sequence:
+    """A mask is drawn on the picture as it is stored."""
+    if isinstance(sequence, Placed):
+        return replace(sequence, inner=with_mask(sequence.inner, mask))
+    return with_mask(sequence, mask)
+
+
+def _find(source: str | Path | UPath, opener: _Opener) -> Found:
     if member := _member_of_a_table(_source_path(source)):
         return member
     root = describe(_source_path(source))
     if is_store(root.path):
         return _open_store(root.path)
     found = Found()
-    _search(root, root.path.name, "", intrinsics, found, {str(root.path)})
+    _search(root, root.path.name, "", opener, found, {str(root.path)})
     if not found.sequences:
         raise PanoPoseError(_why_nothing(root, found.skipped))
     return found
@@ -112,19 +131,26 @@ def open_sequence(
     projection: Projection | None = None,
     mask: str | None = None,
 ) -> Sequence:
-    """The one sequence of a source."""
+    """The one sequence of a source. A folder with `frames/` is one, whatever else is in it."""
+    root = describe(path) if _exists(path := _source_path(source)) else None
+    if root and root.is_folder and images_below(inside := list_folder(path), "frames"):
+        check_projection(projection, intrinsics)
+        own = on_the_sphere(open_folder(root, inside, path.name, intrinsics), is_trusted=projection is not None)
+        return own if mask is None else _masked(own, mask)
     first, *others = open_source(source, intrinsics, projection=projection, mask=mask).sequences
     if others:
-        raise PanoPoseError(
-            f"{shown(source)}: it holds {len(others) + 1} sequences, and one is needed. Name one, as {first.location}."
-        )
+        advice = f"Name one, as {first.location}."
+        if first.location == shown(path):
+            advice = f"Name one, as {others[0].location}, or move its own images into frames/ to have those read."
+        raise PanoPoseError(f"{shown(source)}: it holds {len(others) + 1} sequences, and one is needed. {advice}")
     return first
 
 
 def open_singles(source: str | Path | UPath, projection: Projection | None = None) -> Sequence:
     """A folder of unrelated panoramas."""
     root = describe(_source_path(source))
-    return open_unrelated(root, list_folder(root.path) if root.is_folder else [], root.path.name)
+    singles = open_unrelated(root, list_folder(root.path) if root.is_folder else [], root.path.name)
+    return on_the_sphere(singles, is_trusted=projection is not None)
 
 
 def is_store(source: str | Path | UPath) -> bool:
@@ -171,7 +197,7 @@ def _open_store(path: UPath) -> Found:
     return Found(list(store.sequences), store.skipped)
 
 
-def _search(entry: Entry, name: str, prefix: str, intrinsics: Intrinsics | None, found: Found, seen: set[str]) -> None:
+def _search(entry: Entry, name: str, prefix: str, opener: _Opener, found: Found, seen: set[str]) -> None:
     """Add the sequence that `entry` is, and those below it. `prefix` is empty for the source itself."""
     inside: list[Entry] = []
     kind = None
@@ -181,7 +207,7 @@ def _search(entry: Entry, name: str, prefix: str, intrinsics: Intrinsics | None,
             return
         kind = next((kind for kind in KINDS.values() if kind.recognises(entry, inside)), None)
         if kind:
-            found.add(kind.open(entry, inside, name, intrinsics))
+            found.add(opener(kind, entry, inside, name))
     except PanoPoseError as error:
         found.skipped.append((name, str(error)))
     passed_over = _NEVER_FOOTAGE.union(kind.owns if kind else ())
@@ -192,7 +218,7 @@ def _search(entry: Entry, name: str, prefix: str, intrinsics: Intrinsics | None,
         target = to_path(child.path)  # links may repeat a clip, or run in a circle
         if str(target) not in seen:
             seen.add(str(target))
-            _search(child, prefix + child.path.name, f"{prefix}{child.path.name}/", intrinsics, found, seen)
+            _search(child, prefix + child.path.name, f"{prefix}{child.path.name}/", opener, found, seen)
 
 
 def _why_nothing(root: Entry, skipped: list[tuple[str, str]]) -> str:
@@ -203,4 +229,4 @@ def _why_nothing(root: Entry, skipped: list[tuple[str, str]]) -> str:
     if root.suffix in IMAGE_SUFFIXES and not root.is_folder:
         return f"{shown(root.path)}: a single frame shows no motion. Give the folder of frames, or a video."
     cause = "no footage in it" if root.is_folder else "not a kind of file that is read"
-    return f"{shown(root.path)}: {cause}. Give an MP4, MOV or MKV video, or a folder of JPEG, PNG or TIFF frames."
+    return f"{shown(root.path)}: {cause}. Give an {VIDEO_KINDS} video, or a folder of {IMAGE_KINDS} frames."

@@ -22,7 +22,7 @@ from panopose_storage.sources.images import (
     read_picture,
     read_range,
 )
-from panopose_storage.sources.lens import Intrinsics, camera_of
+from panopose_storage.sources.lens import Intrinsics, camera_of, panoramic_camera
 from panopose_storage.sources.masks import (
     MaskFiles,
     Masks,
@@ -102,7 +102,7 @@ def holds_frames(_: Entry, inside: list[Entry]) -> bool:
 
 def open_folder(folder: Entry, inside: list[Entry], name: str, intrinsics: Intrinsics | None) -> ImageFolder:
     frames = _frames(listing := _listing_of_frames(inside))
-    camera = camera_of(folder.path, one_size(frames), intrinsics) if intrinsics else _panoramic_camera(frames)
+    camera = camera_of(folder.path, one_size(frames), intrinsics) if intrinsics else _camera_of_any_shape(frames)
     check_several(folder.path, frames)
     sequence = _of_the_user(folder.path, name, camera, frames, inside, listing)
     return replace(sequence, stamp=digest(sequence.stamp, *map(float, intrinsics))) if intrinsics else sequence
@@ -112,7 +112,7 @@ def open_unrelated(folder: Entry, inside: list[Entry], name: str) -> ImageFolder
     """Panoramas that need not form a sequence. One is enough, and they have no poses or depth."""
     if not (frames := _frames(listing := _listing_of_frames(inside))):
         raise PanoPoseError(f"{shown(folder.path)}: no images in it. Give a folder of {IMAGE_KINDS} panoramas.")
-    return _of_the_user(folder.path, name, _panoramic_camera(frames), frames, masks_among(inside), listing)
+    return _of_the_user(folder.path, name, _camera_of_any_shape(frames), frames, masks_among(inside), listing)
 
 
 def panoramas_of(root: UPath, name: str, frames: list[Entry], inside: list[Entry]) -> ImageFolder:
@@ -189,6 +189,10 @@ def images_among(inside: list[Entry]) -> list[Entry]:
 def _panoramic_camera(frames: list[Entry]) -> Equirectangular:
     width = median_low(panorama_width(frame.path) for frame in frames) // 2 * 2
     return Equirectangular(width, width // 2)
+
+
+def _camera_of_any_shape(frames: list[Entry]) -> Equirectangular:
+    return panoramic_camera({frame.path: image_size(frame.path) for frame in frames})
 
 
 def _true_poses(path: UPath) -> np.ndarray:

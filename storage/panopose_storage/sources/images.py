@@ -51,6 +51,12 @@ def panorama_width(path: UPath) -> int:
     return width
 
 
+def xmp_of(path: UPath) -> str:
+    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+        xmp = image.info.get("xmp", "")
+        return xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)
+
+
 def check_range_file(path: UPath, camera: Camera) -> None:
     with reading(path), path.open("rb") as file, _opened(path, file, camera) as image:
         if not image.mode.startswith("I"):

@@ -1,6 +1,7 @@
 """Which camera took frames of a given size: a panoramic one, or a pinhole one whose intrinsics are known."""
 
 import math
+from statistics import median_low
 from typing import TypeAlias
 
 from upath import UPath
@@ -9,7 +10,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.settings import Projection
 from panopose_storage.files import shown
-from panopose_storage.sources.panorama import MIN_WIDTH, check_not_too_large, check_size
+from panopose_storage.sources.panorama import MIN_WIDTH, check_not_too_large, check_size, is_two_to_one
 
 Intrinsics: TypeAlias = tuple[float, float, float, float]
 """fx, fy, cx, cy in the source's own pixels, with pixel centres at integers, as OpenCV and KITTI have them."""
@@ -19,6 +20,13 @@ _FIELD_DEG = (5, 160)
 _OFF_CENTRE = 0.23
 """The share of the width by which cx may miss the middle. Mixing up 720p, 1080p and 4K puts it further off."""
 _REMEDY = "Give --intrinsics as FX,FY,CX,CY in pixels of this footage, upright."
+
+
+class Unplaced(Equirectangular):
+    """Pictures that are not 2:1, at their stored size. A reader fills a 2:1 frame with each, for `sphere` to place."""
+
+    def resized(self, width: int, height: int | None = None) -> "Unplaced":
+        return Unplaced(width, height or width // 2)
 
 
 def check_projection(projection: Projection | None, intrinsics: Intrinsics | None) -> None:
@@ -31,8 +39,17 @@ def check_projection(projection: Projection | None, intrinsics: Intrinsics | Non
 def camera_of(path: UPath, size: tuple[int, int], intrinsics: Intrinsics | None) -> Camera:
     if intrinsics is not None:
         return checked_pinhole(path, size, intrinsics, _REMEDY)
-    check_size(path, *size)
-    return Equirectangular(size[0] // 2 * 2, size[0] // 2)
+    return panoramic_camera({path: size})
+
+
+def panoramic_camera(sizes: dict[UPath, tuple[int, int]]) -> Equirectangular:
+    """For frames of mixed sizes, the median."""
+    for path, size in sizes.items():
+        check_size(path, *size, any_shape=True)
+    if all(is_two_to_one(*size) for size in sizes.values()):
+        height = median_low(width for width, _ in sizes.values()) // 2
+        return Equirectangular(2 * height, height)
+    return Unplaced(*median_low(sizes.values()))
 
 
 def pinhole(size: tuple[int, int], intrinsics: Intrinsics) -> Pinhole:
@@ -59,7 +76,7 @@ def has_shape(size: tuple[int, int], camera: Camera) -> bool:
 
 def check_shape(path: UPath, size: tuple[int, int], camera: Camera) -> None:
     if camera.wraps:
-        check_size(path, *size)
+        check_size(path, *size, any_shape=isinstance(camera, Unplaced))
     elif not has_shape(size, camera):
         raise PanoPoseError(f"{shown(path)}: {size[0]}×{size[1]} is not the shape of the frames. Give it their size.")
 
