@@ -56,7 +56,7 @@ def to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformatt
         frame.colorspace = _BT709
     if not needs_mapping(frame):
         return reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
-    signal = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
+    signal: np.ndarray = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
     image, rows = np.empty(signal.shape, np.uint8), max(1, _STRIP_PIXELS // size[0])
     for top in range(0, len(image), rows):  # a strip stays in the processor's cache
         light = cv2.transform(_light(transfer).take(signal[top : top + rows]), _to_srgb(primaries))

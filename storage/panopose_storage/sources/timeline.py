@@ -91,7 +91,7 @@ def read_timeline(path: UPath) -> Timeline:
     with opened(path) as container:
         stream, is_live = container.streams.video[0], is_transport_stream(container)
         rows = [(p.pts, p.dts, p.is_keyframe, not p.is_discard and _is_shown(p), p.pos) for p in packets_of(container)]
-        if is_live and all(container.size % size for size in (188, 192)):  # it ends within a packet
+        if is_live and all((container.size or 0) % size for size in (188, 192)):  # it ends within a packet
             rows = rows[:-1]
         base, reorders = stream.time_base, stream.codec_context.has_b_frames
         assert base is not None
