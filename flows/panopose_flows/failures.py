@@ -25,6 +25,7 @@ _REMEDIES = {
     errno.EACCES: _WRITE_ELSEWHERE,
     errno.EROFS: _WRITE_ELSEWHERE,
     errno.ELOOP: "Mend the link that leads back to itself.",
+    errno.EAGAIN: "No thread or process could be started. Free some memory, or raise the limits of `ulimit`.",
     errno.ENAMETOOLONG: "Check the path.",
 }
 

@@ -87,7 +87,7 @@ def test_the_home_folder_is_left_alone(watched):
 
 
 def interrupt(walk, out, stop):
-    """Train until there is a new checkpoint, call `stop(pid)`, and see every process end."""
+    """Train until there is a new checkpoint, call `stop(pid)`, and see every process and Ray's folder go."""
     checkpoints = Checkpoints(out / "checkpoints")
     before = checkpoints.latest()
     with subprocess.Popen(
@@ -96,12 +96,16 @@ def interrupt(walk, out, stop):
         try:
             wait_for(lambda: checkpoints.latest() != before or command.poll() is not None, TIMEOUT_S)
             started = descendants(command.pid, living_processes())
+            rays = succeed("ps", "-ww", "-o", "args=", "-p", ",".join(map(str, started))).stdout
+            [folder] = map(Path, set(re.findall(r"[= ](/[^ =]+)/ray/session_", rays)))
+            assert folder.stat().st_mode & 0o777 == 0o700
             stop(command.pid)
             lines = command.communicate(timeout=60)[1].splitlines()
         finally:
             command.kill()
     assert len(started) > 5, lines
     wait_for(lambda: not started & living_processes().keys(), 20)
+    assert not folder.exists()
     return command.returncode, lines
 
 
@@ -127,6 +131,25 @@ def test_a_disk_without_room_for_checkpoints_is_refused_at_once(namespaces, walk
     [line] = result.stderr.splitlines()
     assert result.returncode == 1
     assert f"{tmp_path}/run: the disk is too full" in line
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_out(namespaces, walk, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    result = on_small_disk(disk, "4k", 'TMPDIR=$PWD "$@"', "track", walk, "--out", tmp_path / "out")
+    assert result.stderr.splitlines()[-1].startswith(f"panopose: {disk}: the temporary folder is full.")
+    assert "Traceback" not in result.stderr
+
+
+def test_a_private_folder_goes_after_a_kill(tmp_path):
+    script = f"""
+import os
+from panopose_flows.private_folder import private_folder
+with private_folder({str(tmp_path)!r}) as folder:
+    (folder / "log").touch()
+    os.kill(os.getpid(), 9)
+"""
+    assert call(sys.executable, "-c", script).returncode == -signal.SIGKILL
+    wait_for(lambda: not names(tmp_path), 60)
 
 
 @pytest.mark.long
