@@ -47,7 +47,8 @@ class OutputFolder:
             self._check_record()  # another command may have come and gone since
             if self.overwrite:
                 remove_below(self.path, self._found())
-            if read_record(self.path) != self._wanted():
+            # Reports and the nightly history know a run by its record, so one that still holds is left as it is.
+            if self.overwrite or (saved := read_record(self.path)) is None or self._difference(saved):
                 with replacing(self.path / RECORD) as partial:
                     partial.write_text(json.dumps(self._wanted(), indent=2) + "\n")
             yield

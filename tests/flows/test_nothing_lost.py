@@ -330,3 +330,8 @@ def test_overwriting_a_study_spares_the_users_files_in_its_trials(walk, tmp_path
     (folder / "notes.txt").write_text("mine")
     with plan.folder.claim():
         assert (names(out / "trials"), names(folder)) == ({folder.name}, {"notes.txt"})
+
+
+def test_a_trial_keeps_the_name_under_which_it_was_saved(walk, tmp_path):
+    """Or a finished study would be trained again. A new setting must leave it as it is."""
+    assert plan_study("methods", [walk], str(tmp_path), "tiny").trials[0].name == "panopose-seed0-78193645"

@@ -48,8 +48,10 @@ def test_a_setting_that_a_later_version_added_counts_as_its_default(used):
 
     with pytest.raises(PanoPoseError, match=r"train.decay was 0 and is now 0.5"):
         enter(later(0.5))
+    saved = (used / "config.json").read_bytes()
     enter(later(0))
     assert (used / "report.html").exists()
+    assert (used / "config.json").read_bytes() == saved
 
 
 def test_overwrite_deletes_our_results_and_nothing_else(used):

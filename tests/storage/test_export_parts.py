@@ -14,7 +14,8 @@ from panopose.geometry.pose import pose_from
 from panopose.tracking.result import Segment
 from panopose_storage.exports import Scene, images, write_export
 from panopose_storage.exports.selection import share_frames
-from tests.clips import difference
+from panopose_storage.sources import open_sequence
+from tests.clips import difference, write_folder
 from tests.storage.test_exports import PINHOLE, RIG, Footage, listed, read, read_ply, true_scene
 from tests.true_walk import PANORAMA, rendered, tracked_poses, true_tracked
 
@@ -156,3 +157,10 @@ def test_odd_sizes_are_rounded_down_and_an_unmasked_frame_gets_every_mask(tmp_pa
     export("colmap", Scene(footage, tracked_poses(rendered()[0][:2], camera)), tmp_path)
     assert read(tmp_path / "images_4/0.jpg").shape == (8, 800, 3)
     assert np.array_equal(read(tmp_path / "masks_4/0.png"), np.full((8, 800), 255))
+
+
+def test_a_sphere_that_is_stored_at_16_to_9_is_exported_at_2_to_1(tmp_path):
+    source = write_folder(tmp_path / "walk", [cv2.resize(image, (512, 288)) for image in rendered()[1]])
+    export("colmap", Scene(open_sequence(source), true_tracked(PANORAMA)), tmp_path)
+    assert pycolmap.Reconstruction(tmp_path / "sparse/0").cameras[1].params.tolist() == [512, 256]
+    assert difference(read(tmp_path / "images/3.jpg"), rendered()[1][3]) < 6

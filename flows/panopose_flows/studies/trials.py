@@ -35,7 +35,9 @@ class Trial:
         """Of its folder. It stands for all that the results depend on, so an edited study reuses what still applies."""
         if self.config is None:
             return f"{FIVE_POINT}-{digest(self.source)[:8]}"
-        mark = digest(self.config.model_dump(mode="json"), sorted(self.systems), self.source)[:8]
+        unset = {key for key in ("projection", "mask") if getattr(self.config.data, key) is None}
+        settings = self.config.model_dump(mode="json", exclude={"data": unset})  # saved trials are named without them
+        mark = digest(settings, sorted(self.systems), self.source)[:8]
         return f"{re.sub('[^a-z0-9-]', '', self.config.method)}-seed{self.config.seed}-{mark}"
 
     @property
