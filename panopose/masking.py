@@ -27,6 +27,8 @@ _REACH_DEG = 60
 """A rig reaches at least this far below the horizon."""
 _HORIZON_DEG = 12
 """Distant scenery reaches at most this far below it."""
+_STANDING_SHARE = 1 / 3
+"""Of all headings."""
 
 
 def rig_mask(images: Iterable[np.ndarray], camera: Camera) -> np.ndarray:
@@ -42,6 +44,8 @@ def rig_mask(images: Iterable[np.ndarray], camera: Camera) -> np.ndarray:
 def _panoramic_rig(greys: list[np.ndarray], camera: Camera) -> np.ndarray:
     # In a few frames, a turn can happen to cancel the motion of a patch of ground.
     rig = _rig(greys, camera, min_agreement=0.6 if len(greys) > 7 else 0.85)
+    if _is_the_scene(rig, greys, camera):
+        return np.zeros_like(rig)
     if swaying := steadied(greys[:: 1 + len(greys) // 10], camera):
         turned, drift_deg = swaying
         nadir = _degrees_down(camera) > 90 - CAP_DEG
@@ -53,6 +57,16 @@ def _rig(greys: list[np.ndarray], camera: Camera, min_agreement: float) -> np.nd
     agreement, textured = _agreement(greys)
     fixed, moving = textured & (agreement > min_agreement), textured & (agreement < 0.35)
     return _connected(fixed | (_steady(greys, moving) & ~moving), fixed, camera)
+
+
+def _is_the_scene(rig: np.ndarray, greys: list[np.ndarray], camera: Camera) -> bool:
+    """Around a camera that stands while something large passes, the ground and what stands on it keep their place."""
+    below_deg = _degrees_down(camera)
+    if rig[(below_deg > _HORIZON_DEG) & (below_deg < 2 * _HORIZON_DEG)].mean() < _STANDING_SHARE:
+        return False
+    agreement, textured = _agreement(greys)
+    votes = np.where(agreement > 0.6, 1, -1) * (textured & (below_deg < 0))
+    return bool((votes.sum(axis=0) > 0).mean() > _STANDING_SHARE)
 
 
 def _grown(rig: np.ndarray, margin_deg: float, camera: Camera) -> np.ndarray:

@@ -1,78 +1,67 @@
-"""Finds where an edit fades one scene into another. Tracks of both live in the blended frames, and would join them."""
+"""Finds where an edit blends one scene into another. Tracks of both live in the blended frames, and would join them.
 
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+A track keeps its colour on a walk, whatever the exposure. Through a dissolve it takes the other scene's, and then ends.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import median
-from panopose.tracking.corners import look_up
+from panopose.tracking.edits import runs
 from panopose.tracking.observations import Observations
-from panopose.tracking.pairs import Pair
-from panopose.tracking.views import Picture
 
-MAX_PARALLAX_DEG, MAX_KEYFRAMES = 40, 30
-"""After so little motion, a panorama still shows much of what it did."""
-_SURVIVING_SHARE = 0.22
+WIDTH = 256
+_MIN_TRACKS = 20
+_USUAL_FACTOR, _LIMITS = 2.5, (0.11, 0.22)
+"""Over two keyframes, colours change by 0.04 to 0.09 of what sets tracks apart, and in a dissolve by 0.16 or more."""
+_WHOLE_CHANGE, _UNSEEN_CHANGE = 0.4, 0.18
+"""What the steps of a dissolve add up to at least, and what one counts whose tracks are lost."""
+_SURVIVING_SHARE = 0.3
 """Some patches change with the blend, and are followed from one scene into the other."""
-_MIN_TRACKS = 300
-"""In barer frames, the images could not clear a suspect."""
-_MIN_SURVIVORS, _SAME_COLOURS = 20, 0.55
-"""Through a walk, colours change by 0.25 to 0.4 of what sets tracks apart, and through a blend by 0.7 to 0.9."""
 
 
-def find_dissolves(
-    observations: Observations,
-    keyframes: list[int],
-    pairs: dict[tuple[int, int], Pair],
-    are_unrelated: Callable[[int, int], bool],
-) -> Iterator[tuple[int, int]]:
-    """The steps at which to break the walk.
+@dataclass(frozen=True)
+class Tints:
+    """The colour around each track of a keyframe."""
 
-    Keyframes are suspect if they share few tracks although the camera has hardly moved. Their images then decide.
-    """
+    track: np.ndarray
+    colour: np.ndarray
 
-    def shared(first: int, second: int) -> float:
-        a, b = observations.in_frame(first).track, observations.in_frame(second).track
-        fewer = min(len(a), len(b))
-        return np.isin(a, b, assume_unique=True).sum() / fewer if fewer >= _MIN_TRACKS else 1
-
-    earliest = 0
-    for later in range(len(keyframes)):
-        near = _shortly_before(keyframes[max(earliest, later - MAX_KEYFRAMES) : later + 1], pairs)
-        if (first := next((k for k in near[1:] if shared(k, keyframes[later]) < _SURVIVING_SHARE), None)) is None:
-            continue
-        place = keyframes.index(first)
-        earliest = place + 1
-        after = keyframes[later + (tuple(keyframes[later : later + 2]) in pairs)]  # the blend may not be over
-        if are_unrelated(first, after):
-            earliest = later + 1
-            yield min(pairwise(keyframes[place : later + 1]), key=lambda step: shared(*step))
+    @classmethod
+    def of(cls, image: np.ndarray, seen: Observations, camera: Camera) -> "Tints":
+        small = camera.resized(WIDTH)
+        image = cv2.resize(image, (2 * small.width, 2 * small.height))
+        image = cv2.GaussianBlur(cv2.resize(image, (small.width, small.height)), (5, 5), 1)
+        pixels = np.r_[small.project(seen.ray)[0] - 0.5, [[0, 0]]].astype(np.float32)  # OpenCV needs one at least
+        return cls(seen.track, cv2.remap(image, pixels[None], None, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP)[0, :-1])
 
 
-def keep_their_colours(seen: list[Observations], pictures: list[Picture], camera: Camera) -> bool:
-    """Whether the tracks that two frames share look far more like themselves than like each other."""
-    _, *rows = np.intersect1d(seen[0].track, seen[1].track, assume_unique=True, return_indices=True)
-    if len(rows[0]) < _MIN_SURVIVORS:
-        return False
-    before, after = (
-        look_up(cv2.blur(picture.image, (5, 5)), camera.project(one.ray[shared])[0]).astype(float)
-        for one, picture, shared in zip(seen, pictures, rows, strict=True)
-    )
-    differences = np.abs(before[:, None] - after).sum(axis=-1)
-    return bool(np.median(differences.diagonal()) < _SAME_COLOURS * np.median(differences))
+def find_dissolves(tints: dict[int, Tints]) -> Iterator[tuple[int, int]]:
+    """The last keyframe before each, and the first after it."""
+    frames = sorted(tints)
+    changes = np.array([_change(tints[a], tints[b]) for a, b in zip(frames, frames[2:], strict=False)])
+    if (unseen := np.isnan(changes)).all():
+        return
+    limit = np.clip(_USUAL_FACTOR * np.quantile(changes[~unseen], 0.25), *_LIMITS)
+    for run in runs(unseen | (changes > limit)):
+        own, first, after = changes[run], frames[run.start + 1], frames[run.stop]
+        total = np.nansum(own) + _UNSEEN_CHANGE * min(np.isnan(own).sum(), 2)
+        survivors = np.isin(tints[first].track, tints[after].track)
+        if total > 2 * _WHOLE_CHANGE and survivors.sum() < _SURVIVING_SHARE * len(survivors):
+            yield first, after
 
 
-def _shortly_before(keyframes: list[int], pairs: dict[tuple[int, int], Pair]) -> list[int]:
-    """Those that are joined to the last one by little motion, the nearest first."""
-    near, parallax = [], 0.0
-    for ends in reversed(list(pairwise(keyframes))):
-        if not (step := pairs.get(ends)):
-            break
-        parallax += np.degrees(np.exp(-median(step.log_ranges))) if len(step.tracks) else 0
-        if parallax > MAX_PARALLAX_DEG:
-            break
-        near.append(ends[0])
-    return near
+def _change(first: Tints, second: Tints) -> float:
+    """How unlike themselves the tracks look, as a share of how unlike each other. Each channel may have any gain."""
+    _, *rows = np.intersect1d(first.track, second.track, assume_unique=True, return_indices=True)
+    if len(rows[0]) < _MIN_TRACKS:
+        return np.nan
+    before, after = (one.colour[shared].astype(np.float32) for one, shared in zip((first, second), rows, strict=True))
+    # The same tone curve for both: the k-th darkest track gets the value that the k-th darkest had.
+    np.put_along_axis(after, after.argsort(axis=0), np.sort(before, axis=0), axis=0)
+    others = np.roll(after, len(after) // 2, axis=0)
+    return median(np.abs(before - after).sum(axis=1)) / (median(np.abs(before - others).sum(axis=1)) + 1)

@@ -38,9 +38,9 @@ def find_edits(
             if 0 <= end + way < count:
                 yield range(end + way, end + way * (_fade_length(thumbnails[end::way]) + 2), way)
 
-    for run in _runs(is_blank):
+    for run in runs(is_blank):
         fades.update(frame for side in beside(run) for frame in side[:-1])
-    for run in _runs(is_flat & ~is_blank) + _frozen_runs(thumbnails):
+    for run in runs(is_flat & ~is_blank) + _frozen_runs(thumbnails):
         sides = list(beside(run))
         fates = [_fate(observations, side.start - side.step, side, limit) for side in sides]
         if not sides or is_blank[run[0]] or any(moved > _FEW_TRACKS for moved, _ in fates):
@@ -56,26 +56,19 @@ def find_edits(
     return cards, fades - cards - set(blank)
 
 
-def is_frozen(thumbnails: list[np.ndarray]) -> bool:
-    return all((cv2.absdiff(one, thumbnails[0]) <= _NOISE).mean() > _FROZEN_SHARE for one in thumbnails[1:])
+def is_card(thumbnails: list[np.ndarray]) -> bool:
+    """Whether a part is mostly one still picture. The rest may be the start of a fade."""
+    return sum(map(len, _frozen_runs(np.stack(thumbnails), least=2))) > len(thumbnails) / 2
 
 
-def ramp_length(distances: np.ndarray) -> int:
-    """How many of `distances`, which start at 0, come after the first and before they level off."""
+def _fade_length(thumbnails: np.ndarray) -> int:
+    """Through a fade, the difference from the card grows evenly. After a cut, it is whole at once."""
+    distances = np.abs(thumbnails[: 2 * MAX_FADE].astype(np.int16) - thumbnails[0]).mean(axis=(1, 2))
     for step in range(1, len(distances)):
         ahead = min(max(1, step // 4), len(distances) - 1 - step)
         if distances[step + ahead] - distances[step] <= 0.3 * ahead * distances[step] / step:
             return step - 1 if step <= MAX_FADE else 0
     return 0
-
-
-def differences(thumbnails: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.abs(thumbnails.astype(np.int16) - other).mean(axis=(1, 2))
-
-
-def _fade_length(thumbnails: np.ndarray) -> int:
-    """Through a fade, the difference from the card grows evenly. After a cut, it is whole at once."""
-    return ramp_length(differences(thumbnails[: 2 * MAX_FADE], thumbnails[0]))
 
 
 def _fate(observations: Observations, frame: int, later: range, limit: float) -> tuple[float, float]:
@@ -88,15 +81,14 @@ def _fate(observations: Observations, frame: int, later: range, limit: float) ->
     return (moved.mean(), len(rows) / len(seen)) if len(seen) else (0, 0)
 
 
-def _frozen_runs(thumbnails: np.ndarray) -> list[range]:
+def _frozen_runs(thumbnails: np.ndarray, least: int = _MIN_FROZEN) -> list[range]:
     """Frames that look like the first of their run."""
     starts = [0]
     for frame, one in enumerate(thumbnails):
-        if not is_frozen([thumbnails[starts[-1]], one]):
+        if (cv2.absdiff(one, thumbnails[starts[-1]]) <= _NOISE).mean() <= _FROZEN_SHARE:
             starts.append(frame)
-    runs = map(range, starts, [*starts[1:], len(thumbnails)])
-    return [run for run in runs if len(run) >= _MIN_FROZEN]
+    return [run for run in map(range, starts, [*starts[1:], len(thumbnails)]) if len(run) >= least]
 
 
-def _runs(chosen: np.ndarray) -> list[range]:
+def runs(chosen: np.ndarray) -> list[range]:
     return [range(*ends) for ends in np.flatnonzero(np.diff(np.r_[False, chosen, False])).reshape(-1, 2).tolist()]

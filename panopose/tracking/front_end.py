@@ -12,11 +12,12 @@ from panopose.ahead import one_ahead
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import fit_rotation, lengths, median
 from panopose.tracking.corners import look_up, usable_pixels
+from panopose.tracking.dissolves import Tints, find_dissolves
 from panopose.tracking.edits import find_edits
 from panopose.tracking.follower import HARD_SHARE, Follower
 from panopose.tracking.guide import Guide
 from panopose.tracking.observations import Observations
-from panopose.tracking.rig_tracks import without_rig
+from panopose.tracking.rig_tracks import is_on_rig
 from panopose.tracking.two_view import MIN_INLIERS, MOVING_SHARE, lowest
 from panopose.tracking.views import Album, Picture, View
 
@@ -37,6 +38,8 @@ class Followed:
     album: Album
     """The keyframes."""
     observations: Observations = field(default_factory=lambda: Observations.joined([]))
+    on_rig: Observations = field(default_factory=lambda: Observations.joined([]))
+    """Those that were set aside as the operator's or the vehicle's."""
     colours: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.uint8))
     """By track."""
     sharpness: list[float] = field(default_factory=list)
@@ -52,6 +55,9 @@ class Followed:
     def keyframe(self, frame: int) -> Picture:
         return self.album[frame].masked(self.rig_mask)
 
+    def all_in_frame(self, frame: int) -> Observations:
+        return Observations.joined([self.observations.in_frame(frame), self.on_rig.in_frame(frame)])
+
     def leave_out(self, frames: set[int], faint: set[int]) -> None:
         """Of the keyframes that are only `faint`, those stay that the frames next to them need."""
         self.edited |= frames | faint
@@ -62,12 +68,19 @@ class Followed:
         if dropped := list(frames | faint - needed):
             self.observations = self.observations[~np.isin(self.observations.frame, dropped)]
 
+    def cut(self, first: int, after: int) -> None:
+        """Leave out the keyframes between two, with the frames that follow them, and let no track cross."""
+        blended = min(frame for frame in self.album.frames if frame > first)
+        self.leave_out(set(range(blended, after)) - set(self.blank), set())
+        seen = self.observations
+        self.observations = seen[(seen.frame < after) | ~np.isin(seen.track, seen.in_frame(first).track)]
+
 
 def follow_footage(
     pictures: Iterable[Picture], camera: Camera, album: Album, guide: Guide | None, auto_mask: bool
 ) -> Followed:
     result, rig, seen = Followed(album), _RigFinder(camera), list[Observations]()
-    follower, keyframe, latest = None, Observations.joined([]), 0
+    follower, keyframe, latest, tints = None, Observations.joined([]), 0, dict[int, Tints]()
     for frame, view in enumerate(one_ahead(map(View.of, pictures))):
         result.sharpness.append(view.sharpness)
         result.thumbnails.append(view.thumbnail)
@@ -81,6 +94,7 @@ def follow_footage(
         if is_hard := bool(seen) and follower.follow(view) < HARD_SHARE:
             result.after_hard_step.add(frame)
             album.add(latest, previous.picture)
+            tints[latest] = Tints.of(previous.picture.image, seen[-1], camera)
         parallax_deg, is_long = _parallax_deg(keyframe, follower), camera.wraps and len(album) > CLOSE_KEYFRAMES
         if (
             is_key := is_hard
@@ -90,7 +104,9 @@ def follow_footage(
             follower.replenish(has_moved=parallax_deg > KEYFRAME_PARALLAX_DEG / 4)
             album.add(frame, view.picture)
         seen.append(Observations.of(frame, follower.tracks, follower.rays))
-        keyframe, latest = seen[-1] if is_key else keyframe, frame
+        if is_key:
+            keyframe, tints[frame] = seen[-1], Tints.of(view.picture.image, seen[-1], camera)
+        latest = frame
     if follower:
         album.add(latest, follower.view.picture)
         result.colours, result.rig_mask = np.concatenate(follower.colours), rig.mask()
@@ -100,8 +116,11 @@ def follow_footage(
         result.observations = Observations.joined(seen)
         seen.clear()
         result.leave_out(*find_edits(np.stack(result.thumbnails), result.blank, result.observations, camera))
+        for first, after in find_dissolves({frame: tints[frame] for frame in tints.keys() - result.edited}):
+            result.cut(first, after)
         if auto_mask:
-            result.observations = without_rig(result.observations, album.frames, camera)
+            on_rig = is_on_rig(result.observations, album.frames, camera)
+            result.observations, result.on_rig = result.observations[~on_rig], result.observations[on_rig]
     return result
 
 

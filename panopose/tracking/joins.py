@@ -26,6 +26,8 @@ MIN_AREA = 14
 """Of what confirms a pair, in the unit of `areas`. Look-alike rooms match in up to 8."""
 MIN_SHARE = 0.45
 """Of the points that should show. In look-alike rooms up to a third do, and in the same room 0.55 or more."""
+_WIDE_AREA, _WIDE_SHARE = 44, 0.65
+"""In a shaken frame few points show, but some do nearly everywhere. Twin rooms with one floor reach 36 and 0.62."""
 _MAX_PARALLAX_DEG, _MAX_ZOOM = 30, 1.8
 """Beyond these a patch looks too different, or is hidden, and says nothing."""
 _MIN_CORRELATION, _MAX_OFFSET_PIXELS = 0.8, 1.5
@@ -45,7 +47,7 @@ class JoinCheck:
 
     def weigh(self, pair: Pair, others: Iterable[Pair], observations: Observations) -> Evidence:
         """`others` are the pairs that share a frame with it."""
-        confirmed, others = 0.0, [other for other in others if other is not pair]
+        confirmed, is_contradicted, others = 0.0, False, [other for other in others if other is not pair]
         T = pair.T_first_second
         for frame, target, T_target_frame in (pair.first, pair.second, invert(T)), (pair.second, pair.first, T):
             seen = observations.in_frame(frame)
@@ -56,10 +58,13 @@ class JoinCheck:
             tested = is_inlier | should_show
             area = areas(rays[tested], self._camera)
             found = area @ (is_inlier | shows)[tested]
-            if area.sum() >= MIN_AREA and found < MIN_SHARE * area.sum():
-                return Evidence.CONTRADICTS
+            if areas(rays[is_inlier | shows], self._camera).sum() > max(_WIDE_AREA, _WIDE_SHARE * area.sum()):
+                return Evidence.CONFIRMS
+            is_contradicted |= area.sum() >= MIN_AREA and found < MIN_SHARE * area.sum()
             confirmed = max(confirmed, found)
-        return Evidence.CONFIRMS if confirmed >= MIN_AREA else Evidence.LACKS
+        return (
+            Evidence.CONTRADICTS if is_contradicted else Evidence.CONFIRMS if confirmed >= MIN_AREA else Evidence.LACKS
+        )
 
     def _sought(
         self, frame: int, target: int, T_target_frame: np.ndarray, rays: np.ndarray, inverse_ranges: np.ndarray

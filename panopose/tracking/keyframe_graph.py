@@ -12,10 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import pose_from, rotation_angle
 from panopose.geometry.rays import median
-from panopose.motion import MotionMeter
 from panopose.sync import PoseGraph, synchronise
 from panopose.tracking.corners import look_up
-from panopose.tracking.dissolves import find_dissolves, keep_their_colours
 from panopose.tracking.front_end import Followed
 from panopose.tracking.guide import Guide
 from panopose.tracking.joins import Evidence, JoinCheck
@@ -70,7 +68,6 @@ class KeyframeGraph:
         self._returned: dict[int, Observations] = {}
         """By frame, the tracks from another visit to its place."""
         self._returns: set[tuple[int, int]] = set()
-        self._dissolves: list[tuple[int, int]] = []
         self._by_following: dict[tuple[int, int], Pair] = {}
         self._sure: set[tuple[int, int]] = set()
         """The steps through which most tracks were followed. Every other pair needs evidence."""
@@ -96,8 +93,6 @@ class KeyframeGraph:
             self._bridge(breaks[:count][-_REMEMBERED_BREAKS:], k + 1)
         if len(breaks) > 1:
             self._take_in_matches()
-        if self._camera.wraps:
-            self._dissolves = list(find_dissolves(self.observations, keyframes, self._fitted, self._are_unrelated))
         for step in filter(self._is_weak, steps) if self._guide else ():
             assert self._guide
             is_other_place = step not in self._by_following and self._evidence.get(step) == Evidence.CONTRADICTS
@@ -180,12 +175,7 @@ class KeyframeGraph:
         return True
 
     def _sound_pairs(self) -> list[Pair]:
-        fitted = without_contradicted(self._fitted, self.keyframes, max(GAPS), FEW_INLIERS)
-        return [
-            pair
-            for pair in (*fitted, *self._predicted)
-            if not any(_spans((pair.first, pair.second), cut) for cut in self._dissolves)
-        ]
+        return [*without_contradicted(self._fitted, self.keyframes, max(GAPS), FEW_INLIERS), *self._predicted]
 
     def _needs_matching(self, step: tuple[int, int]) -> bool:
         is_few_photos = 2 < len(self.keyframes) == len(self._followed.sharpness) <= FEW_PHOTOS
@@ -193,14 +183,6 @@ class KeyframeGraph:
 
     def _is_hard(self, step: tuple[int, int]) -> bool:
         return step[1] in self._followed.after_hard_step or self._is_weak(step)
-
-    def _are_unrelated(self, first: int, second: int) -> bool:
-        """Descriptors fail on blur, and flow on parallax, so both must. Both also fail beside a near wall."""
-        meter, pictures = MotionMeter(self._camera), [self._followed.keyframe(frame) for frame in (first, second)]
-        if keep_their_colours([self.observations.in_frame(frame) for frame in (first, second)], pictures, self._camera):
-            return False
-        before, after = (meter.view(picture.image, picture.mask) for picture in pictures)
-        return meter.between(before, after).is_cut and not self._matcher.add(first, second)
 
     def _is_weak(self, step: tuple[int, int]) -> bool:
         return step not in self._fitted or self._fitted[step].inliers < FEW_INLIERS

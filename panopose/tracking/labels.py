@@ -18,13 +18,14 @@ The unit is the camera's height if `in_heights`. `points` are in the camera's fr
 
 def labels_of(tracked: Tracked) -> np.ndarray:
     labels, rng, parts = np.zeros(len(tracked.frames), LABEL), np.random.default_rng(0), 0
-    loose = tracked.loose
+    unsure = tracked.loose
     for segment in tracked.segments:
+        unsure[list(segment.torn)] = True
         unit, parts = segment.camera_height or 1, parts + 1
         for frame, T in zip(segment.frames, segment.T_world_camera, strict=True):
             parts += frame in segment.guessed_scale
             rows = rng.permutation(segment.observations.in_frame(frame).track)[:POINTS]
-            if min(len(rows), tracked.inliers[frame]) >= MIN_INLIERS and not loose[frame]:
+            if min(len(rows), tracked.inliers[frame]) >= MIN_INLIERS and not unsure[frame]:
                 label = labels[frame]
                 label["part"], label["T_world_camera"] = parts, T
                 label["in_heights"] = segment.camera_height is not None and not segment.guessed_scale

@@ -8,7 +8,8 @@ import numpy as np
 from panopose.geometry.camera import Camera
 from panopose.tracking.observations import Observations
 
-LOOSE_DEG, LOOSE_PIXELS = 0.15, 0.6
+LOOSE_DEG, LOOSE_PIXELS, LOOSE_FACTOR = 0.15, 0.6, 2.5
+"""A frame's points fit loosely if they miss by more than each: the last is a multiple of the clip's median."""
 
 
 class Status(StrEnum):
@@ -22,7 +23,7 @@ class Status(StrEnum):
     BLANK = "blank"
     """No pose: the frame shows next to nothing."""
     EDIT = "title or fade"
-    """No pose: the frame is a title card or a still picture, or part of a fade."""
+    """No pose: the frame is a title card or a still picture, or part of a fade or a dissolve."""
     LOST = "lost"
     """No pose: the frame has too little in common with the others."""
 
@@ -63,6 +64,8 @@ class Segment:
     """Frames across which no points carry the scale, so that it may jump there."""
     unexplained: tuple[int, ...] = ()
     """Where the poses are the network's, the frames whose step the images do not confirm."""
+    torn: tuple[int, ...] = ()
+    """Frames in which two large bodies move apart, so that the poses may follow the one that is not the world."""
 
     @property
     def moves(self) -> bool:
@@ -92,14 +95,16 @@ class Tracked:
     @property
     def loose(self) -> np.ndarray:
         """Which frames' points miss by so much that their pose may be wrong, (N,)."""
-        return self.error_deg > max(LOOSE_DEG, LOOSE_PIXELS * np.degrees(self.camera.pixel_angle))
+        usual = np.median(known) if len(known := self.error_deg[np.isfinite(self.error_deg)]) else 0
+        return self.error_deg > max(LOOSE_DEG, LOOSE_PIXELS * np.degrees(self.camera.pixel_angle), LOOSE_FACTOR * usual)
 
     @property
     def is_doubtful(self) -> bool:
         """Whether anything is missing from the first segment, or unsure in it."""
         if not self.segments or len((segment := self.segments[0]).frames) < len(self.frames):
             return True
-        return bool(segment.guessed_scale or segment.unexplained or segment.unsure_metres or self.loose.any())
+        doubts = segment.guessed_scale, segment.unexplained, segment.torn, segment.unsure_metres, self.loose.any()
+        return any(doubts) or not segment.is_level
 
     @property
     def T_world_camera(self) -> np.ndarray:

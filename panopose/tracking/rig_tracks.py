@@ -19,14 +19,14 @@ _MIN_LOW_SHARE, _MAX_HIGH_SHARE = 0.25, 0.25
 _THRESHOLD_PIXELS, _TRIALS = 0.4, 48
 
 
-def without_rig(observations: Observations, keyframes: list[int], camera: Camera) -> Observations:
-    """Less the tracks that moved with a rig in most of their steps between keyframes."""
+def is_on_rig(observations: Observations, keyframes: list[int], camera: Camera) -> np.ndarray:
+    """For each sighting, whether its track moved with a rig in most of its steps between keyframes."""
     votes = np.zeros(observations.track.max(initial=-1) + 1, int)
     for a, b in pairwise(map(observations.in_frame, keyframes)) if camera.wraps else ():
         tracks, in_a, in_b = np.intersect1d(a.track, b.track, assume_unique=True, return_indices=True)
         if (rig := _rig(a.ray[in_a], b.ray[in_b], _THRESHOLD_PIXELS * camera.pixel_angle)) is not None:
             votes[tracks] += np.where(rig, 1, -1)
-    return observations[votes[observations.track] <= 0]
+    return votes[observations.track] > 0
 
 
 def _rig(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray | None:

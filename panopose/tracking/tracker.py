@@ -8,7 +8,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from panopose.geometry.camera import Camera
-from panopose.tracking.edits import is_frozen
+from panopose.tracking.bodies import torn_frames
+from panopose.tracking.edits import is_card
 from panopose.tracking.front_end import follow_footage
 from panopose.tracking.guide import Guide
 from panopose.tracking.keyframe_graph import KeyframeGraph, Layout
@@ -45,17 +46,19 @@ def track_frames(
         graph.connect()
         mapped = [_map(graph, layout, camera, followed.edited, show) for layout in graph.layouts()]
         if any(segment.moves for segment, _ in mapped):  # beside footage, a still picture is a card
-            stills = [
-                one.frames.tolist() for one, _ in mapped if is_frozen([followed.thumbnails[k] for k in one.frames])
-            ]
-            followed.edited.update(*stills)
-            mapped = [(segment, found) for segment, found in mapped if segment.frames.tolist() not in stills]
+            still = (segment.frames for segment, _ in mapped if not segment.moves)
+            cards = {
+                k for frames in still if is_card([followed.thumbnails[k] for k in frames]) for k in frames.tolist()
+            }
+            followed.edited |= cards
+            mapped = [(segment, found) for segment, found in mapped if segment.frames[0] not in cards]
         segments = [
             in_its_world(
                 segment, np.intersect1d(graph.keyframes, segment.frames), followed.keyframe, camera, camera_height
             )
             for segment, _ in mapped
         ]
+        segments = [replace(segment, torn=torn_frames(segment, followed, camera)) for segment in segments]
     qualities = dict.fromkeys(range(len(records)), Quality(Status.LOST, 0, np.nan))
     qualities |= dict.fromkeys(followed.edited, Quality(Status.EDIT, 0, np.nan))
     qualities |= dict.fromkeys(followed.blank, Quality(Status.BLANK, 0, np.nan))

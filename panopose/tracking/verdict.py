@@ -22,7 +22,8 @@ def write_verdict(tracked: Tracked) -> str:
         if tracked.variant
         else ", by the network alone" * bool(tracked.network_unit)
     )
-    headline = f"All {total} frames are posed{by}." if posed == total else f"{posed} of {total} frames are posed{by}."
+    but = ", but the poses may be wrong" * bool(tracked.segments[0].torn)
+    headline = f"{'All' if posed == total else f'{posed} of'} {total} frames are posed{by}{but}."
     return " ".join([headline, *_gaps(tracked), *_doubts(tracked), _unit(tracked)])
 
 
@@ -47,15 +48,22 @@ def _gaps(tracked: Tracked) -> Iterator[str]:
 
 def _doubts(tracked: Tracked) -> Iterator[str]:
     segment = tracked.segments[0]
+    if torn := sorted(frame for part in tracked.segments for frame in part.torn):
+        yield (
+            f"Two large things move apart, as a vehicle and the street do, at {_named(tracked, torn)}. "
+            "Give a --mask that is black over the one that is not the world."
+        )
     if not tracked.network_unit and (frames := _with_status(tracked, Status.NETWORK)):
         yield f"Posed by the network, for lack of points: {_named(tracked, frames)}."
     if segment.unexplained:
         frames_named = _named(tracked, segment.unexplained)
         yield f"The images do not confirm the network's step, which may be wrong, at {frames_named}."
+    if not segment.is_level:
+        yield "The scene does not show where down is, so the world may not be level."
     if tracked.loose.any():
         yield f"The points fit loosely, so the pose is less sure, at {_named(tracked, np.flatnonzero(tracked.loose))}."
-    if segment.guessed_scale:
-        yield f"No points carry the scale, so it may jump, at {_named(tracked, segment.guessed_scale)}."
+    if guessed := sorted(frame for part in tracked.segments for frame in part.guessed_scale):
+        yield f"No points carry the scale, so it may jump, at {_named(tracked, guessed)}."
     if segment.loops:
         yield f"Loops closed: {len(segment.loops)}."
 
@@ -63,7 +71,8 @@ def _doubts(tracked: Tracked) -> Iterator[str]:
 def _unit(tracked: Tracked) -> str:
     chained = "Errors add up along the chain. " if tracked.network_unit and not tracked.variant else ""
     if not tracked.segments[0].moves:
-        return "The camera stays in one place, so there are only turns, and no points."
+        stays = "keeps its place in one of them" if tracked.segments[0].torn else "stays in one place"
+        return f"The camera {stays}, so there are only turns, and no points."
     if tracked.segments[0].unsure_metres:
         return "Lengths are metres only roughly: the road showed in few steps, or they disagree."
     if tracked.is_metric:

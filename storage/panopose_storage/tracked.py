@@ -31,6 +31,7 @@ def save_tracked(path: Location, tracked: Tracked) -> None:
             (one.camera_height, one.unsure_metres, one.loops, one.guessed_scale, one.unexplained)
             for one in tracked.segments
         ],
+        "doubts": [(one.is_level, one.torn) for one in tracked.segments],
     }
     arrays: dict[str, Any] = {"header": json.dumps(header).encode(), "inliers": tracked.inliers}
     arrays |= {"error_deg": tracked.error_deg} | ({} if tracked.rig_mask is None else {"rig_mask": tracked.rig_mask})
@@ -54,6 +55,7 @@ def _read(path: Path) -> Tracked | None:
         header = json.loads(arrays["header"].item())
         if header["version"] != VERSION:
             return None
+        doubts = header.get("doubts", [(True, ())] * len(header["segments"]))
         segments = [
             Segment(
                 **{name: arrays[f"{k}/{name}"] for name in _SEGMENT_ARRAYS},
@@ -63,6 +65,8 @@ def _read(path: Path) -> Tracked | None:
                 loops=tuple(map(tuple, loops)),
                 guessed_scale=tuple(guessed),
                 unexplained=tuple(unexplained),
+                is_level=doubts[k][0],
+                torn=tuple(doubts[k][1]),
             )
             for k, (height, unsure, loops, guessed, unexplained) in enumerate(header["segments"])
         ]

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 from panopose.config import resolve_config
+from panopose.geometry.pose import pose_from
 from panopose.methods import build_method
 from panopose.model import Model
 from panopose.render import hall, walk
 from panopose.tracking.guide import Guide
+from panopose.tracking.pairs import Pair
 from panopose.tracking.result import Status
+from panopose.tracking.scales import solve_scales
 from panopose.tracking.verdict import write_verdict
 from tests.walks import CAMERA, HALL, errors, film, noisy, tracked
 
@@ -50,3 +53,14 @@ def test_it_does_not_bridge_a_cut(guide):
     other = hall(5)
     result = tracked(film(POSES[:4]) + film(walk(other, 3), other), guide=guide)
     assert [len(segment.frames) for segment in result.segments] == [4, 3]
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_it_carries_the_scale_only_if_its_range_fits_the_points(is_right):
+    """Two steps, of 1 and 3 in length, share no point."""
+    ranges, T = np.random.default_rng(0).uniform(2, 20, 100), pose_from(np.eye(3), np.array([0, 0, 1.0]))
+    tracks = np.arange(100).reshape(2, 50)
+    pairs = [Pair(k, k + 1, T, 1e-3, 50, tracks[k], np.log([ranges[tracks[k]] / (1 + 2 * k)] * 2)) for k in (0, 1)]
+    scales = solve_scales(pairs, [0, 1, 2], lambda _, seen: 0.3 * ranges[seen] if is_right else np.ones(len(seen)))
+    assert scales.guessed == (() if is_right else (1,))
+    assert not is_right or scales.baselines[1] / scales.baselines[0] == pytest.approx(3)

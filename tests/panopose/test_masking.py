@@ -30,6 +30,11 @@ def test_nothing_is_masked_if_the_camera_never_moves():
     assert rig_mask(np.clip(with_operator(images(1))[0] + noise, 0, 255).astype(np.uint8), CAMERA).all()
 
 
+def test_the_ground_is_no_rig_while_something_large_passes_a_standing_camera():
+    passing = (np.abs(pixel_rays(CAMERA)[..., 1:2]) < 0.8) & (pixel_rays(CAMERA)[..., :1] > 0.1)
+    assert rig_mask([np.where(passing, image, images(1, seed=1)[0]) for image in images(12)], CAMERA).all()
+
+
 @pytest.mark.parametrize(
     ("name", "rig", "share"),
     [

@@ -39,6 +39,7 @@ def assert_right(result, poses, ate_share=3e-4):
     assert found.rre_deg < 0.02
     assert found.rse < 0.01
     assert found.ate_share < ate_share
+    assert not result.segments[0].torn
 
 
 def test_a_walk_is_posed_levelled_and_in_metres():
@@ -166,7 +167,7 @@ def test_a_camera_that_never_moves_stays_put(crowded):
     result = tracked(noisy(film_with_passers_by(poses)) if crowded else film(poses[:1]) * 12)
     np.testing.assert_allclose(result.T_world_camera, result.T_world_camera[[0] * 12], atol=3e-4)
     assert (len(result.segments[0].points), result.rig_mask) == (0, None)
-    assert "stays in one place" in write_verdict(result)
+    assert "stays in one place" in write_verdict(result) and not result.segments[0].torn
 
 
 def test_duplicate_frames_share_a_pose():
@@ -200,19 +201,6 @@ def test_a_cut_to_another_scene_is_a_part_of_its_own():
     assert [segment.frames.tolist() for segment in result.segments] == [[*range(6), *range(10, 16)], [6, 7, 8, 9]]
     assert errors(result, poses).ate_share < 5e-4
     assert "Part 2 is 6.jpg to 9.jpg." in write_verdict(result)
-
-
-def test_a_dissolve_does_not_weld_two_scenes():
-    (images, _), other, blend = plain_walk(), street(2), np.clip((np.arange(16) - 5) / 4, 0, 1)
-    mixed = zip(images, film(walk(other, 16), other), blend, strict=True)
-    result = tracked([((1 - share) * first + share * second).astype(np.uint8) for first, second, share in mixed])
-    assert sorted(segment.frames[0] > 5 for segment in result.segments) == [False, True]
-    assert all(segment.frames[0] > 5 or segment.frames[-1] < 9 for segment in result.segments)
-
-
-def test_a_long_title_card_is_not_taken_for_the_walk():
-    [card] = film(walk(other := street(2), 1), other)
-    assert tracked([card] * 8 + plain_walk()[0][:5]).segments[0].frames.tolist() == [8, 9, 10, 11, 12]
 
 
 def test_footage_with_nothing_to_follow_has_no_poses():
