@@ -2,10 +2,12 @@
 
 import difflib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from panopose.camera_height import check_camera_height
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings, Settings
 
@@ -57,6 +59,9 @@ def _assign(values: dict[str, Any], override: str) -> None:
     if key in ("method", "preset"):
         raise PanoPoseError(f"--set {override}: it has an option of its own. Write --{key} {text}")
     *parents, leaf = key.split(".")
+    if leaf == "camera_height":
+        with suppress(ValueError):  # what is not a number is named with the other settings
+            check_camera_height(float(text))
     for parent in parents:
         values = values[parent]
     # Pydantic reads numbers and truth values from text; only lists need splitting.

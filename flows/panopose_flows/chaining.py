@@ -12,7 +12,7 @@ from panopose import masking
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import chain
 from panopose.tracking.guide import Guide
-from panopose.tracking.levelling import levelled
+from panopose.tracking.levelling import levelled, looked_at
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose.tracking.views import Picture, View
@@ -22,10 +22,11 @@ from panopose_storage.exports import Scene
 from panopose_storage.exports.dense import dense_samples
 from panopose_storage.files import Location
 from panopose_storage.mirror import appending
+from panopose_storage.sources.picking import frames_at
 
 STEPS = ".steps.jsonl"
 """The work so far, a line for each frame."""
-_GROUND_FRAMES, _GROUND_POINTS = 40, 40_000
+_GROUND_FRAMES, _UNIT_FRAMES, _POINTS_PER_FRAME = 40, 8, 1000
 
 
 class Step(BaseModel):
@@ -52,11 +53,11 @@ def chain_network(clip: Clip, guide: Guide, camera_height: float | None, out: Lo
         status=[Status.NETWORK if step.T_previous_frame else Status.BLANK for step in steps],
         inliers=np.zeros(len(steps), int),
         error_deg=np.full(len(steps), np.nan),
-        segments=[levelled(segment)[0]] if len(posed) > 1 else [],
+        segments=[segment] if len(posed) > 1 else [],
         rig_mask=rig_mask,
         network_unit=1.0,
     )
-    return _in_metres(tracked, clip, guide, camera_height) if camera_height and tracked.segments else tracked
+    return _in_its_world(tracked, clip, guide, camera_height) if tracked.segments else tracked
 
 
 def _rig_mask(clip: Clip) -> np.ndarray | None:
@@ -95,17 +96,19 @@ def _step(record: FrameRecord, before: Picture | None, after: Picture, guide: Gu
     return Step(frame=record, T_previous_frame=relation.T_first_second.tolist(), explained=explained)
 
 
-def _in_metres(tracked: Tracked, clip: Clip, guide: Guide, camera_height: float) -> Tracked:
-    """The ground is sought among points of the network's range."""
+def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: float | None) -> Tracked:
+    """Points of the network's range stand in for tracked ones."""
     [segment] = tracked.segments
-    frames = np.unique(np.quantile(segment.frames, np.linspace(0, 1, _GROUND_FRAMES), method="lower"))
-    samples = list(
-        dense_samples(Scene(clip.sequence, tracked, ranges=clip.ranges(tracked, guide)), frames, _GROUND_POINTS)
-    )
+    spread = np.linspace(0, 1, _GROUND_FRAMES if camera_height else _UNIT_FRAMES)
+    frames = np.unique(np.quantile(segment.frames, spread, method="lower"))
+    scene = Scene(clip.sequence, tracked, ranges=clip.ranges(tracked, guide))
+    samples = list(dense_samples(scene, frames, _POINTS_PER_FRAME * len(frames)))
     points, rays = np.concatenate([one.points for one in samples]), np.concatenate([one.rays for one in samples])
     seen = Observations.of(np.repeat(frames, [len(one.rays) for one in samples]), np.arange(len(rays)), rays)
-    metric, scale = levelled(replace(segment, points=points, observations=seen), camera_height)
-    if metric.camera_height is None:
-        return tracked
-    segment = replace(segment, T_world_camera=metric.T_world_camera, camera_height=metric.camera_height)
-    return replace(tracked, segments=[segment], network_unit=scale, is_metric=True)
+    indices = [clip.start + frame for frame in looked_at(segment.frames, segment.moves)]
+    shown = frames_at(clip.sequence, clip.camera.width, indices)
+    pictures = {one.index - clip.start: Picture(one.image, one.mask).masked(tracked.rig_mask) for one in shown}
+    world, scale = levelled(replace(segment, points=points, observations=seen), pictures, clip.camera, camera_height)
+    height = world.camera_height if camera_height else None
+    segment = replace(segment, T_world_camera=world.T_world_camera, camera_height=height, is_level=world.is_level)
+    return replace(tracked, segments=[segment], network_unit=scale, is_metric=height is not None)

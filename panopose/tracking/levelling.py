@@ -1,26 +1,22 @@
-"""Finds which way is down and how high the camera is, and sets a segment's world and unit by them."""
+"""Sets a segment's world and unit, by which way is down and how high the camera is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from panopose.camera_height import check_camera_height as check_camera_height
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import pose_from
-from panopose.geometry.rays import dot, lengths, normalised
+from panopose.geometry.rays import lengths, normalised
 from panopose.ground.road_scale import scaled_by_road
+from panopose.tracking.gravity import find_gravity
+from panopose.tracking.ground_plane import find_ground
 from panopose.tracking.result import Segment
+from panopose.tracking.surroundings import Surroundings
 from panopose.tracking.views import Picture
 
-MAX_TILT_DEG = 30
-"""How far the ground may lie from square to the cameras' mean down axis."""
-LEVELLED_SWAY_DEG = 0.5
-"""Cameras that sway less than this were levelled by their gyroscope, which knows better than a sloping floor."""
-_FRAMES, _TRIALS, _MIN_POINTS = 40, 300, 15
-_CROWD_DEG = 8
-_THICKNESS = 0.015
-"""Of the ground, as a share of the camera's height."""
+MEDIAN_RANGE = 5, 50
+"""Its least and its most, in the unit of a world without metres."""
 
 
 def in_its_world(
@@ -30,83 +26,57 @@ def in_its_world(
     camera: Camera,
     camera_height: float | None,
 ) -> Segment:
-    """A drive keeps its first camera as the world, as KITTI does. Anything else is levelled."""
-    if isinstance(camera, Pinhole) and not segment.moves:
-        return segment
-    if isinstance(camera, Pinhole) and camera_height:
-        return (
-            scaled_by_road(segment, keyframes, picture_of, camera, camera_height) or levelled(segment, camera_height)[0]
-        )
-    return levelled(segment, camera_height)[0]
+    """A drive's metres come from the road if it shows, and all others from the ground's points."""
+    if isinstance(camera, Pinhole) and camera_height and segment.moves:
+        scaled = scaled_by_road(segment, keyframes, picture_of, camera, camera_height)
+        return scaled or levelled(segment, {}, camera, camera_height)[0]
+    pictures = {frame: picture_of(frame) for frame in looked_at(keyframes, segment.moves)} if camera.wraps else {}
+    return levelled(segment, pictures, camera, camera_height)[0]
 
 
-def levelled(segment: Segment, camera_height: float | None = None) -> tuple[Segment, float]:
-    """With y down and z along the first camera's heading. In metres if `camera_height` is given and there is a ground.
+def looked_at(frames: np.ndarray, moves: bool) -> list[int]:
+    """The few whose pictures `levelled` needs. From one place, more would only count the same lines again."""
+    count = np.clip(len(frames) // 12, 3, 8) if moves else 1
+    return np.unique(frames[((np.arange(count) + 0.5) / count * len(frames)).astype(int)]).tolist()
 
-    Otherwise the unit is the median distance at which points were seen. Also returns the factor on lengths.
+
+def levelled(
+    segment: Segment, pictures: Mapping[int, Picture], camera: Camera, camera_height: float | None
+) -> tuple[Segment, float]:
+    """With y down and z along the first camera's heading; a drive keeps its first camera as the world, as KITTI does.
+
+    In metres if `camera_height` is given and there is a ground. Also returns the factor on lengths.
     """
-    T = segment.T_world_camera
-    down = normalised(T[:, :3, 1].sum(axis=0) + 1e-9 * T[0, :3, 1])
-    ground = _ground(segment, down)
-    if ground is not None and np.median(lengths(T[:, :3, 1] - down)) > np.radians(LEVELLED_SWAY_DEG):
-        down = normalised(ground)
-    height = None if ground is None else float(lengths(ground))
-    scale = camera_height / height if camera_height and height else 1 / _median_range(segment)
-    right = normalised(np.cross(down, T[0, :3, 2] + 1e-6 * T[0, :3, 1]))
-    R = np.stack([right, down, np.cross(right, down)])
+    T, around = segment.T_world_camera, Surroundings.of(segment)
+    if camera.wraps:
+        panoramas = ((T[np.searchsorted(segment.frames, frame), :3, :3], one) for frame, one in pictures.items())
+        gravity = find_gravity(T[:, :3, :3], around, panoramas)
+        R, ground, is_level = _R_level_world(gravity.down, T[0, :3, :3]), gravity.ground, gravity.is_level
+    else:
+        R, ground, is_level = T[0, :3, :3].T, find_ground(around, normalised(T[:, :3, 1].sum(axis=0))), True
+    height = ground.height(camera_height) if ground else None
+    scale = camera_height / height if camera_height and height else 1 / _unit(segment, around)
     return replace(
         segment,
         T_world_camera=pose_from(R @ T[:, :3, :3], scale * (T[:, :3, 3] - T[0, :3, 3]) @ R.T),
         points=scale * (segment.points - T[0, :3, 3]) @ R.T,
         camera_height=height and scale * height,
+        is_level=is_level,
     ), scale
 
 
-def _offsets(segment: Segment) -> list[np.ndarray]:
-    """For frames spread along the path, the vectors to the points that each sees."""
-    centres = segment.T_world_camera[:, :3, 3]
-    walked = np.r_[0, np.cumsum(lengths(np.diff(centres, axis=0)))]
-    rows = np.unique(np.searchsorted(walked, np.linspace(0, walked[-1], _FRAMES)))
-    return [segment.points[segment.observations.in_frame(segment.frames[row]).track] - centres[row] for row in rows]
+def _R_level_world(down: np.ndarray, R_world_first: np.ndarray) -> np.ndarray:
+    """A camera that looks straight up or down is headed where the top or bottom of its picture points."""
+    _, below, ahead = R_world_first.T
+    right = normalised(np.cross(down, ahead if abs(ahead @ down) < 0.99 else -below * (ahead @ down)))
+    return np.stack([right, down, np.cross(right, down)])
 
 
-def _median_range(segment: Segment) -> float:
-    ranges = lengths(np.concatenate(_offsets(segment)))
-    return float(np.median(ranges)) if len(ranges) else 1.0
-
-
-def _ground(segment: Segment, down: np.ndarray) -> np.ndarray | None:
-    """The vector from a camera to the ground. Each frame finds its own plane, so hills and stairs do no harm."""
-    rng, frames = np.random.default_rng(0), _offsets(segment)
-    feet = np.array([foot for offsets in frames if (foot := _plane_below(offsets, down, rng)) is not None])
-    if not len(feet):
-        return None
-    heights = lengths(feet)
-    agreeing = np.abs(heights / np.quantile(heights, 0.5, method="higher") - 1) < 0.15
-    if agreeing.sum() < len(frames) / 3:
-        return None
-    return normalised(np.median(normalised(feet[agreeing]), axis=0)) * np.median(heights[agreeing])
-
-
-def _plane_below(offsets: np.ndarray, down: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-    """The foot of the perpendicular on the plane with the most points on it and the fewest under it."""
-    below = offsets[normalised(offsets) @ down > 0.15]
-    if len(below) < _MIN_POINTS:
-        return None
-    a, b, c = below[rng.integers(len(below), size=(3, _TRIALS))]
-    normals = normalised(np.cross(b - a, c - a))
-    level = (np.abs(normals @ down) > np.cos(np.radians(MAX_TILT_DEG))) & (dot(normals, a) * (normals @ down) > 0)
-    if not level.any():
-        return None
-    planes = normals[level] / dot(normals, a)[level, None]  # a plane holds the points p for which p · plane = 1
-    depths = planes @ below.T - 1
-    # Votes go by the share of the view, or a patterned bed would outvote a plain floor.
-    rays = normalised(below)
-    votes = 1 / (rays @ rays.T > np.cos(np.radians(_CROWD_DEG))).sum(axis=1)
-    plane = planes[((np.abs(depths) < _THICKNESS) @ votes - (depths > 0.15) @ votes).argmax()]
-    for _ in range(2):
-        if (on := np.abs(below @ plane - 1) < _THICKNESS).sum() < _MIN_POINTS:
-            return None
-        weights = 1 / lengths(below[on])  # far points are less sure
-        plane = np.linalg.lstsq(below[on] * weights[:, None], weights)[0]
-    return plane / (plane @ plane)
+def _unit(segment: Segment, around: Surroundings) -> float:
+    """The range of the nearest points. Trainers clip at 0.2, which leaves room for bare surfaces that are nearer."""
+    if not len(ranges := lengths(np.concatenate(around.offsets))):
+        return 1.0
+    seen = segment.observations[:: 1 + len(segment.observations) // 200_000]
+    centres = segment.T_world_camera[np.searchsorted(segment.frames, seen.frame), :3, 3]
+    nearest, median = np.quantile(lengths(segment.points[seen.track] - centres), 1e-4), np.median(ranges)
+    return float(np.clip(nearest, median / MEDIAN_RANGE[1], median / MEDIAN_RANGE[0]))
