@@ -38,7 +38,7 @@ def torn_frames(segment: Segment, followed: Followed, camera: Camera) -> tuple[i
     """The frames of a levelled segment whose poses may follow the wrong body."""
     places, signs = np.flatnonzero(np.isin(segment.frames, followed.album.frames)), list[range]()
     flow = partial(_Flow, segment, followed, camera)
-    for k, (a, b) in enumerate(pairwise(places)):
+    for k, (a, b) in enumerate(pairwise(places.tolist())):
         step = flow(a, b)
         travel = step.body(step.shows_travel)
         pieces = () if travel.area > _LARGE_AREA else starmap(flow, _pieces(a, b))

@@ -74,7 +74,7 @@ def _fade_length(thumbnails: np.ndarray) -> int:
 def _fate(observations: Observations, frame: int, later: range, limit: float) -> tuple[float, float]:
     """The share of a frame's tracks that move in the `later` frames, and the share that the last of those sees."""
     seen = observations.in_frame(frame)
-    moved, rows = np.zeros(len(seen), bool), np.zeros(0)
+    moved, rows = np.zeros(len(seen), bool), np.zeros(0, int)
     for other in map(observations.in_frame, later[:: -1 - len(later) // 8][::-1]):
         _, rows, found = np.intersect1d(seen.track, other.track, assume_unique=True, return_indices=True)
         moved[rows] |= lengths(seen.ray[rows] - other.ray[found]) > limit
