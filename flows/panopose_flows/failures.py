@@ -19,7 +19,8 @@ _NO_MEMORY = re.compile(
     r"|running low on memory|can't start new thread|failed to map segment|Failed to allocate"
 )
 _NO_GPU_MEMORY = re.compile(r"(CUDA|MPS|HIP)( error:| backend)? out of memory")
-_NEARLY_FULL = 2**26
+_NEARLY_FULL = 2**24
+_AGAIN = "run the command again; finished work is kept."
 _WRITE_ELSEWHERE = "Choose a place you may write to."
 _REMEDIES = {
     errno.EACCES: _WRITE_ELSEWHERE,
@@ -51,7 +52,7 @@ def _explained(causes: list[BaseException], out: object) -> str | None:
     if any(isinstance(cause, MemoryError) for cause in causes) or any(map(_NO_MEMORY.search, others)):
         return (
             "Out of memory. Free some, or take a lower --set track.width (to track) or a smaller --preset (to train), "
-            "and run the command again; finished work is kept."
+            f"and {_AGAIN}"
         )
     if ours:
         return str(ours[0])
@@ -75,18 +76,24 @@ def temporary_folder() -> str:
 
 def _no_room(file: object, out: str) -> str:
     """A command writes to two places. A failed write seldom names its file, and may have freed its room since."""
-    temporary, again = temporary_folder(), "run the command again; finished work is kept."
-    is_temporary = "://" in out
+    temporary, is_temporary = temporary_folder(), "://" in out
     if not is_temporary and _device(temporary) != _device(out):
         if isinstance(file, str | Path):
             is_temporary = _device(file) == _device(temporary)
         elif min(_free(temporary), _free(out)) < _NEARLY_FULL:
             is_temporary = _free(temporary) < _free(out)
         else:
-            return f"{out}: the disk is full, or that of the temporary folder {temporary}. Free some space and {again}"
-    if is_temporary:
-        return f"{temporary}: the temporary folder is full. Free some space or set TMPDIR to another, and {again}"
-    return f"{out}: the disk is full. Free some space and {again}"
+            return f"{out}: the disk is full, or that of the temporary folder {temporary}. Free some space and {_AGAIN}"
+    return _temporary_is_full(temporary) if is_temporary else f"{out}: the disk is full. Free some space and {_AGAIN}"
+
+
+def check_temporary_room(folder: str) -> None:
+    if _free(folder) < _NEARLY_FULL:
+        raise PanoPoseError(_temporary_is_full(folder))
+
+
+def _temporary_is_full(folder: str) -> str:
+    return f"{folder}: the temporary folder is full. Free some space or set TMPDIR to another, and {_AGAIN}"
 
 
 def _device(path: str | Path) -> int:

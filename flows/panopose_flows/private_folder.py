@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from panopose_flows.failures import check_temporary_room, is_foreseen
+
 # `read` returns when this process is gone, even by a kill. The pause lets its servers follow it.
 _SWEEP = 'read _; sleep 3; rm -rf "$0"'
 
 
 @contextmanager
 def private_folder(parent: str | None = None) -> Iterator[Path]:
+    check_temporary_room(parent := parent or tempfile.gettempdir())
     folder = tempfile.TemporaryDirectory(prefix="panopose-", dir=parent, ignore_cleanup_errors=True)
     sweeper = subprocess.Popen(
         ["/bin/sh", "-c", _SWEEP, folder.name],
@@ -22,6 +25,10 @@ def private_folder(parent: str | None = None) -> Iterator[Path]:
     )
     try:
         yield Path(folder.name)
+    except Exception as error:
+        if not is_foreseen(error):
+            check_temporary_room(parent)  # a server that has no room only stops answering
+        raise
     finally:
         folder.cleanup()
         sweeper.kill()

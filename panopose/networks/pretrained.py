@@ -26,7 +26,7 @@ def load_hub_weights(backbone: nn.Module, name: str) -> None:
     """Fill the first layers of a timm model with the weights `name`, from the cache or else the Hugging Face hub."""
     try:
         # Left to itself, timm asks the hub whether a cached file is still the newest.
-        cached = try_to_load_from_cache(timm.get_pretrained_cfg(name).hf_hub_id, "model.safetensors")
+        cached = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
         source = {"file": cached} if isinstance(cached, str) else None
         trained = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
     except Exception as error:  # the hub's client and its transport share no narrower type

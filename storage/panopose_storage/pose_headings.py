@@ -47,6 +47,7 @@ def columns_named(names: list[str]) -> Columns:
     if {"imageid", "cameraid"} <= {"".join(_words(name)) for name in names}:
         raise UnclearHeadingError("is COLMAP's, whose poses are world to camera and have no times")
     pose = _matrix(names, roles) or _places(names, roles, (*_POSITION, *_QUATERNION))
+    stamp: int | None
     if clock := next((role for role in (*_TIMES, *_FRAMES) if role in roles), None):
         [stamp] = _places(names, roles, (clock,))
     else:  # the one column before the pose is its stamp, whatever it is called

@@ -14,6 +14,7 @@ from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
 from panopose_flows import cli, failures
 from panopose_flows.failures import plain_failures
+from panopose_flows.private_folder import private_folder
 from panopose_flows.terminal import temporary_log
 from panopose_storage.files import describe, to_path
 from panopose_storage.s3 import PatientS3
@@ -101,6 +102,15 @@ def test_the_disk_that_is_full_is_named(monkeypatch, free, file, start):
     with pytest.raises(PanoPoseError) as failure, plain_failures("/out"):
         raise OSError(*NO_ROOM, file)
     assert str(failure.value).startswith(start)
+
+
+@pytest.mark.parametrize("free", [[0], [2**30, 0]], ids=["before", "meanwhile"])
+def test_a_server_without_room_names_its_folder(tmp_path, monkeypatch, free):
+    left = iter(free)
+    monkeypatch.setattr(failures, "_free", lambda _: next(left))
+    with pytest.raises(PanoPoseError, match=f"{tmp_path}: the temporary folder"), private_folder(str(tmp_path)):
+        raise RuntimeError("Failed to reach API")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("path", "words"), [("loop", "leads back to itself"), ("~no-such-user", "and no user")])

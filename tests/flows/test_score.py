@@ -2,6 +2,7 @@ import json
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from panopose.geometry.pose import pose_from
@@ -92,3 +93,13 @@ def test_the_command_prints_json_only_and_stays_light(tmp_path):
     result = succeed(sys.executable, "-c", script, "score", "truth.txt", "estimate.txt", "--json", cwd=tmp_path)
     ours = json.loads(result.stdout)
     assert ours["alignment"] == "sim3" and ours["t_err_pct"] < 1e-6
+
+
+def test_a_data_frame_with_w_first_and_a_lost_frame(tmp_path, capsys):
+    write_tum(truth := tmp_path / "truth.txt", np.arange(20) / 10, drive(20))
+    table = pd.DataFrame(np.loadtxt(truth), columns=["time", "x", "y", "z", "qx", "qy", "qz", "qw"])
+    table.iloc[5, 1:] = np.nan
+    table[["time", "x", "y", "z", "qw", "qx", "qy", "qz"]].to_csv(estimate := tmp_path / "estimate.csv")
+    ours = figures(capsys, truth, estimate, "none")
+    assert (ours["posed_frames"], ours["missing_frames"], ours["estimated_rows_without_pose"]) == (19, 1, 1)
+    assert max(ours["ate_m"], ours["are_mean_deg"], ours["rre_mean_deg"]) < 1e-6

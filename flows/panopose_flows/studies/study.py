@@ -149,7 +149,7 @@ class _Constructor(SafeConstructor):
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError):
-            problem = f"this is no {node.tag.removeprefix(_TAG)}"
+            problem = f"this is no {str(node.tag).removeprefix(_TAG)}"
             raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
 
 
