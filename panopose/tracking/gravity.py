@@ -121,13 +121,13 @@ def _light(picture: Picture) -> np.ndarray:
     grey, blue, areas = colours.mean(axis=1), colours @ [-1.0, 0, 1], areas / areas.sum()
     blue, lamps = blue - blue @ areas, areas * (grey >= np.quantile(grey, 0.97))
     correlation = (blue * areas) @ rays * np.sqrt(3 / (blue**2 @ areas + _FAINT_TINT**2))
-    return 1.5 * correlation + 1.8 * lamps @ rays / lamps.sum()
+    return 2 * correlation + 2.3 * lamps @ rays / lamps.sum()
 
 
 def _trust_in_light(grey: np.ndarray) -> float:
     """Where no surface is bare, brightness and colour tell more of the paint than of the light."""
     contrasts = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))[len(grey) // 8 : -len(grey) // 8]
-    return float(np.interp(np.mean(contrasts < 6), [0.04, 0.15], [0.3, 1]))
+    return float(np.interp(np.mean(contrasts < 6), [0.04, 0.15], [0.2, 1]))
 
 
 def _travel_normal(centres: np.ndarray) -> list[np.ndarray]:

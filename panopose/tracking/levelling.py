@@ -15,8 +15,8 @@ from panopose.tracking.result import Segment
 from panopose.tracking.surroundings import Surroundings
 from panopose.tracking.views import Picture
 
-MEDIAN_RANGE = 5, 50
-"""Its least and its most, in the unit of a world without metres."""
+NEAREST_RANGE, MEDIAN_RANGE = 2, (10, 100)
+"""In a world without metres: of the nearest points, unless that takes the median out of its bounds."""
 
 
 def in_its_world(
@@ -73,10 +73,10 @@ def _R_level_world(down: np.ndarray, R_world_first: np.ndarray) -> np.ndarray:
 
 
 def _unit(segment: Segment, around: Surroundings) -> float:
-    """The range of the nearest points. Trainers clip at 0.2, which leaves room for bare surfaces that are nearer."""
+    """Trainers clip at 0.2, and a bare surface can be several times nearer than any point."""
     if not len(ranges := lengths(np.concatenate(around.offsets))):
         return 1.0
     seen = segment.observations[:: 1 + len(segment.observations) // 200_000]
     centres = segment.T_world_camera[np.searchsorted(segment.frames, seen.frame), :3, 3]
     nearest, median = np.quantile(lengths(segment.points[seen.track] - centres), 1e-4), np.median(ranges)
-    return float(np.clip(nearest, median / MEDIAN_RANGE[1], median / MEDIAN_RANGE[0]))
+    return float(np.clip(nearest / NEAREST_RANGE, median / MEDIAN_RANGE[1], median / MEDIAN_RANGE[0]))

@@ -163,8 +163,11 @@ def test_the_network_alone_chains_its_poses_and_masks_the_depth(source, run, tmp
     T = read_tum(out / "trajectory.txt")[1]
     first, second = open_sequence(source).frames(512, 0, 2)
     step = Model.load(run).predict(first.image, second.image, first.mask, second.mask)
-    np.testing.assert_allclose(invert(T[0]) @ T[1], step.T_first_second, atol=1e-4)
-    np.testing.assert_allclose(np.load(out / "depth" / "000000.npy"), step.range_first * first.mask, rtol=1e-3)
+    found, depth = invert(T[0]) @ T[1], np.load(out / "depth" / "000000.npy")
+    unit = np.linalg.norm(found[:3, 3]) / np.linalg.norm(step.T_first_second[:3, 3])
+    np.testing.assert_allclose(found[:3] / [1, 1, 1, unit], step.T_first_second[:3], atol=1e-4)
+    np.testing.assert_allclose(depth, unit * step.range_first * first.mask, rtol=1e-3)
+    assert depth[depth > 0].min() > 0.5
 
 
 def test_the_network_alone_leaves_black_frames_out(run, tmp_path):

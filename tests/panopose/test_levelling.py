@@ -157,7 +157,7 @@ def test_a_drive_keeps_its_first_camera_as_the_world(camera_height):
 def test_without_metres_a_near_plane_cuts_nothing(scene):
     segment = in_world(scene, poses := route(scene), camera_height=None)
     ranges = np.array([render_frame(scene, T, CAMERA.resized(128))[1] for T in poses])
-    assert 4 * 0.2 < ranges[ranges > 0].min() * scale(segment, poses) < 4
+    assert 1 < ranges[ranges > 0].min() * scale(segment, poses) < 8
 
 
 def test_labels_do_not_depend_on_the_unit():
