@@ -86,20 +86,26 @@ _VIEWS = [
     _Reading(Layout.WIDE, Pinhole(CAMERA.width, CAMERA.height, 230, 230, CAMERA.width / 2, CAMERA.height / 2)),
     _Reading(Layout.WIDE, corner=(0.25, 0), size=(0.5, 1)),
 ]
-_OPEN, _CLOSED, _DETAIL = 0.3, 0.07, 2.0
+_OPEN, _CLOSED, _DETAIL = 0.35, 0.11, 2.0
+"""Between the first two, a pole is in doubt."""
 _DARK = 0.4
 _TORN = (-0.35, 0.0, 0.2)
 """The more poles are open, the less of a tear is needed."""
 _SOME_GAIN, _CLEAR_GAIN, _GAIN_PER_TRACK = 8, 40, 0.15
 _MIN_TRACKS = 25
-_TRACKING_ERROR = 0.13
+_TRACKING_ERROR = 0.08
 """In pixels. Below it, a closer fit is chance."""
 
 
 def looks_of(images: Iterable[np.ndarray]) -> Looks | None:
-    """Of RGB frames at the size of `CAMERA`. None if all are cards, black or noise."""
-    rows = [_measured(image) for image in images if _shows_a_scene(image)]
-    return Looks(*np.median(rows, axis=0).tolist()) if rows else None
+    """Of RGB frames at `CAMERA`'s size. None if all are cards, black or noise. Two plain spheres are enough."""
+    rows, looks = [], None
+    for image in filter(_shows_a_scene, images):
+        rows.append(_measured(image))
+        looks = Looks(*np.median(rows, axis=0).tolist())
+        if len(rows) == 2 and looks.seam_match > 0.7 and looks.beside < 0.5 and not layout_of(looks, []):
+            break
+    return looks
 
 
 def layout_of(looks: Looks, runs: Iterable[list[np.ndarray]]) -> Layout | None:
@@ -109,7 +115,10 @@ def layout_of(looks: Looks, runs: Iterable[list[np.ndarray]]) -> Layout | None:
     if looks.above > 0.6:
         return Layout.TOP_BOTTOM
     if looks.beside > 0.72 or (is_torn and looks.beside > 0.5):
-        return Layout.SIDE_BY_SIDE if looks.seam_match > 0.75 and looks.rim > _DARK else Layout.VR180
+        if looks.seam_match < 0.65 or looks.rim < _DARK:
+            return Layout.VR180
+        in_doubt = runs if looks.seam_step < 0.3 else []  # from the middle of a bare corridor, too, halves are alike
+        return _by_motion(in_doubt, [_Reading(Layout.SIDE_BY_SIDE, size=(2, 1))], Layout.SIDE_BY_SIDE)
     if looks.rim < _DARK:
         return Layout.DUAL_FISHEYE
     if looks.border > 2.5 and (is_torn or (looks.seam_match < 0.45 and looks.seam_step > 0.4)):

@@ -115,6 +115,18 @@ def test_a_turn_on_the_spot_which_any_projection_explains_is_read(tmp_path):
     assert open_sequence(tmp_path).camera == CAMERA
 
 
+def test_the_middle_of_a_corridor_whose_halves_look_alike_is_read(tmp_path):
+    rays = pixel_rays(CAMERA)
+    points = rays / np.abs(rays / [1, 1.4, 9]).max(axis=-1, keepdims=True)
+
+    def corridor(z):
+        x, y, along = np.moveaxis(points + np.array([0, 0, z]), -1, 0)
+        squares = np.sign(np.cos(5 * x) * np.cos(4 * y) * np.cos(3 * along))
+        return cv2.GaussianBlur(np.dstack([170 + 50 * squares + 20 * y] * 3).astype(np.uint8), (0, 0), 0.8)
+
+    assert open_sequence(write_folder(tmp_path, map(corridor, [-0.06, 0.06]))).camera == CAMERA
+
+
 def test_cards_and_black_frames_are_no_evidence(tmp_path):
     def titled(name, images):
         return write_video(tmp_path / name, [CARD, CARD, *images, 0 * CARD])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
 
 import cv2
 import numpy as np
@@ -100,17 +99,18 @@ def on_the_sphere(sequence: Sequence, *, is_trusted: bool) -> Sequence:
         return sequence
     if isinstance(sequence, ImageFolder) and (tagged := _by_tags(sequence, is_trusted=is_trusted)):
         return tagged
-    stored, images = sequence.camera, cache(partial(_glimpsed, sequence))
-    area = _between_bars(stored.width, stored.height, images)
+    stored, images = sequence.camera, _glimpsed(sequence)
     if isinstance(stored, Unplaced):
+        area = _between_bars(stored.width, stored.height, seen := list(images))
         sequence = Placed(sequence, Equirectangular(stored.width // 2 * 2, stored.width // 2), (area,))
+        images = map(area.placed, seen)
     if not is_trusted and (key := (sequence.location, sequence.fingerprint())) not in _passed:
-        _check(sequence, list(map(area.placed, images())), (stored.width, stored.height))
+        _check(sequence, images, (stored.width, stored.height))
         _passed.add(key)
     return sequence
 
 
-def _check(sequence: Sequence, images: list[np.ndarray], size: tuple[int, int]) -> None:
+def _check(sequence: Sequence, images: Iterator[np.ndarray], size: tuple[int, int]) -> None:
     """At 2:1 a picture is a sphere unless it is seen not to be. At another shape it has to be seen to be one."""
     looks = looks_of(images)
     layout = layout_of(looks, _runs(sequence)) if looks else None
@@ -122,8 +122,8 @@ def _check(sequence: Sequence, images: list[np.ndarray], size: tuple[int, int]) 
         raise PanoPoseError(f"{sequence.location}: {shape}this is {kind}. {remedy} {_OVERRULE}")
 
 
-def _glimpsed(sequence: Sequence) -> list[np.ndarray]:
-    return [frame.image for frame in glimpses(sequence, projection.CAMERA.width, _GLIMPSES)]
+def _glimpsed(sequence: Sequence) -> Iterator[np.ndarray]:
+    return (frame.image for frame in glimpses(sequence, projection.CAMERA.width, _GLIMPSES))
 
 
 def _runs(sequence: Sequence) -> Iterator[list[np.ndarray]]:
@@ -144,11 +144,11 @@ def _runs(sequence: Sequence) -> Iterator[list[np.ndarray]]:
             yield [frame.image for frame in frames_at(sequence, projection.CAMERA.width, indices)]
 
 
-def _between_bars(width: int, height: int, images: Callable[[], list[np.ndarray]]) -> Area:
+def _between_bars(width: int, height: int, images: list[np.ndarray]) -> Area:
     """All of it, unless black bars fill a 2:1 picture up to this shape, as a video editor's do."""
     tall = 2 * height / width
     bar = (1 - 1 / tall) / 2 * projection.CAMERA.height
-    is_barred = bar > 2 and images() and np.allclose(black_bars(images()), bar, atol=1.5)
+    is_barred = bar > 2 and images and np.allclose(black_bars(images), bar, atol=1.5)
     return Area(top=(1 - tall) / 2, height=tall) if is_barred else Area()
 
 
