@@ -51,7 +51,7 @@ def _explained(causes: list[BaseException], out: object) -> str | None:
         return "The GPU is out of memory. Free some of it, or train with a higher --set train.accumulation."
     if any(isinstance(cause, MemoryError) for cause in causes) or any(map(_NO_MEMORY.search, others)):
         return (
-            "Out of memory. Free some, or take a lower --set track.width (to track) or a smaller --preset (to train), "
+            "Out of memory. Free some, or take a lower --set width (to track) or a smaller --preset (to train), "
             f"and {_AGAIN}"
         )
     if ours:

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 import subprocess
 import tempfile
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,6 +14,8 @@ import torch
 
 from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
+from panopose.overrides import keys_of
+from panopose.settings import TrackSettings
 from panopose_flows import cli, failures
 from panopose_flows.failures import plain_failures
 from panopose_flows.private_folder import private_folder
@@ -78,6 +82,17 @@ def test_running_out_of_memory(allocate):
 def test_running_out_of_gpu_memory():
     with pytest.raises(PanoPoseError, match=r"train\.accumulation"), plain_failures("out"):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+def test_messages_advise_only_settings_that_their_commands_take():
+    root = Path(__file__).parents[2]
+    text = "".join(
+        file.read_text() for name in ("panopose", "flows", "storage") for file in root.glob(f"{name}/**/*.py")
+    )
+    advised = set(re.findall(r"--set ((?:\w+\.)+[a-z_]+\b|[a-z_]+(?==| \(to track))", text))
+    for_track = {key for key in advised if "." not in key}
+    assert "width" in for_track and for_track <= set(TrackSettings.model_fields)
+    assert advised - for_track <= set(keys_of(resolve_config(None, "tiny", []).model_dump()))
 
 
 def test_a_files_name_is_not_taken_for_the_cause():
