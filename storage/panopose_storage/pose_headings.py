@@ -7,7 +7,8 @@ from typing import Self
 _TIMES = ("stamp", "timestamp", "timestamps", "time", "times", "t", "ts", "sec", "secs", "seconds")
 _FRAMES = ("frame", "frameid", "frameindex", "frameidx", "framenumber", "index", "idx", "id")
 _NANOSECONDS = ("nsec", "nsecs", "nanosec")
-_PER_UNIT = {"s": 1, "ms": 1e3, "us": 1e6, "µs": 1e6, "ns": 1e9, "m": 1, "cm": 1e2, "mm": 1e3}
+_PER_UNIT = {"s": 1, "ms": 1e3, "us": 1e6, "µs": 1e6, "ns": 1e9, "m": 1, "cm": 1e2, "mm": 1e3, "km": 1e-3}
+_UNIT = re.compile(rf"(_({'|'.join(_PER_UNIT)})|\s*[\[(]\D*[\])])$")
 _ROTATIONS = {"q", "quat", "quaternion", "orientation", "ori", "rot", "rotation"}
 _POSITIONS = {"p", "t", "pos", "position", "trans", "translation", "loc", "location", "centre", "center"}
 _BARE = {"c", "cam", "camera", "pose", "world"}
@@ -27,7 +28,8 @@ class Columns:
     nanoseconds: int | None = None
     """ROS splits a time into two columns."""
     per_second: float | None = None
-    per_metre: float = 1
+    per_metre: tuple[float, ...] | float = 1
+    """For each of `pose`. It is 1 for what is no length."""
     is_time: bool = False
     """Whether the heading says that the stamp is one."""
 
@@ -60,7 +62,7 @@ def columns_named(names: list[str]) -> Columns:
         stamp=stamp,
         nanoseconds=next((at for at, role in enumerate(roles) if role in _NANOSECONDS), None),
         per_second=None if stamp is None else _per_unit(names[stamp]) or (1e9 if "p_RS_R_x" in str(names) else None),
-        per_metre=(_per_unit(names[pose[0]]) if len(pose) == 7 else None) or 1,
+        per_metre=_per_metre([names[at] for at in pose]),
         is_time=clock in _TIMES,
     )
 
@@ -86,6 +88,13 @@ def _words(name: str) -> list[str]:
 
 def _per_unit(name: str) -> float | None:
     return next((_PER_UNIT.get(word.lower()) for word in _WORDS.findall(name)[:0:-1]), None)
+
+
+def _per_metre(pose: list[str]) -> tuple[float, ...]:
+    """An axis that names no unit has that of the others, as in `x y z [mm]`."""
+    units, position = list(map(_per_unit, pose)), range(3) if len(pose) == 7 else (3, 7, 11)
+    shared = next(filter(None, (units[at] for at in position)), 1)
+    return tuple(unit or (shared if at in position else 1) for at, unit in enumerate(units))
 
 
 def _role(name: str) -> str | None:
@@ -116,13 +125,14 @@ def _places(names: list[str], roles: list[str | None], wanted: tuple[str, ...]) 
 
 def _matrix(names: list[str], roles: list[str | None]) -> tuple[int, ...] | None:
     """From names such as `r11` or `m_0_0`. A quaternion, where there is one too, says the same."""
-    entries = {found.groups(): at for at, name in enumerate(names) if (found := _ENTRY.fullmatch(name.lower()))}
+    bare = [_UNIT.sub("", name.lower()) for name in names]
+    entries = {found.groups(): at for at, name in enumerate(bare) if (found := _ENTRY.fullmatch(name))}
     places = [entries[key] for key in sorted(entries)]
     shape = tuple(len(set(digits)) for digits in zip(*entries, strict=True))
     if "qw" in roles or (shape, len(places)) not in (((3, 3), 9), ((3, 4), 12), ((4, 4), 16)):
         return None
     if len(places) > 9:
         return tuple(places)
-    numbered = sorted((name.lower(), at) for at, name in enumerate(names) if re.fullmatch(r"[tT]_?\d", name))
+    numbered = sorted((name, at) for at, name in enumerate(bare) if re.fullmatch(r"t_?\d", name))
     centre = [at for _, at in numbered] if len(numbered) == 3 else _places(names, roles, _POSITION)
     return tuple(at for row in range(3) for at in (*places[3 * row : 3 * row + 3], centre[row]))

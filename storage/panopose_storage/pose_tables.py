@@ -53,9 +53,8 @@ def read_pose_table(path: UPath) -> PoseTable:
     except _LineError as error:
         raise PanoPoseError(f"{shown(path)}, line {error.args[0]}: {error.args[1]}. {_REMEDY}") from None
     values, stamps = numbers[:, : len(columns.pose)], _stamps(numbers[:, len(columns.pose) :], columns)
-    if len(columns.pose) == 7:
-        values[:, :3] /= columns.per_metre
-    elif len(columns.pose) != 12:
+    values /= columns.per_metre
+    if len(columns.pose) not in (7, 12):
         values = _upper_rows(path, values)
     values[np.isnan(values).any(axis=1)] = np.nan
     if np.isnan(values).all():

@@ -68,6 +68,15 @@ TIMED = [
     "Run 3 of the hall\n\nQW\tQX\tQY\tQZ\tp_x\tp_y\tp_z\tTime (s)\n" + rows("qw qx qy qz x y z time", "\t"),
     "Zeit;posX;posY;posZ;rotW;rotX;rotY;rotZ\ns;m;m;m;-;-;-;-\n" + rows(W_FIRST, ";", decimal=","),
     "time,x_mm,y_mm,z_mm,qx,qy,qz,qw\n" + rows("time x_mm y_mm z_mm qx qy qz qw", ","),
+    "# time x y z [mm] qx qy qz qw\n" + rows("time x_mm y_mm z_mm qx qy qz qw"),
+    "time,x_mm,y_mm,z_m,qx,qy,qz,qw\n" + rows("time x_mm y_mm z qx qy qz qw", ","),
+    *(
+        f"time,r11,r12,r13,r21,r22,r23,r31,r32,r33,{position}\n"
+        + rows("time m00 m01 m02 m10 m11 m12 m20 m21 m22 x_mm y_mm z_mm", ",")
+        for position in ("x_mm,y_mm,z_mm", "t1 [mm],t2 [mm],t3 [mm]")
+    ),
+    "time,m00,m01,m02,m03_mm,m10,m11,m12,m13_mm,m20,m21,m22,m23_mm,m30,m31,m32,m33\n"
+    + rows("time m00 m01 m02 x_mm m10 m11 m12 y_mm m20 m21 m22 z_mm m30 m31 m32 m33", ","),
     "#sec,nsec,x,y,z,qx,qy,qz,qw\n" + rows("sec nsec x y z qx qy qz qw", ","),
     "source,frame,name,time,part,x,y,z,qx,qy,qz,qw\n" + rows("text frame text time extra x y z qx qy qz qw", ","),
     f"{ROS_HEADING}\n" + rows("extra frame ns text x y z qx qy qz qw", ","),
