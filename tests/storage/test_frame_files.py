@@ -48,6 +48,8 @@ def hidden_rows(source, **options):
         "2024.9.30 2024.10.1 2024.10.15",
         "IMG_9998 IMG_9999 IMG_0001 IMG_0002",
         "IMG_9999 IMG_0000",
+        "IMG_9998_360 IMG_9999_360 IMG_0001_360",
+        "cam2_9998_120059 cam2_9999_120100_HDR cam2_0001_120101",
         "R0019997 R0019999 R0010001",
         "GSAA9998 GSAA9999 GSAB0001",
         "IMG_20240501_235959_9999 IMG_20240502_000001_0001",
@@ -86,6 +88,37 @@ def test_twins_are_one_frame(tmp_path):
     save(tmp_path / "3.jpg", images(1)[0][::2, ::2])
     assert open_sequence(str(tmp_path)).names() == ["0.jpg", "1.JPG", "2.png", "3.png"]
     assert hidden_rows(tmp_path) == [0] * 4
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_the_alpha_of_a_twin_masks_the_frame(tmp_path, step):
+    write_folder(tmp_path, images(3), suffix=".jpg")
+    before = open_sequence(str(tmp_path)).fingerprint()
+    for name, rows in (("0.png", 0), ("1.png", 20)):
+        save(tmp_path / name, np.dstack([images(1)[0], hiding(rows)])[::step, ::step])
+    sequence = open_sequence(str(tmp_path))
+    assert sequence.names() == ["0.jpg", "1.jpg", "2.jpg"] and sequence.fingerprint() != before
+    assert hidden_rows(tmp_path) == pytest.approx([0, 20, 0], abs=step - 1)
+
+
+@pytest.mark.parametrize("below", ["", "left"])
+def test_reduced_copies_are_no_sequences(tmp_path, below):
+    for suffix, step in (("", 1), ("_2", 2), ("_4", 4)):
+        write_folder(tmp_path / f"images{suffix}" / below, [one[::step, ::step] for one in images(2)], suffix=".jpg")
+        for name in ("0.png", "1.png"):
+            save(tmp_path / f"masks{suffix}" / below / name, hiding(20)[::step, ::step])
+    assert hidden_rows(tmp_path) == [20, 20]
+    write_folder(tmp_path / "images_3", images(2))
+    assert len(open_source(str(tmp_path)).sequences) == 2
+
+
+@pytest.mark.parametrize(("name", "source"), [("mask.png", "a.mp4"), ("frames/masks/1.png", "frames")])
+def test_a_mask_of_another_shape_is_to_be_resized(tmp_path, name, source):
+    write_video(tmp_path / "a.mp4", images(2))
+    write_folder(tmp_path / "frames", images(2))
+    save(tmp_path / name, np.full((300, 300), 255, np.uint8))
+    with pytest.raises(PanoPoseError, match=r"\.png: 300×300 is not the shape of the frames\. Resize .* remove it\.$"):
+        open_sequence(str(tmp_path / source))
 
 
 @pytest.mark.parametrize("suffix", [".webp", ".AVIF"])

@@ -12,7 +12,7 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
 from panopose_storage.files import Entry, describe, list_folder, reading, shown, to_path
-from panopose_storage.sources.folder import holds_frames, images_below, open_folder, open_unrelated
+from panopose_storage.sources.folder import holds_frames, images_below, is_reduced_copy, open_folder, open_unrelated
 from panopose_storage.sources.images import IMAGE_KINDS, IMAGE_SUFFIXES
 from panopose_storage.sources.kitti_odometry import is_odometry, open_odometry
 from panopose_storage.sources.kitti_raw import is_raw_drive, open_raw_drive
@@ -216,7 +216,7 @@ def _search(entry: Entry, name: str, prefix: str, opener: _Opener, found: Found,
         if is_image or any(fnmatch(child.path.name.lower(), pattern) for pattern in passed_over):
             continue
         target = to_path(child.path)  # links may repeat a clip, or run in a circle
-        if str(target) not in seen:
+        if str(target) not in seen and not is_reduced_copy(child, inside):
             seen.add(str(target))
             _search(child, prefix + child.path.name, f"{prefix}{child.path.name}/", opener, found, seen)
 

@@ -1,7 +1,8 @@
 """A folder of frames, with optional masks, poses and depth."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 from statistics import median_low
@@ -11,14 +12,17 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera, Equirectangular
+from panopose.tracking.views import both
 from panopose_storage.files import Entry, digest, list_folder, shown, to_path
 from panopose_storage.sources.images import (
     IMAGE_KINDS,
     check_range_file,
+    has_alpha,
     image_size,
     is_image,
     is_partly_transparent,
     panorama_width,
+    read_alpha,
     read_picture,
     read_range,
 )
@@ -36,6 +40,8 @@ from panopose_storage.sources.masks import (
 from panopose_storage.sources.order import in_order
 from panopose_storage.sources.record import Frame, Listing
 from panopose_storage.trajectory import read_tum, read_tum_rows
+
+_REDUCED = re.compile(r"(images|frames|masks|depths?)_([1-9]\d?)")
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ class ImageFolder:
     has_sparse_range: bool = False
     is_unbroken: bool = False
     alpha_is_mask: bool = False
+    twins_with_alpha: dict[str, list[str]] = field(default_factory=dict)
+    """By the frame's stem: files of the same picture, of which only the alpha is read."""
 
     @property
     def location(self) -> str:
@@ -86,6 +94,8 @@ class ImageFolder:
     def _frame(self, index: int, camera: Camera) -> Frame:
         path = self.root / self.images[index]
         image, opaque = read_picture(path, camera)
+        for twin in self.twins_with_alpha.get(path.stem, []):
+            opaque = both(opaque, read_alpha(self.root / twin, camera))
         return Frame(index, self.frame_times[index], path.name, image, opaque if self.alpha_is_mask else None)
 
     def true_poses(self) -> np.ndarray | None:
@@ -152,9 +162,12 @@ def _of_the_user(
         more += find_masks(listing, stems)
     sequence = folder_of(root, name, camera, frames, inside, more)
     is_cut_out = any(is_partly_transparent(frames[k].path) for k in {0, len(frames) // 2, len(frames) - 1})
-    return replace(
-        sequence, alpha_is_mask=True, stamp=digest(sequence.stamp, "alpha") if is_cut_out else sequence.stamp
-    )
+    stamp, twins = digest(sequence.stamp, "alpha") if is_cut_out else sequence.stamp, dict[str, list[str]]()
+    read = {frame.path.name for frame in frames}
+    for twin in (one for one in _candidates(listing) if one.path.name not in read and has_alpha(one.path)):
+        twins.setdefault(twin.path.stem, []).append(relative(twin, root))
+        stamp = digest(stamp, twin.path.name, twin.stamp)
+    return replace(sequence, alpha_is_mask=True, twins_with_alpha=twins, stamp=stamp)
 
 
 def check_several(folder: UPath, frames: list[Entry]) -> None:
@@ -202,6 +215,27 @@ def _true_poses(path: UPath) -> np.ndarray:
 def images_below(inside: list[Entry], name: str) -> list[Entry]:
     folder = named(inside, name)
     return images_among(list_folder(folder.path)) if folder and folder.is_folder else []
+
+
+def is_reduced_copy(folder: Entry, beside: list[Entry]) -> bool:
+    """As `images_2/` is of `images/`, at half its size. At another size it is other footage."""
+    match = _REDUCED.fullmatch(folder.path.name.lower())
+    if not (match and (whole := named(beside, match[1]))):
+        return False
+    try:
+        small, full = next(_widths(folder), None), next(_widths(whole), None)
+    except PanoPoseError:  # it is reported when the folder is opened
+        return False
+    return small is not None and full is not None and abs(full / int(match[2]) - small) <= 2 and small < full
+
+
+def _widths(folder: Entry, depth: int = 1) -> Iterator[int]:
+    """Of the images in it, and in the folders that it has for the cameras of a rig."""
+    for entry in list_folder(folder.path) if folder.is_folder else []:
+        if is_image(entry):
+            yield image_size(entry.path)[0]
+        elif depth:
+            yield from _widths(entry, depth - 1)
 
 
 def _listing_of_frames(inside: list[Entry]) -> list[Entry]:

@@ -87,6 +87,20 @@ def is_partly_transparent(path: UPath) -> bool:
         return _opaque(image) is not None
 
 
+def has_alpha(path: UPath) -> bool:
+    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+        return image.has_transparency_data
+
+
+def read_alpha(path: UPath, camera: Camera) -> np.ndarray | None:
+    """Where the image is opaque, if it is so only in part."""
+    with _opened(path, io.BytesIO(_bytes(path))) as image:
+        if (opaque := _opaque(ImageOps.exif_transpose(image))) is None:
+            return None
+        check_shape(path, _upright_size(image), camera)
+        return resize_mask(opaque, camera)
+
+
 def read_mask(path: UPath, camera: Camera) -> np.ndarray:
     """False where the image is black or transparent."""
     with _opened(path, io.BytesIO(_bytes(path)), camera) as image:

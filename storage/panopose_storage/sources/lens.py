@@ -75,10 +75,11 @@ def has_shape(size: tuple[int, int], camera: Camera) -> bool:
 
 
 def check_shape(path: UPath, size: tuple[int, int], camera: Camera) -> None:
-    if camera.wraps:
-        check_size(path, *size, any_shape=isinstance(camera, Unplaced))
-    elif not has_shape(size, camera):
-        raise PanoPoseError(f"{shown(path)}: {size[0]}×{size[1]} is not the shape of the frames. Give it their size.")
+    """For an image that lies over frames whose camera is known, such as a mask or depth."""
+    if not (isinstance(camera, Unplaced) or (is_two_to_one(*size) if camera.wraps else has_shape(size, camera))):
+        raise PanoPoseError(
+            f"{shown(path)}: {size[0]}×{size[1]} is not the shape of the frames. Resize it to their size, or remove it."
+        )
 
 
 def _problem(width: int, height: int, fx: float, fy: float, cx: float, cy: float) -> str | None:

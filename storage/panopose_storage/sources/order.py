@@ -1,5 +1,6 @@
 """The order in which a folder's images were taken, where the natural order of their names is not it."""
 
+import os
 import re
 from collections import defaultdict
 
@@ -9,7 +10,7 @@ from panopose_storage.files import Entry, natural_key
 from panopose_storage.sources.images import time_taken
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)*)", re.ASCII)
-_COUNTER = re.compile(r"(.*?)(\d{3,})(\D*)", re.ASCII)
+_COUNTER = re.compile(r"\d{3,}", re.ASCII)
 _NEAR_ROLLOVER = 1 / 200
 """The share of a counter's range that may be missing where it rolls over."""
 
@@ -59,11 +60,16 @@ def _unevenness(pairs: list[tuple[int, int]]) -> float:
 
 
 def _rolled(images: list[Entry]) -> list[Entry]:
-    """A camera's counter goes on from 9999 to 0001, which leaves the first images last, after a wide gap."""
-    matches = [match for image in images if (match := _COUNTER.fullmatch(image.path.stem))]
-    if len(matches) < max(2, len(images)) or len({(one[1], len(one[2]), one[3]) for one in matches}) > 1:
+    """A camera's counter goes on from 9999 to 0001, which leaves the first images last, after a wide gap.
+
+    The counter is the first number in which the names differ, whatever follows it.
+    """
+    stems = [image.path.stem for image in images]
+    start = len(os.path.commonprefix(stems).rstrip("0123456789"))  # noqa: RUF071 (these are no paths)
+    counters = [match[0] for stem in stems if (match := _COUNTER.match(stem, start))]
+    if len(counters) < max(2, len(images)) or len(set(map(len, counters))) > 1:
         return images
-    counts = [int(match[2]) for match in matches]
+    counts = list(map(int, counters))
     period = next(10**digits for digits in range(3, 256) if counts[0] // 10**digits == counts[-1] // 10**digits)
     steps, across = np.diff(np.array(counts, object)), counts[0] + period - counts[-1]
     first = int(steps.argmax()) + 1
