@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from upath import UPath
+
 from panopose.errors import PanoPoseError
 from panopose_storage.files import Location, shown, to_path
+from panopose_storage.sources.masks import mask_places
 
 
 def check_spared(
@@ -36,13 +39,11 @@ def _key(path: Location) -> PurePosixPath:
     return PurePosixPath("s3", path.path)
 
 
-def _reached(path: Location, out: str) -> Iterator[Location]:
+def _reached(path: UPath, out: str) -> Iterator[Location]:
     if not isinstance(path, Path):
         yield path
         return
-    has_masks_beside = path.is_file() or path.name.lower() in ("images", "frames")
-    masks = path.parent.glob("*[Mm][Aa][Ss][Kk]*") if has_masks_beside else ()
-    waiting, seen = [*(one for one in masks if one.is_file() == path.is_file()), path], set()
+    waiting, seen = [Path(str(one)) for one in (*mask_places(path), path)], set()
     while waiting:
         if (real := os.path.realpath(waiting.pop())) not in seen:
             seen.add(real)

@@ -253,6 +253,18 @@ def test_what_a_killed_command_left_is_spared_as_an_input(track, source, tmp_pat
         track(tmp_path, shutil.copytree(source, tmp_path / ".partial-colmap/images"))
 
 
+@pytest.mark.parametrize(
+    ("source", "link"), [("a.mp4", "a.mp4.png"), ("images", "mask.png"), ("images/left", "masks/left/0.jpg.png")]
+)
+def test_a_mask_outside_the_source_is_an_input(tmp_path, source, link):
+    for folder in ("images/left", "masks/left"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "a.mp4").touch()
+    (tmp_path / link).symlink_to(target := tmp_path / "out/0.png")
+    with pytest.raises(PanoPoseError, match="this is an input"):
+        check_spared([str(tmp_path / source)], [target], tmp_path / "out")
+
+
 def test_links_that_run_in_a_circle_end(tmp_path):
     (tmp_path / "in").mkdir()
     for name, target in (("up", ".."), ("self", "self")):

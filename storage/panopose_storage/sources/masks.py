@@ -125,11 +125,15 @@ def find_masks(inside: list[Entry], stems: list[str]) -> MaskFiles:
 
 def masks_outside(folder: UPath, stems: list[str]) -> MaskFiles:
     """Those beside `images/`, as COLMAP lays them out: `images/left/a.jpg` has `masks/left/a.jpg.png`."""
-    images = next((one for one in (folder, folder.parent) if one.name.lower() in _IMAGE_FOLDERS), None)
-    beside = _beside(images, rf"masks|mask(?:{_ENDING})") if images else []
-    places = [one.path if images == folder else one.path / folder.name for one in filter(_is_mask_folder, beside)]
+    beside, is_top = list(map(describe, _beside_folder(folder))), folder.name.lower() in _IMAGE_FOLDERS
+    places = [one.path if is_top else one.path / folder.name for one in filter(_is_mask_folder, beside)]
     own = [masks_for(_images_in(place), stems) for place in places if place.is_dir()]
-    return MaskFiles(list(filter(is_shared_mask, beside)) if images == folder else [], own)
+    return MaskFiles(list(filter(is_shared_mask, beside)) if is_top else [], own)
+
+
+def mask_places(source: UPath) -> list[UPath]:
+    """The files and folders outside a video or a folder of frames from which its masks are read."""
+    return _beside_video(source) if source.is_file() else _beside_folder(source)
 
 
 def is_shared_mask(entry: Entry) -> bool:
@@ -149,9 +153,7 @@ def masks_among_images(inside: list[Entry]) -> list[Entry]:
 
 
 def masks_beside_video(video: UPath) -> MaskFiles:
-    """For `a.mp4`: `mask.png`, `a_mask.png` and `a.mp4.png`."""
-    name, stem = re.escape(video.name.lower()), re.escape(video.stem.lower())
-    return MaskFiles(_beside(video, rf"(?:(?:{name}|{stem})[._-])?mask(?:{_ENDING})|{name}\.png"))
+    return MaskFiles(list(map(describe, _beside_video(video))))
 
 
 def masks_for(files: list[Entry], stems: list[str]) -> dict[str, Entry]:
@@ -185,9 +187,20 @@ def _images_in(folder: UPath) -> list[Entry]:
     return [entry for entry in list_folder(folder) if is_image(entry) and not is_shared_mask(entry)]
 
 
-def _beside(path: UPath, pattern: str) -> list[Entry]:
+def _beside_video(video: UPath) -> list[UPath]:
+    """For `a.mp4`: `mask.png`, `a_mask.png` and `a.mp4.png`."""
+    name, stem = re.escape(video.name.lower()), re.escape(video.stem.lower())
+    return _beside(video, rf"(?:(?:{name}|{stem})[._-])?mask(?:{_ENDING})|{name}\.png")
+
+
+def _beside_folder(folder: UPath) -> list[UPath]:
+    images = next((one for one in (folder, folder.parent) if one.name.lower() in _IMAGE_FOLDERS), None)
+    return _beside(images, rf"masks|mask(?:{_ENDING})") if images else []
+
+
+def _beside(path: UPath, pattern: str) -> list[UPath]:
     """By names alone, which is quick enough to be done for each of a folder's thousand videos."""
     names, matches = [], re.compile(pattern).fullmatch
     with suppress(OSError, StorageError):  # one may be allowed to read a file, and not to list its folder
         names = [one.rstrip("/").rpartition("/")[2] for one in path.fs.ls(path.parent.path, detail=False)]
-    return [describe(path.parent / name) for name in sorted(names) if matches(name.lower())]
+    return [path.parent / name for name in sorted(names) if matches(name.lower())]
