@@ -78,7 +78,7 @@ def _earlier_steps(path: Path) -> list[Step]:
 
 def _steps(clip: Clip, guide: Guide, rig_mask: np.ndarray | None, done: list[Step]) -> Iterator[Step]:
     start, before = max((k for k, step in enumerate(done) if step.T_previous_frame), default=0), None
-    for place, (record, picture) in enumerate(clip.frames(skip=start), start):
+    for place, (record, picture) in enumerate(clip.frames(done[start].frame.index if done else 0), start):
         after, step = picture.masked(rig_mask), Step(frame=record)
         if not View.of(after).is_blank:
             step, before = _step(record, before, after, guide, clip), after
@@ -105,9 +105,9 @@ def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: flo
     samples = list(dense_samples(scene, frames, _POINTS_PER_FRAME * len(frames)))
     points, rays = np.concatenate([one.points for one in samples]), np.concatenate([one.rays for one in samples])
     seen = Observations.of(np.repeat(frames, [len(one.rays) for one in samples]), np.arange(len(rays)), rays)
-    indices = [clip.start + frame for frame in looked_at(segment.frames, segment.moves)]
-    shown = frames_at(clip.sequence, clip.camera.width, indices)
-    pictures = {one.index - clip.start: Picture(one.image, one.mask).masked(tracked.rig_mask) for one in shown}
+    place_of = {tracked.frames[place].index: place for place in looked_at(segment.frames, segment.moves)}
+    shown = frames_at(clip.sequence, clip.camera.width, list(place_of))
+    pictures = {place_of[one.index]: Picture(one.image, one.mask).masked(tracked.rig_mask) for one in shown}
     world, scale = levelled(replace(segment, points=points, observations=seen), pictures, clip.camera, camera_height)
     height = world.camera_height if camera_height else None
     segment = replace(segment, T_world_camera=world.T_world_camera, camera_height=height, is_level=world.is_level)

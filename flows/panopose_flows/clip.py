@@ -37,9 +37,11 @@ class Clip:
         """A video's is an estimate."""
         return (self.stop or self.sequence.length) - self.start
 
-    def frames(self, skip: int = 0) -> Iterator[tuple[FrameRecord, Picture]]:
-        for done, frame in enumerate(self.sequence.frames(self.camera.width, self.start + skip, self.stop), skip + 1):
+    def frames(self, from_index: int = 0) -> Iterator[tuple[FrameRecord, Picture]]:
+        """Those of a video that cannot be decoded are left out, so a frame's place does not tell its index."""
+        for frame in self.sequence.frames(self.camera.width, max(self.start, from_index), self.stop):
             yield pictured(frame)
+            done = frame.index + 1 - self.start
             self.show(done, max(done, self.length))
 
     def spread(self, count: int, width: int) -> Iterator[Frame]:

@@ -15,8 +15,10 @@ from panopose.geometry.pose import invert
 from panopose.methods import build_method
 from panopose.model import Model
 from panopose.render import hall, render_frame, walk
+from panopose_flows import chaining
 from panopose_flows.track import track
 from panopose_storage.sources import open_sequence
+from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.picking import frames_at
 from panopose_storage.trajectory import read_tum
 from tests import clips
@@ -176,6 +178,22 @@ def test_the_network_alone_leaves_black_frames_out(run, tmp_path):
     )
     result = track(source, str(tmp_path / "out"), run=run, network_only=True)
     assert (result.segments[0].frames.tolist(), result.segments[0].unexplained) == ([1, 3, 4], ())
+
+
+def test_the_network_alone_keeps_its_place_past_frames_that_cannot_be_decoded(source, run, tmp_path, monkeypatch):
+    def levelled(segment, pictures, *rest):
+        assert set(pictures) == set(chaining.looked_at(segment.frames, segment.moves))
+        assert all((one.image == plain_walk()[0][indices[place]]).all() for place, one in pictures.items())
+        return level(segment, pictures, *rest)
+
+    indices, read, level, steps = [1, 4, 5, 6, 7], ImageFolder.frames, chaining.levelled, tmp_path / ".steps.jsonl"
+    monkeypatch.setattr(ImageFolder, "frames", lambda *given: (one for one in read(*given) if one.index in indices))
+    monkeypatch.setattr(chaining, "levelled", levelled)
+    for _ in range(2):
+        result = track(source, str(tmp_path), run=run, network_only=True, start="1")
+        assert [frame.index for frame in result.frames] == indices
+        (tmp_path / ".tracked.npz").unlink()
+        steps.write_text("".join(steps.read_text().splitlines(keepends=True)[:3]))
 
 
 def test_the_network_alone_resumes_and_names_a_cut(run, tmp_path, capsys):
