@@ -45,6 +45,12 @@ def test_compared_trials_take_equal_batches():
     assert {one.config.train.batch_size for one in trials if one.config} == {8}
 
 
+def test_a_camera_height_in_a_study_is_checked_as_the_option_is(trials):
+    with pytest.raises(PanoPoseError, match="165: that is probably centimetres"):
+        trials("set: {data.camera_height: 165}")
+    assert trials("set: {data.camera_height: 1.65}")[0].config.data.camera_height == 1.65
+
+
 def test_a_variants_own_settings_win_over_those_for_all():
     steps = {one.label: one.config.model.fitted_steps for one in built_in("components", "model.fitted_steps=7")}
     assert (steps["all components"], steps["no fitted labels"]) == (7, 0)
