@@ -23,8 +23,8 @@ from panopose.tracking.two_view import fit_two_view, lowest
 _RIG = np.sin(np.radians(30))
 """Further below the horizon, a second body is taken for the rig."""
 _APART_PIXELS, _FIT_PIXELS, _STILL_PIXELS = 3, 1, 0.5
-_MIN_AREA, _LARGE_AREA = 7, 20
-"""In the unit of `areas`, of which a sphere has 130."""
+_MIN_AREA, _WINDOW_AREA, _LARGE_AREA = 7, 10, 20
+"""In the unit of `areas`, of which a sphere has 130. A passer-by has less than a car's window."""
 _ONE_SIDED = 0.55
 """The length of a body's mean heading is 0 if it lies all around the camera, and 0.64 if it fills half of the view."""
 _RIVAL_SHARE = 0.5
@@ -45,7 +45,8 @@ def torn_frames(segment: Segment, followed: Followed, camera: Camera) -> tuple[i
         rivals = (one.rival(travel) for one in (step, *pieces))
         # Where a walk pauses, the scene is known, and one side of the view does not outweigh it.
         is_known = travel.is_around or (segment.moves and travel.area < _MIN_AREA)
-        found = sum(rival.is_around or (rival.area > _LARGE_AREA and not is_known) for rival in rivals)
+        least = np.inf if is_known else _LARGE_AREA if segment.moves else _WINDOW_AREA
+        found = sum(rival.is_around or rival.area > least for rival in rivals)
         if travel.area > _MIN_AREA and not travel.is_around:
             start = min(k, max(len(places) - 1 - _STILL_STEPS, 0))
             found += flow(*places[start : start + _STILL_STEPS + 1][[0, -1]]).keeps_its_place(step)

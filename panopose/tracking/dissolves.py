@@ -16,12 +16,14 @@ from panopose.tracking.observations import Observations
 
 WIDTH = 256
 _MIN_TRACKS = 20
-_USUAL_FACTOR, _LIMITS = 2.5, (0.11, 0.22)
-"""Over two keyframes, colours change by 0.04 to 0.09 of what sets tracks apart, and in a dissolve by 0.16 or more."""
-_WHOLE_CHANGE, _UNSEEN_CHANGE = 0.4, 0.18
-"""What the steps of a dissolve add up to at least, and what one counts whose tracks are lost."""
-_SURVIVING_SHARE = 0.3
-"""Some patches change with the blend, and are followed from one scene into the other."""
+_USUAL_FACTOR, _LIMITS, _MIN_MEAN = 1.7, (0.08, 0.2), 0.12
+"""Over two keyframes, colours change by 0.04 to 0.09 of what sets tracks apart, and in a dissolve by 0.13 or more."""
+_WHOLE_CHANGE, _UNSEEN_CHANGE = (0.8, 4), 0.18
+"""What these add up to in one dissolve, and what one counts whose tracks are lost."""
+_STEADY_GROWTH = 1.5
+"""Of the change over two keyframes, beside that over one. It is 2 for a blend, and 1 for noise or passing shadows."""
+_SURVIVING_SHARE, _MORPHED = 0.3, 0.6
+"""Some patches are followed from one scene into the other. If more are, their colours must have changed so much."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,24 @@ class Tints:
 def find_dissolves(tints: dict[int, Tints]) -> Iterator[tuple[int, int]]:
     """The last keyframe before each, and the first after it."""
     frames = sorted(tints)
-    changes = np.array([_change(tints[a], tints[b]) for a, b in zip(frames, frames[2:], strict=False)])
-    if (unseen := np.isnan(changes)).all():
+    steps, changes = (
+        np.array([_change(tints[a], tints[b]) for a, b in zip(frames, frames[gap:], strict=False)]) for gap in (1, 2)
+    )
+    if np.isnan(changes).all():
         return
-    limit = np.clip(_USUAL_FACTOR * np.quantile(changes[~unseen], 0.25), *_LIMITS)
-    for run in runs(unseen | (changes > limit)):
-        own, first, after = changes[run], frames[run.start + 1], frames[run.stop]
-        total = np.nansum(own) + _UNSEEN_CHANGE * min(np.isnan(own).sum(), 2)
-        survivors = np.isin(tints[first].track, tints[after].track)
-        if total > 2 * _WHOLE_CHANGE and survivors.sum() < _SURVIVING_SHARE * len(survivors):
-            yield first, after
+    growths = 2 * changes / (steps[:-1] + steps[1:] + 1e-6)
+    is_high = ~(changes < np.clip(_USUAL_FACTOR * np.nanquantile(changes, 0.25), *_LIMITS))
+    is_high[1:-1] |= is_high[:-2] & is_high[2:]
+    for run in runs(is_high):
+        is_seen, before, after = np.isfinite(growths[run]), tints[frames[run.start]], tints[frames[run.stop + 1]]
+        own, survivors = changes[run][is_seen], np.isin(before.track, after.track)
+        if (
+            _WHOLE_CHANGE[0] < own.sum() + _UNSEEN_CHANGE * min((~is_seen).sum(), 2) < _WHOLE_CHANGE[1]
+            and own.mean() > _MIN_MEAN
+            and median(growths[run][is_seen]) > _STEADY_GROWTH
+            and (survivors.sum() < _SURVIVING_SHARE * len(survivors) or _change(before, after) > _MORPHED)
+        ):
+            yield frames[run.start + 1], frames[run.stop]
 
 
 def _change(first: Tints, second: Tints) -> float:

@@ -8,52 +8,58 @@ import numpy as np
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths
 from panopose.tracking.observations import Observations
+from panopose.tracking.views import THUMBNAIL
 
 MAX_FADE = 150
 """In frames. What takes longer is a change of the light."""
 _NOISE = 2
 """The grey levels by which compression changes a thumbnail."""
-_FLAT_SHARE, _FROZEN_SHARE, _MIN_FROZEN = 0.8, 0.995, 3
-_MOVED_PIXELS, _FEW_TRACKS = 2, 0.25
-_FADED_CONTRAST = 0.3
+_FLAT_SHARES = (0.65, 0.75)
+"""Of a card that is one grey: in each of its frames, and in one at least."""
+_FROZEN_SHARE, _MIN_FROZEN = 0.995, 3
+_MOVED_PIXELS, _FEW_TRACKS, _MIN_TRACKS = 2, 0.25, 20
+_FADED_CONTRAST = 0.2
 """A clip that starts or ends with so little of its contrast does so within a fade."""
 
 
 def find_edits(
-    thumbnails: np.ndarray, blank: list[int], observations: Observations, camera: Camera
+    thumbnails: np.ndarray, blank: list[int], observations: Observations, camera: Camera, has_travelled: bool
 ) -> tuple[set[int], set[int]]:
     """The frames of cards, and those of fades.
 
-    A card is nearly all one grey, or it is frozen and then fades. A dark room or a standing camera may look so too,
-    but their tracks go on into the footage, and a card's end where they began.
+    A card is nearly all one grey, or it is frozen and fades into a walk. A dark room or a standing camera may look so
+    too, but their tracks go on into the footage, and a card's end where they began.
     """
     count, limit = len(thumbnails), _MOVED_PIXELS * camera.pixel_angle
     is_blank = np.isin(np.arange(count), blank)
-    is_flat = np.array([(np.abs(one - np.median(one)) <= _NOISE).mean() > _FLAT_SHARE for one in thumbnails])
+    flatness = np.array([(np.abs(one - np.median(one)) <= _NOISE).mean() for one in thumbnails])
+    flat_runs = [run for run in runs((flatness > _FLAT_SHARES[0]) & ~is_blank) if flatness[run].max() > _FLAT_SHARES[1]]
     cards, fades = set[int](), set[int]()
 
     def beside(run: range) -> Iterator[range]:
         """From each end of it outward: the fade, and last the first frame that is clear of it."""
         for end, way in (run[0], -1), (run[-1], 1):
             if 0 <= end + way < count:
-                yield range(end + way, end + way * (_fade_length(thumbnails[end::way]) + 2), way)
+                length = _fade_length(range(count)[end::way], thumbnails, observations, camera)
+                yield range(end + way, end + way * (length + 2), way)
 
     for run in runs(is_blank):
         fades.update(frame for side in beside(run) for frame in side[:-1])
-    for run in runs(is_flat & ~is_blank) + _frozen_runs(thumbnails):
-        sides = list(beside(run))
-        fates = [_fate(observations, side.start - side.step, side, limit) for side in sides]
-        if not sides or is_blank[run[0]] or any(moved > _FEW_TRACKS for moved, _ in fates):
-            continue
-        has_faded = any(len(side) > 1 for side in sides) and all(alive < _FEW_TRACKS for _, alive in fates)
-        if has_faded or (is_flat[run].all() and not all(is_flat[side[-1]] for side in sides)):
-            cards.update(run)
-            fades.update(frame for side in sides for frame in side[:-1])
-    for end in {0, count - 1} - cards:
+    for end in {0, count - 1}:
         for side in beside(range(end, end + 1)):
             if thumbnails[end].std() < _FADED_CONTRAST * thumbnails[side[-1]].std() and len(side) > 1:
                 fades.update([end, *side[:-1]])
-    return cards, fades - cards - set(blank)
+    for run in flat_runs + (_frozen_runs(thumbnails) if has_travelled else []):
+        sides = [side for side in beside(run) if not is_blank[side[-1]] and side[-1] not in fades]
+        if not sides or is_blank[run[0]]:
+            continue
+        fates = [_fate(observations, side.start - side.step, side, limit) for side in sides]
+        is_ended = all(moved <= _FEW_TRACKS and alive < _FEW_TRACKS for moved, alive in fates)
+        if is_ended and (run in flat_runs or any(len(side) > 1 for side in sides)):
+            cards.update(run)
+            fades.update(frame for side in sides for frame in side[:-1])
+    fades -= cards | set(blank)
+    return cards, fades if len(cards) + len(fades) + len(blank) <= count - 2 else set()
 
 
 def is_card(thumbnails: list[np.ndarray]) -> bool:
@@ -61,14 +67,29 @@ def is_card(thumbnails: list[np.ndarray]) -> bool:
     return sum(map(len, _frozen_runs(np.stack(thumbnails), least=2))) > len(thumbnails) / 2
 
 
-def _fade_length(thumbnails: np.ndarray) -> int:
-    """Through a fade, the difference from the card grows evenly. After a cut, it is whole at once."""
-    distances = np.abs(thumbnails[: 2 * MAX_FADE].astype(np.int16) - thumbnails[0]).mean(axis=(1, 2))
-    for step in range(1, len(distances)):
-        ahead = min(max(1, step // 4), len(distances) - 1 - step)
-        if distances[step + ahead] - distances[step] <= 0.3 * ahead * distances[step] / step:
-            return step - 1 if step <= MAX_FADE else 0
+def _fade_length(frames: range, thumbnails: np.ndarray, observations: Observations, camera: Camera) -> int:
+    """Through a fade, the difference from the card, `frames[0]`, grows evenly. After a cut, it is whole at once.
+
+    It is measured along the tracks, since the camera's own motion makes it grow too.
+    """
+    card, small = thumbnails[frames[0]].astype(float), camera.resized(*THUMBNAIL)
+    for step in range(1, min(len(frames), MAX_FADE + 2)):
+        ahead = min(max(1, step // 4), len(frames) - 1 - step)
+        first, second = frames[step], frames[step + ahead]
+        a, b = observations.in_frame(first), observations.in_frame(second)
+        _, in_a, in_b = np.intersect1d(a.track, b.track, assume_unique=True, return_indices=True)
+        before, after = thumbnails[first] - card, thumbnails[second] - card
+        if len(in_a) >= _MIN_TRACKS:
+            then, now = small.project(a.ray[in_a])[0], small.project(b.ray[in_b])[0]
+            before, after = _sampled(before, then), _sampled(thumbnails[second], now) - _sampled(card, then)
+        if np.sum(before * after) <= (1 + 0.3 * ahead / step) * np.sum(before * before):
+            return step - 1
     return 0
+
+
+def _sampled(thumbnail: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    at = (pixels[None] - 0.5).astype(np.float32)
+    return cv2.remap(thumbnail.astype(np.float32), at, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _fate(observations: Observations, frame: int, later: range, limit: float) -> tuple[float, float]:

@@ -27,7 +27,7 @@ _GROUND_FACTOR = 2.5
 """Or the ground under the camera so many times as far."""
 KEYFRAME_TRACK_SHARE = 0.6
 """Or once no more than this share of that one's tracks is left."""
-_CHANGED_LEVELS, _CHANGED_SHARE = 16, 0.25
+_CHANGED_LEVELS, _CHANGED_SHARE = 10, 0.25
 """Or once so much of the picture has changed around tracks that stay in place, as it does under a title."""
 CLOSE_KEYFRAMES = 100
 """After so many, a panorama's keyframes lie twice as far apart. A short walk needs them all; a long one, the time."""
@@ -47,6 +47,8 @@ class Followed:
     blank: list[int] = field(default_factory=list)
     edited: set[int] = field(default_factory=set)
     """The frames of title cards and fades. They get no pose, though a keyframe among them may help to pose others."""
+    dissolves: list[tuple[int, int]] = field(default_factory=list)
+    """The keyframes before and after each. Either may still hold a ghost of the other's scene."""
     thumbnails: list[np.ndarray] = field(default_factory=list)
     after_hard_step: set[int] = field(default_factory=set)
     """Both frames of such a step are keyframes."""
@@ -70,6 +72,7 @@ class Followed:
 
     def cut(self, first: int, after: int) -> None:
         """Leave out the keyframes between two, with the frames that follow them, and let no track cross."""
+        self.dissolves.append((first, after))
         blended = min(frame for frame in self.album.frames if frame > first)
         self.leave_out(set(range(blended, after)) - set(self.blank), set())
         seen = self.observations
@@ -81,6 +84,7 @@ def follow_footage(
 ) -> Followed:
     result, rig, seen = Followed(album), _RigFinder(camera), list[Observations]()
     follower, keyframe, latest, tints = None, Observations.joined([]), 0, dict[int, Tints]()
+    has_travelled = False
     for frame, view in enumerate(one_ahead(map(View.of, pictures))):
         result.sharpness.append(view.sharpness)
         result.thumbnails.append(view.thumbnail)
@@ -96,26 +100,25 @@ def follow_footage(
             album.add(latest, previous.picture)
             tints[latest] = Tints.of(previous.picture.image, seen[-1], camera)
         parallax_deg, is_long = _parallax_deg(keyframe, follower), camera.wraps and len(album) > CLOSE_KEYFRAMES
-        if (
-            is_key := is_hard
-            or _is_due(keyframe, follower, parallax_deg, is_long)
-            or _has_changed(keyframe, follower, result)
-        ):
+        is_due = _is_due(keyframe, follower, parallax_deg, is_long) or _has_changed(keyframe, follower, result)
+        if is_key := is_hard or is_due:
             follower.replenish(has_moved=parallax_deg > KEYFRAME_PARALLAX_DEG / 4)
             album.add(frame, view.picture)
         seen.append(Observations.of(frame, follower.tracks, follower.rays))
         if is_key:
             keyframe, tints[frame] = seen[-1], Tints.of(view.picture.image, seen[-1], camera)
-        latest = frame
+        latest, has_travelled = frame, has_travelled or parallax_deg > KEYFRAME_PARALLAX_DEG
     if follower:
         album.add(latest, follower.view.picture)
+        tints[latest] = Tints.of(follower.view.picture.image, seen[-1], camera)
         result.colours, result.rig_mask = np.concatenate(follower.colours), rig.mask()
         usable = usable_pixels(camera, result.rig_mask)
         for place, one in enumerate(seen):
             seen[place] = one[look_up(usable, camera.project(one.ray)[0])]
         result.observations = Observations.joined(seen)
         seen.clear()
-        result.leave_out(*find_edits(np.stack(result.thumbnails), result.blank, result.observations, camera))
+        thumbnails = np.stack(result.thumbnails)
+        result.leave_out(*find_edits(thumbnails, result.blank, result.observations, camera, has_travelled))
         for first, after in find_dissolves({frame: tints[frame] for frame in tints.keys() - result.edited}):
             result.cut(first, after)
         if auto_mask:

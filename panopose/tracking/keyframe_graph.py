@@ -96,7 +96,9 @@ class KeyframeGraph:
         for step in filter(self._is_weak, steps) if self._guide else ():
             assert self._guide
             is_other_place = step not in self._by_following and self._evidence.get(step) == Evidence.CONTRADICTS
-            if not is_other_place and (relation := self._guide.relate(*map(self._followed.keyframe, step))):
+            if not (is_other_place or step in self._followed.dissolves) and (
+                relation := self._guide.relate(*map(self._followed.keyframe, step))
+            ):
                 self._predicted.append(Pair.from_network(*step, relation))
         self._pairs = self._sound_pairs()
 
@@ -198,9 +200,11 @@ class KeyframeGraph:
 
     def _match(self, first: int, second: int) -> bool:
         """By their places among the keyframes."""
-        return 0 <= first < second < len(self.keyframes) and self._matcher.add(
-            self.keyframes[first], self.keyframes[second]
-        )
+        if not 0 <= first < second < len(self.keyframes):
+            return False
+        ends = self.keyframes[first], self.keyframes[second]
+        is_ghosted = any(_spans(ends, cut) and set(ends) & set(cut) for cut in self._followed.dissolves)
+        return not is_ghosted and self._matcher.add(*ends)
 
     def _bridge(self, earlier_ends: list[int], start: int) -> None:
         """After an interruption, the footage may go on from where an earlier part ended."""

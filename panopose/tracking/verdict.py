@@ -29,8 +29,8 @@ def write_verdict(tracked: Tracked) -> str:
 
 def why_nothing(tracked: Tracked) -> str:
     """For a result without segments."""
-    if sum(status != Status.BLANK for status in tracked.status) < 2:
-        return "the frames are blank, so there is nothing to follow. Give footage that shows a scene."
+    if sum(status not in (Status.BLANK, Status.EDIT) for status in tracked.status) < 2:
+        return "the frames are blank, or titles, so there is nothing to follow. Give footage that shows a scene."
     return "no two frames have enough in common. Give frames that are closer together, or more textured."
 
 

@@ -78,6 +78,35 @@ def test_a_change_of_exposure_is_no_dissolve():
     assert parts(tracked(noisy(exposed))) == [list(range(12))]
 
 
+def test_a_dissolve_between_two_tripods_gives_two_parts():
+    shares = np.clip((np.arange(16) - 4) / 7, 0, 1)
+    before, after = parts(tracked(blended(plain_walk()[0][:1] * 16, elsewhere()[:1] * 16, shares)))
+    assert shares[before].max() < 0.4 and shares[after].min() > 0.6
+
+
+@pytest.mark.parametrize(
+    "gains",
+    [np.linspace(0.25, 1, 16), np.interp(np.arange(16), [2, 4, 11, 13], [1, 0.1, 0.1, 1])],
+    ids=["dawn", "tunnel"],
+)
+def test_dim_light_is_no_fade(gains):
+    assert parts(tracked(noisy([image * gain for image, gain in zip(plain_walk()[0], gains, strict=True)]))) == [
+        list(range(16))
+    ]
+
+
+def test_a_walk_that_moves_away_from_its_title_picture_is_no_fade():
+    images = plain_walk()[0][:10]
+    result = tracked([card(cv2.GaussianBlur(images[0], (0, 0), 4))] * 4 + images)
+    assert parts(result) == [list(range(4, 14))]
+
+
+def test_a_standing_camera_between_two_fades_is_posed():
+    shares = np.interp(np.arange(14), [0, 4, 9, 13], [1, 0, 0, 1])
+    [posed] = parts(tracked(blended(plain_walk()[0][:1] * 14, np.zeros(14), shares)))
+    assert set(range(4, 10)) <= set(posed) <= set(range(3, 11))
+
+
 def test_a_cut_to_a_room_with_the_same_wall_is_not_joined():
     (images, poses), wall = plain_walk(), pixel_rays(CAMERA)[..., :1] > 0.6
     twin = [np.where(wall, same, other) for same, other in zip(images[5:10], film(poses[5:10], hall(5)), strict=True)]

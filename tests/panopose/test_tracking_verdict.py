@@ -47,6 +47,11 @@ def test_inside_a_car_it_asks_for_a_mask_which_gives_the_motion():
     assert not masked.segments[0].torn and errors(masked, poses).ate_share < 5e-3
 
 
+def test_a_windscreen_alone_is_enough_to_ask():
+    [cabin], ahead = film(walk(hall(5), 1), hall(5)), WINDOWS & (pixel_rays(CAMERA)[..., 0] > 0.4)
+    assert_torn(tracked([np.where(ahead[..., None], image, cabin) for image in plain_walk()[0][:8]]))
+
+
 @pytest.mark.parametrize("camera", [CAMERA, Pinhole(400, 240, 120, 120, 200, 120)], ids=["panorama", "pinhole"])
 def test_a_passing_train_does_not_move_the_camera_in_silence(camera):
     result = tracked(beside_a_train(camera), camera)
