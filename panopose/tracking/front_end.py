@@ -71,10 +71,10 @@ class Followed:
             self.observations = self.observations[~np.isin(self.observations.frame, dropped)]
 
     def cut(self, first: int, after: int) -> None:
-        """Leave out the keyframes between two, with the frames that follow them, and let no track cross."""
+        """Leave out a dissolve, and let no track cross it. A camera that stood before it keeps its earlier frames."""
         self.dissolves.append((first, after))
         blended = min(frame for frame in self.album.frames if frame > first)
-        self.leave_out(set(range(blended, after)) - set(self.blank), set())
+        self.leave_out(set(range(max(first + 1, 2 * blended - after), after)) - set(self.blank), set())
         seen = self.observations
         self.observations = seen[(seen.frame < after) | ~np.isin(seen.track, seen.in_frame(first).track)]
 
