@@ -13,7 +13,7 @@ import numpy as np
 
 from panopose.geometry.camera import Equirectangular, pixel_areas, pixel_rays
 from panopose.geometry.pose import angle_between
-from panopose.geometry.rays import cross, dot, lengths, normalised
+from panopose.geometry.rays import cross, dot, lengths, normalised, tangents
 from panopose.tracking.ground_plane import Ground, find_ground
 from panopose.tracking.reflections import is_mirrored
 from panopose.tracking.surroundings import Surroundings, view_shares
@@ -29,6 +29,11 @@ _MIRROR_ODDS = 4
 MIN_UPRIGHT_SHARE, MAX_UNCERTAINTY_DEG = 0.045, 1.5
 """Of the lines that point at the vertical, and of where they point."""
 _FAR_DEG, _AGREE_DEG, _SLOPE_DEG = 35, 1.5, 5
+_AZIMUTHS = np.radians(np.arange(0, 360, 15))
+_TILTS = np.kron(
+    np.tan(np.radians([[6], [9], [12], [16], [20], [25], [30]])), np.c_[np.cos(_AZIMUTHS), np.sin(_AZIMUTHS)]
+)
+"""Steps in the tangent plane of a direction, to rings around it."""
 _LINE_CAMERA, _LIGHT_CAMERA = Equirectangular(512, 256), Equirectangular(64, 32)
 _LIGHT_RAYS, _LIGHT_AREAS = pixel_rays(_LIGHT_CAMERA), pixel_areas(_LIGHT_CAMERA)
 _POINTS, _MIN_POINTS, _MIN_LINES = 600, 50, 10
@@ -45,39 +50,91 @@ class Gravity:
     """None as well if it might be a wall or the ceiling."""
 
 
+@dataclass(frozen=True)
+class _Cues:
+    R_world_camera: np.ndarray
+    around: Surroundings
+    lines: Lines | None
+    light: np.ndarray
+
+    @property
+    def camera_down(self) -> np.ndarray:
+        """The cameras' mean y axis."""
+        return normalised(self.R_world_camera[:, :, 1].sum(axis=0) + 1e-9 * self.R_world_camera[0, :, 1])
+
+    @property
+    def is_stabilised(self) -> bool:
+        return bool(np.median(_degrees(self.R_world_camera[:, :, 1], self.camera_down)) < LEVELLED_SWAY_DEG)
+
+
 def find_gravity(
     R_world_camera: np.ndarray, around: Surroundings, panoramas: Iterable[tuple[np.ndarray, Picture]]
 ) -> Gravity:
     """`panoramas` are a few of the frames, each with its rotation."""
-    own = normalised(R_world_camera[:, :, 1].sum(axis=0) + 1e-9 * R_world_camera[0, :, 1])
-    lines, light = _looks(panoramas)
-    offsets, travel = around.pooled(_POINTS), _travel_normal(around.centres)
+    cues = _Cues(R_world_camera, around, *_looks(panoramas))
+    rough_down, contenders, is_sure = _chosen(*_scored_candidates(cues), cues.camera_down)
+    ground = find_ground(around, rough_down)
+    down, is_exact = _refined(rough_down, contenders, ground, cues)
+    return Gravity(down, is_sure and is_exact, ground if is_sure else None)
+
+
+def _scored_candidates(cues: _Cues) -> tuple[np.ndarray, np.ndarray]:
+    """The directions that may be down, and their log odds."""
+    around, lines, offsets = cues.around, cues.lines, cues.around.pooled(_POINTS)
     has_points, shares = len(offsets) >= _MIN_POINTS, view_shares(offsets)
-    axes = np.array([own, *travel, *(_plane_normals(offsets, shares) if has_points else [])])
+    planes = _plane_normals(offsets, shares) if has_points else []
+    axes = np.array([cues.camera_down, *_travel_normal(around.centres), *planes])
     axes = np.concatenate([_vanishing_points(lines, axes), axes]) if lines else axes
     downs = np.concatenate([axes, -axes])
-    tilts = _degrees(downs, own)
+    tilts = _degrees(downs, cues.camera_down)
 
-    odds = np.interp(tilts, [25, 75], [UPRIGHT_ODDS, 0]) - downs @ light
-    odds += _path_odds(downs, around.centres, R_world_camera) + (_line_odds(downs, lines) if lines else 0)
+    odds = np.interp(tilts, [25, 75], [UPRIGHT_ODDS, 0]) - downs @ cues.light
+    odds += _path_odds(downs, around.centres, cues.R_world_camera) + (_line_odds(downs, lines) if lines else 0)
     if has_points:
         odds += _point_odds(downs, offsets, shares)
-        if is_mirrored(around, likeliest := downs[np.where(tilts < 60, odds, -np.inf).argmax()]):
-            odds += _MIRROR_ODDS * (_degrees(downs, likeliest) < _FAR_DEG)
-    row = (odds + 0.5 * (tilts < _FAR_DEG)).argmax()  # a toss-up leaves the footage as it is
-    is_near = _degrees(downs, best := downs[row]) < _FAR_DEG
-    is_sure = odds[row] - odds[~is_near].max() > SURE_ODDS
+        down_if_upright = downs[np.where(tilts < 60, odds, -np.inf).argmax()]
+        if is_mirrored(around, down_if_upright):
+            odds += _MIRROR_ODDS * (_degrees(downs, down_if_upright) < _FAR_DEG)
+    return downs, odds
 
-    ground, is_own = find_ground(around, best), tilts[row] < _FAR_DEG
-    flat = [ground.normal] if ground else [one * np.sign(one @ best) for one in travel if abs(one @ best) > 0.85]
-    is_steady = np.median(_degrees(R_world_camera[:, :, 1], own)) < LEVELLED_SWAY_DEG
-    if vertical := lines and _vertical(lines, downs[is_near & (odds > odds[row] - 1)]):
-        down, is_exact = _most_exact(*vertical, own if is_steady else None, flat), True
-    elif is_steady and is_own:  # a hill and a horizon that is locked askew look the same
-        down, is_exact = own, any(_degrees(own, one) < _SLOPE_DEG for one in flat)
-    else:
-        down, is_exact = (*flat, own if is_own else best)[0], bool(flat)
-    return Gravity(down, bool(is_sure and is_exact), ground if is_sure else None)
+
+def _chosen(downs: np.ndarray, odds: np.ndarray, camera_down: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The winner, those near it that are almost as good, and whether it is well ahead of all that are far from it."""
+    winner = (odds + 0.5 * (_degrees(downs, camera_down) < _FAR_DEG)).argmax()  # a toss-up leaves the footage as it is
+    is_near, behind = _degrees(downs, downs[winner]) < _FAR_DEG, odds[winner] - odds
+    return downs[winner], downs[is_near & (behind < 1)], bool(behind[~is_near].min() > SURE_ODDS)
+
+
+def _refined(
+    rough_down: np.ndarray, contenders: np.ndarray, ground: Ground | None, cues: _Cues
+) -> tuple[np.ndarray, bool]:
+    """The most exact down near the rough one, and whether anything in the scene bears it out."""
+    floor = ground.normal if ground else _floor_of_travel(cues.around.centres, rough_down)
+    is_upright = _degrees(rough_down, cues.camera_down) < _FAR_DEG
+    gyroscope = cues.camera_down if cues.is_stabilised else None
+    if vertical := cues.lines and _vertical(cues.lines, contenders):
+        return _most_exact(*vertical, gyroscope, floor), True
+    if gyroscope is not None and is_upright:  # a hill and a horizon that is locked askew look the same
+        is_on_level_floor = floor is not None and bool(_degrees(gyroscope, floor) < _SLOPE_DEG)
+        return gyroscope, is_on_level_floor or _looks_upright(cues)
+    if floor is not None:
+        return floor, True
+    return (cues.camera_down, _looks_upright(cues)) if is_upright else (rough_down, False)
+
+
+def _looks_upright(cues: _Cues) -> bool:
+    """Whether the light is above, and no tilt fits the lines as well. Lines too few to find down can confirm it."""
+    down, lines = cues.camera_down, cues.lines
+    if not lines or cues.light @ down >= 0:
+        return False
+    tilted = normalised(down + _TILTS @ tangents(down[None])[0])
+    fits = lines.upright_or_on_horizon(np.concatenate([down[None], tilted]))
+    return bool(fits[0] > fits[1:].max() + 0.01)
+
+
+def _floor_of_travel(centres: np.ndarray, down: np.ndarray) -> np.ndarray | None:
+    """The downward normal of the path's plane, if it has one that is roughly level."""
+    return next((one * np.sign(one @ down) for one in _travel_normal(centres) if abs(one @ down) > 0.85), None)
 
 
 def _degrees(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -92,11 +149,12 @@ def _vertical(lines: Lines, directions: np.ndarray) -> tuple[np.ndarray, float] 
 
 
 def _most_exact(
-    vertical: np.ndarray, uncertainty: float, gyroscope: np.ndarray | None, flat: list[np.ndarray]
+    vertical: np.ndarray, uncertainty: float, gyroscope: np.ndarray | None, floor: np.ndarray | None
 ) -> np.ndarray:
     """A gyroscope and a flat floor are more exact than lines, if the lines bear them out. Trees lean by degrees."""
-    flat = [one for one in flat if _degrees(one, vertical) < max(1, 2 * uncertainty)]
-    down, leeway = (flat[0], _AGREE_DEG) if flat else (vertical, np.clip(6 * uncertainty**2, _AGREE_DEG, 10))
+    down, leeway = vertical, np.clip(6 * uncertainty**2, _AGREE_DEG, 10)
+    if floor is not None and _degrees(floor, vertical) < max(1, 2 * uncertainty):
+        down, leeway = floor, _AGREE_DEG
     return gyroscope if gyroscope is not None and _degrees(gyroscope, down) < leeway else down
 
 

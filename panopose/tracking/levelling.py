@@ -62,6 +62,7 @@ def levelled(
         points=scale * (segment.points - T[0, :3, 3]) @ R.T,
         camera_height=height and scale * height,
         is_level=is_level,
+        unsure_metres=bool(camera_height and height and ground and ground.is_rough),
     ), scale
 
 

@@ -57,7 +57,7 @@ class Segment:
     is_level: bool = True
     """False if the scene does not show where down is, so that y is only a guess at it."""
     unsure_metres: bool = False
-    """Whether the road showed in few steps, or they disagree."""
+    """Whether the ground showed in few steps, or its heights disagree."""
     loops: tuple[tuple[int, int], ...] = ()
     """Pairs of frames at which the walk came back to a place."""
     guessed_scale: tuple[int, ...] = ()

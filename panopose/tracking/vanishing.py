@@ -57,6 +57,11 @@ class Lines:
         sharp, broad = (self.pointing_at(directions, within) @ self.weights for within in (SHARP_DEG, BROAD_DEG))
         return (sharp - broad * SHARP_DEG / BROAD_DEG).clip(min=0)
 
+    def upright_or_on_horizon(self, downs: np.ndarray) -> np.ndarray:
+        """The share of the lines that roughly are, for each of `downs`."""
+        on_horizon = np.maximum(1 - (1 - np.square(downs @ self.normals.T)) / np.radians(2 * SHARP_DEG) ** 2, 0)
+        return (self.pointing_at(downs, 2 * SHARP_DEG) + on_horizon) @ self.weights
+
     def uncertainty_deg(self, directions: np.ndarray) -> np.ndarray:
         """Of vanishing points. Large if their lines are few, lie on one circle like a horizon, or lean like trees."""
         sharp, broad = (self.pointing_at(directions, within) * self.weights for within in (SHARP_DEG, BROAD_DEG))

@@ -74,7 +74,7 @@ def _unit(tracked: Tracked) -> str:
         stays = "keeps its place in one of them" if tracked.segments[0].torn else "stays in one place"
         return f"The camera {stays}, so there are only turns, and no points."
     if tracked.segments[0].unsure_metres:
-        return "Lengths are metres only roughly: the road showed in few steps, or they disagree."
+        return "Lengths are metres only roughly: the ground showed in few steps, or its heights disagree."
     if tracked.is_metric:
         return f"{chained}Lengths are metres, going by the camera's height."
     return f"{chained}The unit of length is arbitrary: metres need --camera-height and a visible ground."

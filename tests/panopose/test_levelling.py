@@ -15,7 +15,7 @@ from panopose.overrides import overridden
 from panopose.render import Box, hall, render_frame, street, walk
 from panopose.settings import DataSettings
 from panopose.tracking.labels import labels_of
-from panopose.tracking.levelling import in_its_world
+from panopose.tracking.levelling import in_its_world, levelled
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import Segment
 from panopose.tracking.views import Picture
@@ -24,6 +24,7 @@ from tests.walks import CAMERA, film, tracked, turns
 
 STREET, HALL = street(1), hall(1)
 SHRUNK = 0.37
+DRIVE_CAMERA = Pinhole(200, 120, 110, 110, 100, 60)
 
 
 def in_world(scene, poses, camera_height=1.5, camera=CAMERA):
@@ -118,6 +119,43 @@ def test_without_evidence_down_is_the_cameras_own_and_is_called_a_guess(is_maske
     assert np.allclose(segment.T_world_camera, np.eye(4), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("attitude", "is_level"), [((0, 0, 0), True), ((0, 0, 8), False), ((20, 0, 0), False), ((0, 0, 180), False)]
+)
+def test_a_bare_horizon_confirms_only_an_upright_camera(attitude, is_level):
+    rays = pixel_rays(CAMERA) @ turns(attitude)[:3, :3].T
+    sky = (0.5 - rays[..., 1:2] / (2 * CAMERA.pixel_angle)).clip(0, 1)
+    gaps = np.abs(np.sin(8 * np.arctan2(rays[..., 0], rays[..., 2]))) < 0.1  # they cut the horizon into lines
+    picture = Picture((90 + sky * [20, 30, 50] * (1 - rays[..., 1:2])).astype(np.uint8), ~gaps)
+    standing = Segment(np.arange(2), np.tile(np.eye(4), (2, 1, 1)))
+    segment = in_its_world(standing, standing.frames, lambda _: picture, CAMERA, None)
+    assert segment.is_level == is_level
+
+
+def over_a_faint_floor(lagging_share, camera_height=1.5):
+    """Some of the floor's tracks lag and jitter, so that their points lie up to 40% too far. Steps are 0.1 m."""
+    rng, count, frames = np.random.default_rng(0), 600, np.arange(10)
+    T = pose_from(np.tile(np.eye(3), (10, 1, 1)), np.outer(frames, [0, 0, 0.1]))
+    lags = rng.random(count) < lagging_share
+    points = np.c_[rng.uniform(-2, 2, count), np.full(count, 1.5), rng.uniform(0, 3, count)]
+    points *= 1 + lags[:, None] * rng.triangular(0, 0.15, 0.4, (count, 1))
+    jitter = rng.normal(size=(10, count, 3)) * np.where(lags, 3e-3, 3e-4)[:, None]
+    rays = normalised(normalised(points - T[:, None, :3, 3]) + jitter).reshape(-1, 3)
+    seen = Observations.of(np.repeat(frames, count), np.tile(np.arange(count), 10), rays)
+    segment, _ = levelled(Segment(frames, T, points, observations=seen), {}, DRIVE_CAMERA, camera_height)
+    return segment, scale(segment, T)
+
+
+@pytest.mark.parametrize(("lagging_share", "is_rough"), [(0, False), (0.3, False), (0.85, True)])
+def test_lagging_tracks_do_not_sink_the_ground(lagging_share, is_rough):
+    segment, factor = over_a_faint_floor(lagging_share)
+    assert factor == pytest.approx(1, abs=0.02) and segment.unsure_metres == is_rough
+
+
+def test_only_metres_are_called_rough():
+    assert not over_a_faint_floor(0.85, camera_height=None)[0].unsure_metres
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_a_reflection_is_not_the_ground(seed):
     scene = hall(seed)
@@ -149,7 +187,7 @@ def test_a_take_off_that_might_be_a_camera_picked_up_gives_no_metres():
 @pytest.mark.parametrize("camera_height", [None, 1.5])
 def test_a_drive_keeps_its_first_camera_as_the_world(camera_height):
     poses = route(STREET) @ turns([-6, 0, 4])
-    segment = in_world(STREET, poses, camera_height, Pinhole(200, 120, 110, 110, 100, 60))
+    segment = in_world(STREET, poses, camera_height, DRIVE_CAMERA)
     assert np.allclose(segment.T_world_camera[0], np.eye(4))
 
 
