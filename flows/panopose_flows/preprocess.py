@@ -136,6 +136,7 @@ class _Job:
     def __init__(self, draft: Draft, tally: Any) -> None:
         self.draft, self._tally = draft, tally
         self.tasks: list[ray.ObjectRef] = []
+        self._stages: list[list[ray.ObjectRef]] = []
 
     def start(self) -> None:
         self.draft.create()
@@ -143,7 +144,8 @@ class _Job:
         written = [_write_frames.remote(draft, part, self._tally) for part in parts]
         mask = _write_rig_mask.remote(draft, *written)
         motions = [_measure_motion.remote(draft, part, mask) for part in parts]
-        self.tasks = [*written, mask, *motions, _seal.remote(draft, mask, *written, *motions)]
+        self._stages = [written, [mask], motions, [_seal.remote(draft, mask, *written, *motions)]]
+        self.tasks = [task for stage in self._stages for task in stage]
 
     def outcome(self) -> Summary | PanoPoseError | None:
         """None while there is work left. Bad footage is an outcome; a full disk is raised as it was in the worker."""
@@ -160,8 +162,11 @@ class _Job:
         return ray.get(sealing) if sealing in ended else None
 
     def abandon(self) -> None:
-        """End the tasks, and take back what they wrote."""
-        for task in self.tasks:
+        """End the tasks, and take back what they wrote.
+
+        Later stages fail by their arguments. Cancelling a task as its arguments arrive aborts Ray's driver.
+        """
+        for task in next((stage for stage in self._stages if set(stage) & set(self.tasks)), []):
             ray.cancel(task)
         if self.tasks:
             ray.wait(self.tasks, num_returns=len(self.tasks), timeout=10, fetch_local=False)
