@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,23 +19,34 @@ from panopose.tracking.two_view import five_point
 
 CAMERA = Equirectangular(512, 256)
 """Frames of any shape are judged at this size."""
+GLIMPSES = 5
+
+_SEAMLESS, _MEETS, _MAY_MEET = 0.75, 0.6, 0.35  # of seam_match
+_SMALL_STEP, _LARGE_STEP = 0.35, 0.7  # of seam_step
+_TEARS = ((0.5, 0.35), (0.6, 0.0), (0.7, -0.2))  # by open poles: the most seam_match, and seam_step's least lead on it
+_TWINS_ABOVE, _TWINS_BESIDE, _ALIKE = 0.6, 0.72, 0.5
+_BLANK, _RICH = 0.5, 4  # of texture: fog lies between, and so does a card with a glow, which is seamless
+_DARK_RIM, _SHARP_BORDER = 0.4, 2.5
+_OPEN_POLE, _CLOSED_POLE, _DETAIL = 0.35, 0.11, 2.0
+_SOME_GAIN, _OVERRULING_GAIN, _CLEAR_GAIN, _GAIN_PER_TRACK, _MIN_TRACKS = 8, 25, 40, 0.15, 25
+_TRACKING_ERROR = 0.08  # in pixels: below it, a closer fit is chance
 
 
 class Layout(Enum):
     VR180 = "VR180, two half-spheres side by side"
     SIDE_BY_SIDE = "side-by-side stereo"
+    TWO_EYES = "VR180 or side-by-side stereo"
     TOP_BOTTOM = "top-bottom stereo"
     DUAL_FISHEYE = "unstitched dual-fisheye footage"
     CUBE_MAP = "a cube map"
-    WIDE = "an ordinary or wide-angle picture, whose left and right edges do not meet"
+    WIDE = "an ordinary or wide-angle picture, a part of a panorama, or dual fisheye: its edges do not meet"
     NO_SKY = "a panorama with the sky cropped"
     NO_GROUND = "a panorama with the ground cropped"
     STRIP = "a panorama with the sky and the ground cropped"
 
 
-@dataclass(frozen=True)
-class Looks:
-    """Medians over frames. Each is a ratio, so that fog, night and fades change little."""
+class Looks(NamedTuple):
+    """Of a frame, or medians over frames. Each is a ratio, so that fog, night and fades change little."""
 
     seam_match: float
     """How well the detail of the left edge continues the right's: 1 as well as elsewhere, 0 not at all."""
@@ -53,16 +65,41 @@ class Looks:
     bottom: float
     top_detail: float
     """In grey levels a pixel, how much there is to see about the top row."""
+    texture: float
+    """The same of the whole picture, as `_texture` has it."""
 
     @property
     def closes(self) -> bool:
         """Whether the left and right edges are seen to meet."""
-        return self.seam_match > 0.6 or (self.seam_match > 0.35 and self.seam_step < 0.35)
+        return self.seam_match > _MEETS or (self.seam_match > _MAY_MEET and self.seam_step < _SMALL_STEP)
+
+    @property
+    def open_poles(self) -> tuple[bool, bool]:
+        return self.top > _OPEN_POLE and self.top_detail > _DETAIL / 2, self.bottom > _OPEN_POLE
+
+    def layout(self) -> Layout | None:
+        """What the seam, the halves and the corners show. None for one panorama that goes all the way round."""
+        most_match, least_lead = _TEARS[self.open_poles.count(True)]
+        is_torn = self.seam_match < min(most_match, self.seam_step - least_lead)
+        if self.above > _TWINS_ABOVE:
+            return Layout.TOP_BOTTOM
+        if self.beside > (_ALIKE if is_torn else _TWINS_BESIDE):
+            if self.rim < _DARK_RIM or (is_torn and self.seam_step > _LARGE_STEP):
+                return Layout.VR180
+            return Layout.SIDE_BY_SIDE if self.seam_match > _SEAMLESS else Layout.TWO_EYES
+        if self.rim < _DARK_RIM:
+            return Layout.DUAL_FISHEYE
+        if self.border > _SHARP_BORDER and (is_torn or (not self.closes and self.seam_step > _SMALL_STEP)):
+            return Layout.CUBE_MAP
+        return Layout.WIDE if is_torn else None
+
+    def is_round(self) -> bool:
+        return self.closes and not self.layout()
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """A way to take a frame's pixels: as a part of what `camera` sees, in shares of its width and height."""
+class _Hypothesis:
+    """That a frame is this part of what `camera` sees, in shares of its width and height."""
 
     layout: Layout | None
     camera: Camera = CAMERA
@@ -73,63 +110,59 @@ class _Reading:
         return self.camera.unproject(pixels * self.size + np.multiply(self.corner, (CAMERA.width, CAMERA.height)))
 
 
-_CROPS = [
-    _Reading(layout, corner=(0, top / 180), size=(1, 1 - (top + bottom) / 180))
-    for layout, top, bottom in [
-        (Layout.NO_SKY, 15, 0),
-        (Layout.NO_SKY, 30, 0),
-        (Layout.NO_GROUND, 0, 25),
-        (Layout.STRIP, 25, 25),
-    ]
+def _crop(layout: Layout, top: float = 0, bottom: float = 0, wide: float = 360) -> _Hypothesis:
+    """In degrees: what is cut off at each pole, and how wide the rest is."""
+    return _Hypothesis(layout, corner=(0.5 - wide / 720, top / 180), size=(wide / 360, 1 - (top + bottom) / 180))
+
+
+_CUT_POLES = [
+    *(_crop(Layout.NO_SKY, top) for top in (15, 30)),
+    _crop(Layout.NO_GROUND, 0, 25),
+    _crop(Layout.STRIP, 25, 25),
 ]
-_VIEWS = [
-    _Reading(Layout.WIDE, Pinhole(CAMERA.width, CAMERA.height, 230, 230, CAMERA.width / 2, CAMERA.height / 2)),
-    _Reading(Layout.WIDE, corner=(0.25, 0), size=(0.5, 1)),
+_CUT_SIDES = [
+    *(
+        _crop(Layout.WIDE, cut, cut, wide) for wide in range(180, 360, 30) for cut in (0, 90 - wide / 4)
+    ),  # stretched, or not
+    *(_Hypothesis(Layout.WIDE, Pinhole(512, 256, focal, focal, 256, 128)) for focal in (230, 400)),
 ]
-_OPEN, _CLOSED, _DETAIL = 0.35, 0.11, 2.0
-"""Between the first two, a pole is in doubt."""
-_DARK = 0.4
-_TORN = (-0.35, 0.0, 0.2)
-"""The more poles are open, the less of a tear is needed."""
-_SOME_GAIN, _CLEAR_GAIN, _GAIN_PER_TRACK = 8, 40, 0.15
-_MIN_TRACKS = 25
-_TRACKING_ERROR = 0.08
-"""In pixels. Below it, a closer fit is chance."""
 
 
 def looks_of(images: Iterable[np.ndarray]) -> Looks | None:
-    """Of RGB frames at `CAMERA`'s size. None if all are cards, black or noise. Two plain spheres are enough."""
-    rows, looks = [], None
-    for image in filter(_shows_a_scene, images):
-        rows.append(_measured(image))
-        looks = Looks(*np.median(rows, axis=0).tolist())
-        if len(rows) == 2 and looks.seam_match > 0.7 and looks.beside < 0.5 and not layout_of(looks, []):
+    """Of distinct RGB frames at `CAMERA`'s size. None if all are blank or noise.
+
+    A title card may show anything, so frames that go all the way round outvote the rest: if half do, or one clearly.
+    """
+    every: list[Looks] = []
+    seamless: list[Looks] = []
+    for looks in map(_measured, filter(_shows_a_scene, images)):
+        every.append(looks)
+        if looks.is_round() and looks.seam_match > _SEAMLESS:
+            seamless.append(looks)
+        if sum(not any(one.open_poles) for one in seamless) == 2 or (len(every) >= GLIMPSES and len(seamless) != 1):
             break
-    return looks
+    round_ones = [one for one in every if one.is_round()]
+    is_clear = len(seamless) >= 2 or any(one.texture > _RICH and one.seam_step < _SMALL_STEP for one in seamless)
+    voters = round_ones if is_clear or len(round_ones) >= len(every) / 2 else every
+    return Looks(*np.median(voters, axis=0).tolist()) if voters else None
 
 
 def layout_of(looks: Looks, runs: Iterable[list[np.ndarray]]) -> Layout | None:
     """None for a whole sphere. `runs` of neighbouring frames are read only while there is doubt."""
-    top, bottom = looks.top > _OPEN and looks.top_detail > _DETAIL / 2, looks.bottom > _OPEN
-    is_torn = looks.seam_match < min(looks.seam_step + _TORN[top + bottom], 0.5 + 0.1 * (top + bottom))
-    if looks.above > 0.6:
-        return Layout.TOP_BOTTOM
-    if looks.beside > 0.72 or (is_torn and looks.beside > 0.5):
-        if looks.seam_match < 0.65 or looks.rim < _DARK:
-            return Layout.VR180
-        in_doubt = runs if looks.seam_step < 0.3 else []  # from the middle of a bare corridor, too, halves are alike
-        return _by_motion(in_doubt, [_Reading(Layout.SIDE_BY_SIDE, size=(2, 1))], Layout.SIDE_BY_SIDE)
-    if looks.rim < _DARK:
-        return Layout.DUAL_FISHEYE
-    if looks.border > 2.5 and (is_torn or (looks.seam_match < 0.45 and looks.seam_step > 0.4)):
-        return Layout.CUBE_MAP
-    if is_torn:
-        return Layout.WIDE
-    if looks.closes and max(looks.top, looks.bottom) < _CLOSED and looks.top_detail > _DETAIL:
+    layout = looks.layout()
+    if layout in (Layout.SIDE_BY_SIDE, Layout.TWO_EYES) and looks.closes and looks.seam_step < _SMALL_STEP:
+        # From the middle of a bare corridor, too, the halves are alike.
+        return _by_motion(runs, [_Hypothesis(Layout.SIDE_BY_SIDE, size=(2, 1))], layout)
+    untorn = (run for run in runs if run and not _measured(run[0]).layout())
+    if layout:  # which may be a long card's
+        return _by_motion(untorn, _CUT_SIDES, layout, _OVERRULING_GAIN) and layout
+    if looks.closes and max(looks.top, looks.bottom) < _CLOSED_POLE and looks.top_detail > _DETAIL:
         return None
     # The bottom row alone proves nothing: anything may be painted over the operator.
-    seen = (Layout.STRIP if bottom else Layout.NO_SKY) if top else None
-    return _by_motion(runs, _CROPS + _VIEWS * (looks.seam_match < 0.8), seen)
+    seen = {(True, True): Layout.STRIP, (True, False): Layout.NO_SKY}.get(looks.open_poles)
+    if looks.seam_match > _SEAMLESS:
+        return _by_motion(untorn, _CUT_POLES, seen)
+    return _by_motion(runs, _CUT_POLES + _CUT_SIDES, seen)
 
 
 def black_bars(images: list[np.ndarray]) -> tuple[int, int]:
@@ -139,16 +172,19 @@ def black_bars(images: list[np.ndarray]) -> tuple[int, int]:
     return int(lit.argmax()), int(lit[::-1].argmax())
 
 
+def _texture(image: np.ndarray) -> float:
+    """In grey levels, how far blocks are from a straight gradient. A card's letters are too few to count."""
+    blocks = cv2.resize(image.astype(np.float32), (32, 16), interpolation=cv2.INTER_AREA)
+    return float(np.quantile(np.abs(np.diff(np.diff(blocks, axis=0), axis=1)).max(axis=-1), 0.7))
+
+
 def _shows_a_scene(image: np.ndarray) -> bool:
-    """A card is one colour, but for its letters. In noise, neighbours have nothing in common."""
-    blocks = cv2.resize(image, (32, 16), interpolation=cv2.INTER_AREA).astype(np.float32)
-    if (np.abs(blocks - np.median(blocks, axis=(0, 1))).max(axis=-1) > 1).mean() < 0.3:
-        return False
+    """In noise, neighbours have nothing in common."""
     grey = image[::4, ::4].mean(axis=-1)
-    return bool(np.diff(grey).var() < 1.7 * grey.var())
+    return _texture(image) > _BLANK and bool(np.diff(grey).var() < 1.7 * grey.var())
 
 
-def _measured(whole: np.ndarray) -> list[float]:
+def _measured(whole: np.ndarray) -> Looks:
     image = cv2.resize(whole, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).astype(np.float32)
     top, bottom = black_bars([image])
     inside = image[top + 1 : len(image) - bottom - 1] if top + bottom < len(image) // 2 else image
@@ -158,16 +194,19 @@ def _measured(whole: np.ndarray) -> list[float]:
     rows = np.abs(np.diff(cv2.blur(image, (5, 1)), axis=0)).mean(axis=-1) + 0.2
     middle = len(rows) // 2
     (zenith, detail), (nadir, _) = _pole(whole, rows), _pole(whole[::-1], rows[::-1])
-    return [
-        *_seam(inside),
-        _likeness(*np.hsplit(edges, 2)),
-        _likeness(*np.vsplit(edges, 2)),
-        min(_rim(grey), _rim(inside.mean(axis=-1))),
-        np.median(rows[middle] / rows[[middle - 3, middle - 2, middle + 2, middle + 3]].mean(axis=0)),
-        zenith,
-        nadir,
-        detail,
-    ]
+    match, step = _seam(inside)
+    return Looks(
+        seam_match=match,
+        seam_step=step,
+        beside=_likeness(*np.hsplit(edges, 2)),
+        above=_likeness(*np.vsplit(edges, 2)),
+        rim=min(_rim(grey), _rim(inside.mean(axis=-1))),
+        border=float(np.median(rows[middle] / rows[[middle - 3, middle - 2, middle + 2, middle + 3]].mean(axis=0))),
+        top=zenith,
+        bottom=nadir,
+        top_detail=detail,
+        texture=_texture(whole),
+    )
 
 
 def _softened(slopes: np.ndarray) -> np.ndarray:
@@ -223,16 +262,18 @@ def _pole(image: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
     return float(np.median(along / (down + 2))), float(np.median(down))
 
 
-def _by_motion(runs: Iterable[list[np.ndarray]], others: list[_Reading], seen: Layout | None) -> Layout | None:
-    """Which reading makes the motion rigid. If that stays open, what was `seen` at the poles holds."""
+def _by_motion(
+    runs: Iterable[list[np.ndarray]], others: list[_Hypothesis], seen: Layout | None, enough: float = _SOME_GAIN
+) -> Layout | None:
+    """Which hypothesis makes the motion rigid. If that stays open, what was `seen` at the poles holds."""
     gains, count = np.zeros(len(others)), 0  # log-likelihoods over the whole sphere's, were errors Laplacian
     for first, last in map(_tracks, runs):
         if len(first) >= _MIN_TRACKS:
-            whole, *misfits = (_misfit(first, last, reading) for reading in (_Reading(None), *others))
-            gains += len(first) * np.log(whole / np.array(misfits))
-            count += len(first)
-        if gains.max() < -_SOME_GAIN:
-            return None
+            whole, *misfits = (_misfit(first, last, one) for one in (_Hypothesis(None), *others))
+            gain = len(first) * np.log(whole / np.array(misfits))
+            gains, count = gains + gain, count + len(first)
+            if min(gain.max(), gains.max()) < -enough:  # one run is enough: the others may be of a card
+                return None
     return others[gains.argmax()].layout if gains.max() > max(_CLEAR_GAIN, _GAIN_PER_TRACK * count) else seen
 
 
@@ -253,10 +294,10 @@ def _tracks(run: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return first[is_kept, 0] + 0.5, last[is_kept, 0] + 0.5
 
 
-def _misfit(first: np.ndarray, last: np.ndarray, reading: _Reading) -> float:
-    """The mean distance from the best epipolar curves, in pixels up to 1, so that no reading gains by shrinking."""
-    a, b = reading.rays(first), reading.rays(last)
-    steps = [reading.rays(first + step) - a for step in np.eye(2)]
+def _misfit(first: np.ndarray, last: np.ndarray, hypothesis: _Hypothesis) -> float:
+    """The mean distance from the best epipolar curves, in pixels up to 1, so that no hypothesis gains by shrinking."""
+    a, b = hypothesis.rays(first), hypothesis.rays(last)
+    steps = [hypothesis.rays(first + step) - a for step in np.eye(2)]
     if not (fit := five_point(a, b, 2 * float(lengths(steps[1]).mean()))):
         return 1
     normals = cross(fit.T_first_second[:3, 3], b @ fit.T_first_second[:3, :3].T)

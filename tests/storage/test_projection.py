@@ -10,7 +10,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_rays
 from panopose.render import hall, render_frame, walk
 from panopose_flows.plan import plan_run
-from panopose_storage.sources import open_sequence, open_singles, open_source
+from panopose_storage.sources import open_sequence, open_singles, open_source, video
 from tests.clips import difference, write_folder, write_video
 
 CAMERA = Equirectangular(512, 256)
@@ -42,11 +42,11 @@ def cube(image):
     return sized(np.vstack([np.hstack(faces[:3]), np.hstack(faces[3:])]))
 
 
-def fisheyes(image):
+def fisheyes(image, reach=np.pi / 2):
     y, x = np.mgrid[-1:1:256j, -1:1:256j]
     angle = np.hypot(x, y) * np.pi / 2
     rays = np.dstack([x * np.sinc(angle / np.pi) * np.pi / 2, y * np.sinc(angle / np.pi) * np.pi / 2, np.cos(angle)])
-    return np.hstack([along(image, rays * [side, 1, side]) * (angle < np.pi / 2)[..., None] for side in (1, -1)])
+    return np.hstack([along(image, rays * [side, 1, side]) * (angle < reach)[..., None] for side in (1, -1)])
 
 
 def other_eye(image):
@@ -79,6 +79,7 @@ NOT_SPHERES = {
     "with the sky cropped": lambda image: sized(blank_sky(image)[43:]),
     "the ground cropped": lambda image: sized(image[:-43]),
     "wide-angle picture": lambda image: view(image, width=512)[128:384],
+    "or dual fisheye": lambda image: fisheyes(image, reach=np.pi),
     "512×288 is not 2:1, and this is an ordinary": lambda image: view(image, width=512)[112:400],
 }
 SPHERES = {
@@ -134,6 +135,49 @@ def test_cards_and_black_frames_are_no_evidence(tmp_path):
     assert open_sequence(titled("a.mp4", filmed()[:2])).camera == CAMERA
     with pytest.raises(PanoPoseError, match="VR180"):
         open_sequence(titled("b.mp4", map(NOT_SPHERES["VR180"], filmed()[:2])))
+
+
+def gradient(shade):
+    y, x = np.mgrid[-1:1:256j, -1:1:512j]
+    image = (shade(x, y)[..., None] * [60, 50, 30] + 110).astype(np.uint8)
+    return cv2.putText(image, "MY TRIP", (180, 130), 0, 1, (255, 255, 255), 2)
+
+
+CARDS = {
+    "a gradient": lambda k: gradient(lambda x, y: x),
+    "a glow": lambda k: gradient(np.hypot),
+    "a photo": lambda k: view(filmed()[0], width=512)[128:384],
+    "a photo that pans": lambda k: view(filmed()[0], yaw=2 * k, width=512)[128:384],
+}
+
+
+@pytest.mark.parametrize("name", CARDS)
+def test_a_card_that_fills_most_of_a_clip_decides_nothing(tmp_path, name):
+    cards = list(map(CARDS[name], range(11)))
+    assert open_sequence(write_video(tmp_path / "a.mp4", cards + filmed())).camera == CAMERA
+    with pytest.raises(PanoPoseError, match="this is"):
+        open_sequence(write_video(tmp_path / "b.mp4", cards + list(map(NOT_SPHERES["top-bottom stereo"], filmed()))))
+
+
+def test_a_card_that_fills_the_black_bars_and_every_quick_glimpse_decides_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "_GLIMPSE_PIXELS", 3 * 512 * 288)
+    images = [sized(CARDS["a photo"](0), 512, 288)] * 3 + [np.pad(one, ((16, 16), (0, 0), (0, 0))) for one in filmed()]
+    source = write_video(tmp_path / "a.mp4", images, encoder={"preset": "ultrafast"})
+    assert difference(list(open_sequence(source).frames(512))[-1].image, filmed()[-1]) < 8
+
+
+@pytest.mark.parametrize("box", [np.s_[:, 64:448], np.s_[32:224, 64:448], np.s_[:, 40:472]])
+def test_a_part_of_a_panorama_whose_edges_are_bare_is_refused(tmp_path, box):
+    share = np.clip(np.abs(np.arange(512) - 256) / 30 - 7.2, 0, 1)[:, None]
+    write_folder(tmp_path, [((1 - share) * sized(image[box]) + share * 150).astype(np.uint8) for image in filmed()])
+    with pytest.raises(PanoPoseError, match="a part of a panorama"):
+        open_sequence(tmp_path)
+
+
+def test_stereo_whose_seam_is_in_doubt_gets_both_names(tmp_path):
+    write_folder(tmp_path, [NOT_SPHERES["side-by-side stereo"](painted(one, np.s_[:, :24], 150)) for one in filmed()])
+    with pytest.raises(PanoPoseError, match="VR180 or side-by-side stereo"):
+        open_sequence(tmp_path)
 
 
 def test_an_archive_skips_what_is_no_sphere_and_a_run_and_singles_refuse_it(tmp_path):

@@ -22,7 +22,7 @@ from panopose_storage.sources.metropolis import is_metropolis, open_metropolis
 from panopose_storage.sources.panorama import EXPORT_REMEDY
 from panopose_storage.sources.panosuncg import is_panosuncg, open_panosuncg
 from panopose_storage.sources.record import Found, Frame, Sequence
-from panopose_storage.sources.sphere import Placed, on_the_sphere
+from panopose_storage.sources.sphere import WholePanoramas, on_the_sphere
 from panopose_storage.sources.video import VIDEO_KINDS, VIDEO_SUFFIXES, open_video
 from panopose_storage.sources.vo360 import is_360vo, open_360vo
 
@@ -106,7 +106,7 @@ def _open(
 
 def _masked(sequence: Sequence, mask: str) -> Sequence:
     """A mask is drawn on the picture as it is stored."""
-    if isinstance(sequence, Placed):
+    if isinstance(sequence, WholePanoramas):
         return replace(sequence, inner=with_mask(sequence.inner, mask))
     return with_mask(sequence, mask)
 

@@ -22,11 +22,11 @@ _OFF_CENTRE = 0.23
 _REMEDY = "Give --intrinsics as FX,FY,CX,CY in pixels of this footage, upright."
 
 
-class Unplaced(Equirectangular):
+class NotTwoToOne(Equirectangular):
     """Pictures that are not 2:1, at their stored size. A reader fills a 2:1 frame with each, for `sphere` to place."""
 
-    def resized(self, width: int, height: int | None = None) -> "Unplaced":
-        return Unplaced(width, height or width // 2)
+    def resized(self, width: int, height: int | None = None) -> "NotTwoToOne":
+        return NotTwoToOne(width, height or width // 2)
 
 
 def check_projection(projection: Projection | None, intrinsics: Intrinsics | None) -> None:
@@ -49,7 +49,7 @@ def panoramic_camera(sizes: dict[UPath, tuple[int, int]]) -> Equirectangular:
     if all(is_two_to_one(*size) for size in sizes.values()):
         height = median_low(width for width, _ in sizes.values()) // 2
         return Equirectangular(2 * height, height)
-    return Unplaced(*median_low(sizes.values()))
+    return NotTwoToOne(*median_low(sizes.values()))
 
 
 def pinhole(size: tuple[int, int], intrinsics: Intrinsics) -> Pinhole:
@@ -76,7 +76,7 @@ def has_shape(size: tuple[int, int], camera: Camera) -> bool:
 
 def check_shape(path: UPath, size: tuple[int, int], camera: Camera) -> None:
     """For an image that lies over frames whose camera is known, such as a mask or depth."""
-    if not (isinstance(camera, Unplaced) or (is_two_to_one(*size) if camera.wraps else has_shape(size, camera))):
+    if not (isinstance(camera, NotTwoToOne) or (is_two_to_one(*size) if camera.wraps else has_shape(size, camera))):
         raise PanoPoseError(
             f"{shown(path)}: {size[0]}×{size[1]} is not the shape of the frames. Resize it to their size, or remove it."
         )
