@@ -28,7 +28,7 @@ _TWINS_ABOVE, _TWINS_BESIDE, _ALIKE = 0.6, 0.72, 0.5
 _BLANK, _RICH = 0.5, 4  # of texture: fog lies between, and so does a card with a glow, which is seamless
 _DARK_RIM, _SHARP_BORDER = 0.4, 2.5
 _OPEN_POLE, _CLOSED_POLE, _DETAIL = 0.35, 0.11, 2.0
-_SOME_GAIN, _OVERRULING_GAIN, _CLEAR_GAIN, _GAIN_PER_TRACK, _MIN_TRACKS = 8, 25, 40, 0.15, 25
+_SOME_GAIN, _CLEAR_GAIN, _GAIN_PER_TRACK, _MIN_TRACKS = 8, 40, 0.15, 25
 _TRACKING_ERROR = 0.08  # in pixels: below it, a closer fit is chance
 
 
@@ -153,9 +153,9 @@ def layout_of(looks: Looks, runs: Iterable[list[np.ndarray]]) -> Layout | None:
     if layout in (Layout.SIDE_BY_SIDE, Layout.TWO_EYES) and looks.closes and looks.seam_step < _SMALL_STEP:
         # From the middle of a bare corridor, too, the halves are alike.
         return _by_motion(runs, [_Hypothesis(Layout.SIDE_BY_SIDE, size=(2, 1))], layout)
-    untorn = (run for run in runs if run and not _measured(run[0]).layout())
+    untorn = (run for run in runs if run and not any(_measured(end).layout() for end in run[:1] + run[-1:]))
     if layout:  # which may be a long card's
-        return _by_motion(untorn, _CUT_SIDES, layout, _OVERRULING_GAIN) and layout
+        return _by_motion(untorn, _CUT_SIDES, layout) and layout
     if looks.closes and max(looks.top, looks.bottom) < _CLOSED_POLE and looks.top_detail > _DETAIL:
         return None
     # The bottom row alone proves nothing: anything may be painted over the operator.
@@ -262,9 +262,7 @@ def _pole(image: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
     return float(np.median(along / (down + 2))), float(np.median(down))
 
 
-def _by_motion(
-    runs: Iterable[list[np.ndarray]], others: list[_Hypothesis], seen: Layout | None, enough: float = _SOME_GAIN
-) -> Layout | None:
+def _by_motion(runs: Iterable[list[np.ndarray]], others: list[_Hypothesis], seen: Layout | None) -> Layout | None:
     """Which hypothesis makes the motion rigid. If that stays open, what was `seen` at the poles holds."""
     gains, count = np.zeros(len(others)), 0  # log-likelihoods over the whole sphere's, were errors Laplacian
     for first, last in map(_tracks, runs):
@@ -272,7 +270,7 @@ def _by_motion(
             whole, *misfits = (_misfit(first, last, one) for one in (_Hypothesis(None), *others))
             gain = len(first) * np.log(whole / np.array(misfits))
             gains, count = gains + gain, count + len(first)
-            if min(gain.max(), gains.max()) < -enough:  # one run is enough: the others may be of a card
+            if min(gain.max(), gains.max()) < -_SOME_GAIN:  # one run is enough: the others may be of a card
                 return None
     return others[gains.argmax()].layout if gains.max() > max(_CLEAR_GAIN, _GAIN_PER_TRACK * count) else seen
 
