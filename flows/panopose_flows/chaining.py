@@ -110,5 +110,6 @@ def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: flo
     pictures = {place_of[one.index]: Picture(one.image, one.mask).masked(tracked.rig_mask) for one in shown}
     world, scale = levelled(replace(segment, points=points, observations=seen), pictures, clip.camera, camera_height)
     height = world.camera_height if camera_height else None
-    segment = replace(segment, T_world_camera=world.T_world_camera, camera_height=height, is_level=world.is_level)
+    segment = replace(segment, T_world_camera=world.T_world_camera, camera_height=height)
+    segment = replace(segment, is_level=world.is_level, unsure_metres=world.unsure_metres)
     return replace(tracked, segments=[segment], network_unit=scale, is_metric=height is not None)

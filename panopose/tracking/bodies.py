@@ -1,7 +1,7 @@
 """Finds where two large bodies of tracks move apart, so that either may be the world.
 
 From inside a car, the car stands and the street moves. Beside a passing train, the street stands and the train moves,
-just as a river's bank does beside a boat. Passers-by are small, and an operator or a vehicle lies below the camera.
+just as a river's bank does beside a boat. Passers-by are small, a rig lies below the camera, and clouds above.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ from panopose.tracking.two_view import fit_two_view, lowest
 
 _RIG = np.sin(np.radians(30))
 """Further below the horizon, a second body is taken for the rig."""
+_SKY = -np.sin(np.radians(25))
+"""A body that lies mostly higher is taken for clouds."""
 _APART_PIXELS, _FIT_PIXELS, _STILL_PIXELS = 3, 1, 0.5
 _MIN_AREA, _WINDOW_AREA, _LARGE_AREA = 7, 10, 20
 """In the unit of `areas`, of which a sphere has 130. A passer-by has less than a car's window."""
@@ -66,6 +68,7 @@ def _pieces(first: int, last: int) -> Iterator[tuple[int, int]]:
 class _Body:
     area: float = 0
     is_around: bool = False
+    is_overhead: bool = False
 
 
 class _Flow:
@@ -88,7 +91,10 @@ class _Flow:
         rays = rays[:: 1 + len(rays) // _MEASURED_RAYS]
         area = areas(rays, self._camera)
         heading = lengths(area @ normalised(rays * [1, 0, 1]))
-        return _Body(area.sum(), area.sum() > _MIN_AREA and heading < _ONE_SIDED * area.sum())
+        is_overhead = area @ (rays[:, 1] < _SKY) > area.sum() / 2
+        return _Body(
+            area.sum(), area.sum() > _MIN_AREA and heading < _ONE_SIDED * area.sum() and not is_overhead, is_overhead
+        )
 
     def rival(self, travel: _Body) -> _Body:
         """The tracks that the poses do not explain, if they are many and most of them move as one."""
@@ -98,7 +104,7 @@ class _Flow:
             return _Body()
         fit = fit_two_view(self._first[others], self._second[others], _FIT_PIXELS * self._camera.pixel_angle)
         rival = self.body(others[fit.inliers]) if fit and fit.inliers.mean() > 0.5 else _Body()
-        return rival if rival.area >= least else _Body()
+        return rival if rival.area >= least and not rival.is_overhead else _Body()
 
     def keeps_its_place(self, step: _Flow) -> bool:
         """Whether a large body does, which the poses put at infinity. A pinhole camera must see it on the road."""

@@ -61,6 +61,13 @@ def test_a_passing_train_does_not_move_the_camera_in_silence(camera):
         np.testing.assert_allclose(result.T_world_camera[-1], result.T_world_camera[0], atol=2e-3)
 
 
+def test_drifting_clouds_are_no_second_body():
+    (images, poses), sky = plain_walk(), pixel_rays(CAMERA)[..., 1:2] < -0.35
+    clouds = film(pose_from(np.tile(np.eye(3), (8, 1, 1)), np.arange(8)[:, None] * [0.1, 0, 0] - [0, 1.5, 0]), hall(5))
+    result = tracked([np.where(sky, cloud, image) for cloud, image in zip(clouds, images, strict=False)])
+    assert not result.segments[0].torn and errors(result, poses).ate_share < 2e-3
+
+
 def test_a_frame_is_less_sure_by_the_noise_of_its_own_clip():
     result = tracked(plain_walk()[0][:8])
     pixel_deg = np.degrees(CAMERA.pixel_angle)
