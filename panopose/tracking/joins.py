@@ -54,6 +54,8 @@ class JoinCheck:
             inverse_ranges = _inverse_ranges(pair, others, frame, seen.track)
             rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(inverse_ranges)))[:_POINTS]
             rays, is_inlier = seen.ray[rows], np.isin(seen.track[rows], pair.tracks)
+            if areas(rays[is_inlier], self._camera).sum() > _WIDE_AREA:
+                return Evidence.CONFIRMS
             should_show, shows = self._sought(frame, target, T_target_frame, rays, inverse_ranges[rows])
             tested = is_inlier | should_show
             area = areas(rays[tested], self._camera)
