@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from panopose.model import Model
+    from panopose.inference.model import Model
 
 
 def load(run: str | Path, device: str = "cpu") -> Model:
     """Open the trained networks of a run folder, or of its `model.safetensors`."""
-    from panopose.model import Model  # torch takes seconds to import, and `panopose --help` must not wait for it
+    from panopose.inference.model import (
+        Model,  # torch takes seconds to import, and `panopose --help` must not wait for it
+    )
 
     return Model.load(run, device)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import torch
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from panopose.errors import PanoPoseError
 from panopose.methods import method_type
-from panopose.methods.method import MethodSettings
-from panopose.overrides import overridden
-from panopose.settings import DataSettings, Settings, TrainSettings
+from panopose.methods.method import Method, MethodSettings
+from panopose.settings import DataSettings, Settings, TrainSettings, overridden
 
 DEFAULT_METHOD = "panopose"
 
@@ -57,3 +57,10 @@ def resolve_config(
     ):
         raise PanoPoseError(f"model.{changed[0]} cannot differ from the networks of --model. Leave it out of --set")
     return config
+
+
+def build_method(config: Config) -> Method:
+    """The networks of `config`, with random weights that its seed decides."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        return method_type(config.method)(config.model)

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from panopose.compile import is_plain, kernel
+from panopose.geometry import reference
 from panopose.geometry.camera import Camera
 from panopose.geometry.image import area_grid, box_blur, pad, ray_grid, sample, wrap
 from panopose.geometry.warp import moved_points, moved_rays
-from panopose.tuning import reference
-from panopose.tuning.kernels import is_plain, kernel
 
 SSIM_SHARE = 0.85
 UNSEEN = 10.0

@@ -19,7 +19,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def ray_cluster():
     """One embedded Ray for all tests, since starting it takes seconds."""
-    from panopose_flows.ray_cluster import ray_cluster
+    from panopose_flows.runtime.ray_cluster import ray_cluster
 
     with ray_cluster():
         yield

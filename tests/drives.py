@@ -7,7 +7,7 @@ import numpy as np
 
 from panopose.geometry.camera import Pinhole, pixel_rays
 from panopose.render import render_frame
-from panopose.render.drives import avenue, drive
+from panopose.render.paths import avenue, drive
 
 CAMERA = Pinhole(416, 128, 242, 242, 208, 60)
 HEIGHT = 1.65

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from panopose.geometry.pose import chain, invert, pose_from
-from panopose.metrics.absolute import absolute_pose_metrics
+from panopose.metrics.poses import absolute_pose_metrics
 from panopose.sync import PoseGraph
 
 

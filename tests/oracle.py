@@ -5,13 +5,13 @@ from functools import cache
 
 import numpy as np
 
-from panopose.evaluation.figures import FIGURES
 from panopose.evaluation.footage import HeldOutSet, Stretch, View
+from panopose.evaluation.metrics import FIGURES
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular
 from panopose.geometry.pose import invert, pose_from
-from panopose.model import Estimate
+from panopose.inference.model import Estimate
 from panopose.render import hall, render_frame, walk
-from panopose.tracking.views import Picture
 
 CAMERA = Equirectangular(128, 64)
 DRIVING = [name for name, figure in FIGURES.items() if figure.field.startswith("driving")]

@@ -7,14 +7,13 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular, pixel_rays
 from panopose.geometry.pose import invert, pose_from
-from panopose.metrics.absolute import absolute_pose_metrics
-from panopose.metrics.relative import relative_pose_metrics
+from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics
 from panopose.render import Box, hall, render_frame, walk
 from panopose.tracking.result import FrameRecord
 from panopose.tracking.tracker import track_frames
-from panopose.tracking.views import Picture
 
 CAMERA = Equirectangular(512, 256)
 HALL = hall(1)

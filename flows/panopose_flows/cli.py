@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from panopose.errors import PanoPoseError
-from panopose_flows.failures import discard, plain_failures, temporary_folder
+from panopose_flows.runtime.failures import discard, plain_failures, temporary_folder
 
 app = App(
     name="panopose",
@@ -75,7 +75,7 @@ def run(
     overwrite: Overwrite = False,
 ) -> int:
     """Train on footage without labels, evaluate, and write a report."""
-    from panopose.overrides import with_camera
+    from panopose.settings import with_camera
     from panopose_flows import commands
 
     with plain_failures(out):
@@ -181,7 +181,7 @@ def preprocess(
     camera_height: CameraHeight = None,
 ) -> None:
     """Turn footage into a Zarr store that many runs can share."""
-    from panopose.overrides import with_camera
+    from panopose.settings import with_camera
     from panopose_flows import commands
 
     overrides = with_camera(overrides, intrinsics, camera_height, projection, mask)
@@ -210,7 +210,7 @@ def ablate(
     overwrite: Overwrite = False,
 ) -> int:
     """Run a study on Ray Tune: many trainings, and one table of their results."""
-    from panopose.overrides import with_camera
+    from panopose.settings import with_camera
     from panopose_flows import commands
 
     overrides = with_camera(overrides, intrinsics, camera_height, projection, mask)
@@ -252,9 +252,8 @@ def serve(
 @app.command(sort_key=4)
 def fetch_weights(*, method: Method = None, preset: Preset = None, overrides: Overrides = None) -> None:
     """Download the pretrained weights now, for a machine that will be offline."""
-    from panopose.config import resolve_config
-    from panopose.methods import build_method
-    from panopose_flows.workers import count_gpus, default_preset
+    from panopose.config import build_method, resolve_config
+    from panopose_flows.runtime.workers import count_gpus, default_preset
 
     config = resolve_config(method, preset or default_preset(count_gpus()), overrides or [])
     build_method(config).load_pretrained()

@@ -6,16 +6,15 @@ from typing import Any
 
 from panopose.config import resolve_config
 from panopose_flows.aggregate.files import FILE_NAMES
-from panopose_flows.aggregate.plan import plan_report
-from panopose_flows.defaults import demo_footage, starting_run
-from panopose_flows.plan import PUBLISHED, Outcome, Unsuccessful, camera_model_of, plan_run
-from panopose_flows.prefect_server import prefect_server
+from panopose_flows.aggregate.reading import plan_report
+from panopose_flows.plan import PUBLISHED, Outcome, Unsuccessful, camera_model_of, demo_footage, plan_run, starting_run
+from panopose_flows.runtime.prefect_server import prefect_server
+from panopose_flows.runtime.terminal import chatter_to, conclude, console, temporary_log
+from panopose_flows.runtime.workers import count_gpus, default_preset
 from panopose_flows.studies.plan import plan_study
-from panopose_flows.terminal import chatter_to, conclude, console, temporary_log
-from panopose_flows.workers import count_gpus, default_preset
 from panopose_storage.files import Location, shown, to_path
-from panopose_storage.locks import locked
-from panopose_storage.runs import LOG, output_path
+from panopose_storage.remote.locks import locked
+from panopose_storage.runs.folder import LOG, output_path
 from panopose_storage.store import Split, Store, update
 from panopose_storage.store.intake import take_in
 
@@ -95,7 +94,7 @@ def _servers(log: Location) -> Iterator[None]:
     """Prefect's server starts in the background, while Ray does and the flows are imported."""
     console.print(f"Starting Prefect and Ray. Their log is {log}")
     with chatter_to(log), prefect_server():
-        from panopose_flows.ray_cluster import ray_cluster
+        from panopose_flows.runtime.ray_cluster import ray_cluster
 
         with ray_cluster():
             yield

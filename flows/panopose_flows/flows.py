@@ -9,28 +9,36 @@ from prefect.artifacts import create_markdown_artifact
 
 from panopose.config import resolve_config
 from panopose.methods import DEFAULT_METHODS
-from panopose.overrides import with_camera
-from panopose.settings import Projection
+from panopose.settings import Projection, with_camera
 from panopose_flows.aggregate import files
-from panopose_flows.aggregate.plan import plan_report
-from panopose_flows.aggregate.reading import find_results
+from panopose_flows.aggregate.reading import find_results, plan_report
 from panopose_flows.aggregate.schema import RESULTS
-from panopose_flows.defaults import CAMERA_MODELS, Kind, demo_footage, remember_start, starting_run
-from panopose_flows.flow_context import dated_folder, listed, reported, staged
-from panopose_flows.plan import STORE, Outcome, Unsuccessful, camera_model_of, plan_run
-from panopose_flows.publishing import publishing
-from panopose_flows.ray_cluster import ray_cluster
+from panopose_flows.plan import (
+    CAMERA_MODELS,
+    STORE,
+    Kind,
+    Outcome,
+    Unsuccessful,
+    camera_model_of,
+    demo_footage,
+    plan_run,
+    remember_start,
+    starting_run,
+)
 from panopose_flows.report.page import publish as publish_files
-from panopose_flows.shared_storage import check_shared
-from panopose_flows.stages import fit, publish, score, store_footage
-from panopose_flows.studies.plan import plan_study
-from panopose_flows.studies.rows import gather_rows, study_outcome
-from panopose_flows.studies.tuning import label_trials, run_trials
-from panopose_flows.train_worker import Job
-from panopose_flows.workers import count_gpus, default_preset
+from panopose_flows.report.page import publishing
+from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
+from panopose_flows.runtime.tasks import dated_folder, listed, reported, staged
+from panopose_flows.runtime.workers import count_gpus, default_preset
+from panopose_flows.stages.evaluate import score
+from panopose_flows.stages.preprocess import store_footage
+from panopose_flows.stages.run import fit, publish
+from panopose_flows.stages.worker import Job
+from panopose_flows.studies.plan import gather_rows, plan_study, study_outcome
+from panopose_flows.studies.search import label_trials, run_trials
 from panopose_storage.files import shown
-from panopose_storage.finished_runs import runs_root
-from panopose_storage.runs import OutputFolder, output_path
+from panopose_storage.runs.finished import runs_root
+from panopose_storage.runs.folder import OutputFolder, output_path
 from panopose_storage.store import Store
 
 Texts = list[str] | str | None

@@ -5,22 +5,30 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from panopose.config import Config, resolve_config
+from panopose.config import Config, build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
-from panopose.methods import DEFAULT_METHODS, build_method
-from panopose.model import FILE_NAME as MODEL
-from panopose.model import PRE_TRAINED, Model
-from panopose_flows.models import load_model
-from panopose_flows.workers import Workers, choose_workers, count_gpus, default_preset
-from panopose_storage.checkpoints import CHECKPOINT
+from panopose.inference.model import FILE_NAME as MODEL
+from panopose.inference.model import PRE_TRAINED, Model
+from panopose.methods import DEFAULT_METHODS
+from panopose_flows.report.page import publishing
+from panopose_flows.runtime.models import load_model
+from panopose_flows.runtime.terminal import console
+from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus, default_preset
 from panopose_storage.files import Location, digest, refuse_credentials, shown, to_path
-from panopose_storage.runs import OutputFolder, output_path, read_record, with_defaults
+from panopose_storage.remote.locks import locked
+from panopose_storage.rendered import write_demo_drive, write_demo_footage
+from panopose_storage.runs.checkpoints import CHECKPOINT
+from panopose_storage.runs.finished import finished_runs, runs_root
+from panopose_storage.runs.folder import OutputFolder, output_path, read_record, with_defaults
 from panopose_storage.sources import is_store, open_source
 from panopose_storage.store import Store
 from panopose_storage.store.intake import Intake, take_in
+
+# JOINED: Everything about a run that can be checked before Ray and Prefect start.
+
 
 STORE = "store"
 STARTED_FROM = "started-from.txt"
@@ -179,3 +187,46 @@ def store_is_in_the_way(out: Location, record: dict[str, Any], defaults: dict[st
 def _reads(record: dict[str, Any], store: Location) -> bool:
     footage = record["inputs"]["footage"]
     return str(to_path(store)) in footage["sources"] + footage["test"]
+
+
+# JOINED: What stands in for a parameter that is left out, or that is `latest`.
+
+
+Kind = Literal["pano", "kitti"]
+CAMERA_MODELS: dict[Kind | None, str] = {"pano": "equirectangular", "kitti": "pinhole"}
+LATEST = "latest"
+
+
+def demo_footage(out: str, preset: str, kind: Kind | None, method: str | None = None) -> str:
+    """Rendered below `out`: a drive for `kitti` or for a method that needs one, else a walk."""
+    is_drive = resolve_config(method, preset, []).camera_model == "pinhole" or kind == "kitti"
+    console.print(f"Rendering a {'drive down a street' if is_drive else 'walk through a hall'}.")
+    with locked(folder := output_path(out) / "footage"):
+        return str((write_demo_drive if is_drive else write_demo_footage)(folder, preset))
+
+
+def starting_run(
+    model: str | None, out: str, camera_model: str | None, method: str | None, overwrite: bool
+) -> str | None:
+    """`latest` is the newest sound run for such footage that lies beside `out`, or else among the deployments' runs.
+
+    Once `out` is under way it stays the run that `out` started from, whatever has finished since.
+    """
+    if model != LATEST:
+        return model
+    path = output_path(out)
+    if (chosen := path / STARTED_FROM).exists() and not overwrite:
+        return chosen.read_text().strip()
+    for folder in (path.parent, to_path(runs_root())):
+        for run in reversed(finished_runs(folder)):
+            suits = method in (None, run.method) and camera_model in (None, run.camera_model)
+            if suits and not run.collapsed and str(run.path) != str(path):
+                console.print(f"Going on from {shown(run.path)}.")
+                return str(run.path)
+    raise PanoPoseError(f"model=latest: no run for such footage has finished in {shown(folder)}. Train one first.")
+
+
+def remember_start(out: str, model: str | None) -> None:
+    if model is not None:
+        with publishing(output_path(out)) as folder:
+            (folder / STARTED_FROM).write_text(shown(to_path(model)))

@@ -6,8 +6,7 @@ from typing import Any, cast, get_args
 from panopose.errors import PanoPoseError
 from panopose.metrics.alignment import Alignment
 from panopose.metrics.trajectory import trajectory_figures
-from panopose_storage.matching import match
-from panopose_storage.trajectory import read_trajectory
+from panopose_storage.trajectory import match, read_trajectory
 
 _LINES = (
     ("ATE", "{ate_m} m RMSE, {ate_mean_m} m mean, {ate_median_m} m median"),

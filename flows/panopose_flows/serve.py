@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 from unittest.mock import patch
 
 from panopose.errors import PanoPoseError
-from panopose_flows.prefect_server import lasting_server
-from panopose_flows.private_folder import private_folder
-from panopose_flows.served_profile import configured_url, served_profile
-from panopose_flows.terminal import chatter_to, console
+from panopose_flows.runtime.prefect_server import configured_url, lasting_server, served_profile
+from panopose_flows.runtime.servers import private_folder
+from panopose_flows.runtime.terminal import chatter_to, console
 from panopose_storage.files import shown, to_path
-from panopose_storage.finished_runs import runs_root
+from panopose_storage.runs.finished import runs_root
 
 if TYPE_CHECKING:
     from prefect.deployments.runner import RunnerDeployment

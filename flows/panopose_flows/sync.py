@@ -2,12 +2,10 @@
 
 from panopose.errors import PanoPoseError
 from panopose.sync import PoseGraph, Solution, check_method, solve
-from panopose_flows.terminal import conclude, console
-from panopose_storage.files import Location
+from panopose_flows.runtime.terminal import conclude, console
+from panopose_storage.files import Location, replacing
 from panopose_storage.g2o import read_g2o
-from panopose_storage.inputs import check_spared
-from panopose_storage.objects import replacing
-from panopose_storage.runs import output_path
+from panopose_storage.runs.folder import check_spared, output_path
 from panopose_storage.trajectory import tum_text
 
 

@@ -6,34 +6,29 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from panopose.camera_height import check_camera_height
 from panopose.errors import PanoPoseError
 from panopose.memory import keep_freed_memory
-from panopose.overrides import overridden, parse_intrinsics
-from panopose.settings import Projection, TrackSettings
+from panopose.settings import Projection, TrackSettings, check_camera_height, overridden, parse_intrinsics
 from panopose.tracking.guide import Guide
 from panopose.tracking.result import Segment, Tracked
 from panopose.tracking.tracker import track_frames
 from panopose.tracking.verdict import why_nothing, write_verdict
-from panopose_flows.chaining import STEPS, chain_network
-from panopose_flows.clip import Clip
-from panopose_flows.publishing import publishing, tell_kept
-from panopose_flows.report.page import REPORT
+from panopose_flows.clip import STEPS, Clip, chain_network
+from panopose_flows.report.page import REPORT, publishing, tell_kept
 from panopose_flows.report.track import publish_track_report
-from panopose_flows.terminal import conclude, console, progress_bar
+from panopose_flows.runtime.terminal import conclude, console, progress_bar
 from panopose_storage.exports import EXPORTS, MAX_FRAMES, Scene, check_exports, write_export
 from panopose_storage.exports.images import IMAGES, MASKS
 from panopose_storage.files import Location
-from panopose_storage.inputs import check_spared
-from panopose_storage.listed_folders import ListedFolder
-from panopose_storage.runs import OutputFolder, output_path
+from panopose_storage.runs.folder import OutputFolder, check_spared, output_path
+from panopose_storage.runs.ledger import ListedFolder
+from panopose_storage.runs.tracked import load_tracked, save_tracked
 from panopose_storage.sources import open_sequence
 from panopose_storage.sources.picking import frames_between
-from panopose_storage.tracked import load_tracked, save_tracked
 from panopose_storage.trajectory import write_tum
 
 if TYPE_CHECKING:
-    from panopose.model import Model
+    from panopose.inference.model import Model
 
 TRAJECTORY, PARTS, TRACKED = "trajectory.txt", "parts", ".tracked.npz"
 _NO_ROAD = (
@@ -135,7 +130,7 @@ def _check_footage(
 def _model(run: str, variant: str | None, clip: Clip) -> "Model":
     import torch
 
-    from panopose_flows.models import load_model
+    from panopose_flows.runtime.models import load_model
     from panopose_flows.variants import model_file
 
     file = model_file(run, variant, clip.settings.sync) if variant else run

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from panopose.errors import PanoPoseError
+from panopose.frames.motion import MotionMeter
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Pinhole
-from panopose.ground.odometry import VARIANTS, estimate_pairs, fitter_for, trajectory
-from panopose.model import PRE_TRAINED, Model
-from panopose.motion import MotionMeter
+from panopose.inference.model import PRE_TRAINED, Model
+from panopose.inference.odometry import VARIANTS, estimate_pairs, fitter_for, trajectory
 from panopose.sync import METHODS
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
-from panopose.tracking.views import Picture
 from panopose_flows.clip import Clip
-from panopose_flows.models import load_model
+from panopose_flows.runtime.models import load_model
 from panopose_storage.files import Location, to_path
 
 

@@ -10,16 +10,15 @@ import torch
 
 from panopose.bench.rows import Row
 from panopose.bench.timing import interleaved, timer
-from panopose.config import Config, resolve_config
+from panopose.compile import Path, can_compile, taking
+from panopose.config import Config, build_method, resolve_config
 from panopose.geometry.camera import Equirectangular
 from panopose.geometry.pose import invert
 from panopose.losses import reprojection_loss
-from panopose.methods import build_method
 from panopose.render import hall, render_frame, walk
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer, Update
 from panopose.training.windows import Windows
-from panopose.tuning.kernels import Path, can_compile, taking
 
 RENDER_WIDTH = 512
 ONE_LONG_STAGE = ["model.rotation_steps=0", "model.fitted_steps=0", "model.photometric_steps=100000"]

@@ -19,13 +19,13 @@ from panopose.evaluation.results import (
 from panopose.evaluation.systems import mean_step, score_estimates
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import chain, invert, pose_from
-from panopose.ground.composition import composition, flow_picture, over_level_road
-from panopose.ground.odometry import PairEstimate, estimate_pairs, fitter_for, trajectory
+from panopose.ground.road import composition, flow_picture, over_level_road
+from panopose.inference.model import Model
+from panopose.inference.odometry import PairEstimate, estimate_pairs, fitter_for, trajectory
 from panopose.methods.ground import MAX_GAP as PAIRED_GAPS
 from panopose.methods.ground import Ground
 from panopose.metrics.driving import MAX_GAP, Drive, driving_metrics
-from panopose.metrics.relative import relative_pose_metrics
-from panopose.model import Model
+from panopose.metrics.poses import relative_pose_metrics
 from panopose.tracking.result import FrameRecord
 from panopose.tracking.tracker import track_frames
 

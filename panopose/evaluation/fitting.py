@@ -7,15 +7,13 @@ import cv2
 import numpy as np
 
 from panopose.evaluation.footage import HeldOutSet, Stretch
-from panopose.evaluation.pairs import FAILED, score_range
 from panopose.evaluation.results import FITTED, FIVE_POINT, SystemResult
-from panopose.evaluation.systems import score_estimates
+from panopose.evaluation.systems import FAILED, score_estimates, score_range
 from panopose.geometry.pose import invert
+from panopose.inference.model import Model
 from panopose.metrics.depth import DepthErrors
-from panopose.model import Model
-from panopose.tracking.dense import dense_ranges
-from panopose.tracking.guide import Guide
-from panopose.tracking.matching import detect, five_point_baseline
+from panopose.tracking.features.matching import detect, five_point_baseline
+from panopose.tracking.guide import Guide, dense_ranges
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose.tracking.tracker import track_frames
 

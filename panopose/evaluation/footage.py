@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert
-from panopose.tracking.views import Picture
 
 MAX_FRAMES = 1000
 """By default no more frames than this are evaluated, over all test sets together."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from panopose.conventions import Convention, all_conventions
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
+from panopose.geometry.conventions import Convention, all_conventions
 from panopose.geometry.pose import angle_between, invert, rotation_angle
-from panopose.tracking.sampled_motion import FIRST_GAP, PairMotion, sample_motions
-from panopose.tracking.views import Picture
+from panopose.tracking.features.matching import FIRST_GAP, PairMotion, sample_motions
 
 PANORAMA_WIDTH, PINHOLE_WIDTH = 512, 576
 PAIRS = 5

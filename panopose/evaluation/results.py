@@ -4,11 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from panopose.metrics.absolute import AbsolutePoseMetrics
 from panopose.metrics.depth import DepthMetrics
 from panopose.metrics.driving import DrivingMetrics
-from panopose.metrics.relative import RelativePoseMetrics
-from panopose.metrics.summary import Summary
+from panopose.metrics.poses import AbsolutePoseMetrics, RelativePoseMetrics, Summary
 
 TRAINED, UNTRAINED, CONSTANT_MOTION = "trained", "untrained", "constant-motion"
 FITTED, FIVE_POINT = "fitted", "five-point"

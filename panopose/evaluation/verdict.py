@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from statistics import median
 
-from panopose.evaluation.figures import counts, figures
+from panopose.evaluation.metrics import counts, figures
 from panopose.evaluation.results import TRAINED, UNTRAINED, SetResult
 from panopose.training.collapse import MIN_LOG_RANGE_SPREAD, MIN_MOTION
 

@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from panopose.compile import is_plain, looked_up
 from panopose.geometry.camera import Camera, pixel_areas, pixel_rays
-from panopose.tuning.kernels import is_plain
-from panopose.tuning.lookup import looked_up
 
 
 @lru_cache(maxsize=64)

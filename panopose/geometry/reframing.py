@@ -35,3 +35,9 @@ def _affine(source: Pinhole, target: Pinhole) -> np.ndarray:
     return np.array(
         [[sx, 0, target.cx - 0.5 - sx * (source.cx - 0.5)], [0, sy, target.cy - 0.5 - sy * (source.cy - 0.5)]]
     )
+
+
+def look_up(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The value of the pixel that each of `pixels` (n, 2) lies in, or of the nearest at the border."""
+    x, y = np.nan_to_num(pixels).clip(0, np.array(image.shape[1::-1]) - 1).astype(int).T
+    return image[y, x]

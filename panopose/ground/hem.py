@@ -1,18 +1,45 @@
 """The Homography Estimation Module: warp by a prediction, measure the flow that is left on the road, and fit again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cv2
 import numpy as np
 
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Pinhole, pixel_centres, pixel_rays
-from panopose.geometry.reframing import reframed, reframed_mask
-from panopose.ground.flow import load_flow
-from panopose.ground.parameters import cameras, from_homography, homography
-from panopose.ground.road import mapped, road_ahead, warped
-from panopose.ground.segmenter import load_segmenter
-from panopose.tracking.corners import look_up
-from panopose.tracking.views import Picture
+from panopose.geometry.ground_relative import cameras, from_homography, homography
+from panopose.geometry.reframing import look_up, reframed, reframed_mask
+from panopose.ground.road import load_segmenter, mapped, road_ahead, warped
+
+# JOINED: Optical flow: OpenCV's DIS, which needs no weights, or RAFT from the user's file.
+
+
+Flow: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From two RGB uint8 images of one size, at least 32×32: pixels from the first to the second, float32 (h, w, 2)."""
+
+
+def load_flow(raft: str | None) -> Flow:
+    """`raft` is a file with the weights of torchvision's RAFT, small or large."""
+    if raft is None:
+        return dis_flow
+    from panopose.networks.raft import load_raft
+
+    return load_raft(raft)
+
+
+def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    # A new object each time: it is cheap, and one that is kept is not safe across threads or image sizes.
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    dis.setFinestScale(0)
+    dis.setVariationalRefinementIterations(2)
+    greys = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (first, second)]
+    return dis.calc(greys[0], greys[1], None)  # type: ignore[call-overload]
+
+
+# JOINED: The Homography Estimation Module: warp by a prediction, measure the flow that is left on the road, and fit again.
+
 
 FOCAL_PIXELS = 370
 """Frames are reduced to this focal length: half of KITTI's."""

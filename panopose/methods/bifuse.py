@@ -9,12 +9,10 @@ from torch import Tensor
 
 from panopose.geometry.image import resize
 from panopose.losses import local_contrast, smoothness_loss, sphere_mean
-from panopose.methods.rival import TRUSTED, Frames, Rival, TwoResNetsSettings, at_target, presets
-from panopose.networks.rivals.bifuse import BiFuseNet
-from panopose.networks.rivals.plain import output_layer
-from panopose.networks.rivals.pose import PoseRegressor
-from panopose.networks.rivals.resnet import Backbone, PairResNet
-from panopose.networks.seam import wrap_across_seam
+from panopose.methods.baseline import TRUSTED, Baseline, Frames, TwoResNetsSettings, at_target, presets
+from panopose.networks.baselines.bifuse import BiFuseNet
+from panopose.networks.baselines.convolutional import Backbone, PairResNet, PoseRegressor, output_layer
+from panopose.networks.layers import wrap_across_seam
 from panopose.training.batch import Batch
 
 
@@ -42,7 +40,7 @@ class BiFuseSettings(TwoResNetsSettings):
         return "bifuse++"
 
 
-class BiFuse(Rival):
+class BiFuse(Baseline):
     settings_type = BiFuseSettings
     presets = presets(
         tiny={"backbone": "miniature", "pose_backbone": "miniature", "pretrained": False, "channels": 4},

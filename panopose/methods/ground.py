@@ -11,16 +11,15 @@ from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 
 from panopose.geometry.camera import Camera, Pinhole
+from panopose.geometry.ground_relative import HEIGHT, cameras, from_pose, plane_vector, relative_pose
 from panopose.geometry.image import ray_grid, resize
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.warp import warp
 from panopose.ground.hem import AHEAD, MASKS, HomographyFitter
-from panopose.ground.parameters import HEIGHT, cameras, from_pose, plane_vector, relative_pose
 from panopose.methods.method import Method, MethodSettings, Prediction, Stage
 from panopose.networks.ground import GroundNet, Perception
 from panopose.networks.pretrained import load_hub_weights
-from panopose.training.augment import jitter_colours
-from panopose.training.augment_driving import Changes, shaken
+from panopose.training.augment import Changes, jitter_colours, shaken
 from panopose.training.batch import Batch
 from panopose.training.windows import WindowSpec
 

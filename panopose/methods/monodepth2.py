@@ -8,11 +8,9 @@ from torch import Tensor
 
 from panopose.geometry.image import resize
 from panopose.losses import reprojection_loss, smoothness_loss
-from panopose.methods.rival import AnyCameraSettings, Rival, Triplets, TwoResNetsSettings, drive_presets, presets
-from panopose.networks.rivals.plain import SkipDecoder, UNet
-from panopose.networks.rivals.pose import PoseRegressor
-from panopose.networks.rivals.resnet import PairResNet, ResNet
-from panopose.networks.seam import wrap_across_seam
+from panopose.methods.baseline import AnyCameraSettings, Baseline, Triplets, TwoResNetsSettings, drive_presets, presets
+from panopose.networks.baselines.convolutional import PairResNet, PoseRegressor, ResNet, SkipDecoder, UNet
+from panopose.networks.layers import wrap_across_seam
 from panopose.training.batch import Batch
 
 
@@ -34,7 +32,7 @@ class MonoDepth2Settings(AnyCameraSettings, TwoResNetsSettings):
         return self.backbone
 
 
-class MonoDepth2(Rival):
+class MonoDepth2(Baseline):
     settings_type = MonoDepth2Settings
     presets = presets(
         tiny={"backbone": "miniature", "pretrained": False, "channels": 4, "pose_layers": 2},

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from panopose.geometry.pose import invert
 from panopose.losses import photometric_error, range_disagreement, sphere_mean
-from panopose.methods.rival import Frames, ResNetSettings, Rival, augmented, presets
+from panopose.methods.baseline import Baseline, Frames, ResNetSettings, augmented, presets
+from panopose.networks.baselines.convolutional import Backbone, PoseRegressor, ResNet, pose_cnn
+from panopose.networks.baselines.dpt import NonLocalDPTNet
 from panopose.networks.croco import StackSettings
+from panopose.networks.layers import wrap_across_seam
 from panopose.networks.pretrained import load_hub_weights
-from panopose.networks.rivals.dpt import NonLocalDPTNet
-from panopose.networks.rivals.pose import PoseRegressor, pose_cnn
-from panopose.networks.rivals.resnet import Backbone, ResNet
-from panopose.networks.seam import wrap_across_seam
 from panopose.training.batch import Batch
 
 VIT_BASE, VIT_WEIGHTS = StackSettings(width=768, depth=12, heads=12), "vit_base_r50_s16_384.orig_in21k_ft_in1k"
@@ -41,7 +40,7 @@ class NonLocalDPTSettings(ResNetSettings):
         return "nonlocal-dpt"
 
 
-class NonLocalDPT(Rival):
+class NonLocalDPT(Baseline):
     settings_type = NonLocalDPTSettings
     presets = presets(
         tiny={

@@ -17,14 +17,11 @@ from panopose.geometry.pose import invert, pose_from
 from panopose.losses import range_disagreement, range_errors_at, reprojection_loss, smoothness_loss, sphere_mean
 from panopose.methods.method import Method, MethodSettings, Prediction, Stage
 from panopose.networks.croco import StackSettings
-from panopose.networks.croco_depth import CroCoDepthHead
-from panopose.networks.depth_nets import DEPTH_NETS, DepthNetSize
-from panopose.networks.pose import PoseNet
+from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize
+from panopose.networks.pose import PoseNet, SolverHead
 from panopose.networks.pretrained import load_hub_weights
-from panopose.networks.solver import SolverHead
 from panopose.training.augment import jitter_colours, reorient, repaint, rotation_pairs
-from panopose.training.batch import Batch, picked
-from panopose.training.fitted import Fitted
+from panopose.training.batch import Batch, Fitted, picked
 from panopose.training.windows import WindowSpec
 
 UNIT_SHARE = 0.3

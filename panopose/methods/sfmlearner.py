@@ -8,10 +8,9 @@ from pydantic import Field
 from torch import Tensor
 
 from panopose.losses import curvature_loss, sphere_mean
-from panopose.methods.rival import TRUSTED, AnyCameraSettings, Frames, Rival, at_target, drive_presets, presets
-from panopose.networks.rivals.plain import PlainEncoder, SkipDecoder, UNet
-from panopose.networks.rivals.pose import PoseRegressor, pose_cnn
-from panopose.networks.seam import wrap_across_seam
+from panopose.methods.baseline import TRUSTED, AnyCameraSettings, Baseline, Frames, at_target, drive_presets, presets
+from panopose.networks.baselines.convolutional import PlainEncoder, PoseRegressor, SkipDecoder, UNet, pose_cnn
+from panopose.networks.layers import wrap_across_seam
 from panopose.training.batch import Batch
 
 MASK_LEVELS = 5
@@ -34,7 +33,7 @@ class SfMLearnerSettings(AnyCameraSettings):
         return "dispnet"
 
 
-class SfMLearner(Rival):
+class SfMLearner(Baseline):
     settings_type = SfMLearnerSettings
     presets = presets(
         tiny={"channels": 8, "levels": 4},

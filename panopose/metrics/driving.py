@@ -1,4 +1,4 @@
-"""Errors of a drive in metres, with no alignment: the camera's height is all that gives it scale."""
+"""Errors of a drive: KITTI's drift, and errors in metres with no alignment."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,90 @@ from dataclasses import dataclass
 import numpy as np
 
 from panopose.geometry.pose import invert
-from panopose.metrics.kitti import drift, is_posed, stretch_metrics
-from panopose.metrics.relative import rotation_errors_deg
-from panopose.metrics.summary import Summary, summarise
+from panopose.metrics.alignment import Alignment, align
+from panopose.metrics.poses import Summary, absolute_pose_metrics, rotation_errors_deg, summarise
+
+# JOINED: Drift as the KITTI odometry benchmark measures it (Geiger, Lenz and Urtasun 2012), and errors over short stretches.
+# JOINED: Each function takes `T_world_camera` (n, 4, 4) of truth and estimate. An estimate that is not finite is missing.
+
+
+SEGMENT_LENGTHS_M = range(100, 900, 100)
+SEGMENT_STRIDE = 10
+STRETCH_FRAMES = 200
+
+
+@dataclass(frozen=True)
+class Drift:
+    """With a value for each segment. The benchmark's figures are the means."""
+
+    t_err_pct: Summary
+    r_err_deg_per_100m: Summary
+
+
+@dataclass(frozen=True)
+class StretchMetrics:
+    drift: Drift
+    """Of the segments that lie within a stretch."""
+    ate: Summary
+    """With a value for each stretch: its RMSE."""
+
+
+def drift(T_true: np.ndarray, T_aligned: np.ndarray) -> Drift:
+    return Drift(*map(summarise, _segment_errors(T_true, T_aligned)))
+
+
+def step_errors(T_true: np.ndarray, T_aligned: np.ndarray) -> tuple[Summary, Summary]:
+    """RPE between consecutive posed frames: the distance, and the angle in degrees."""
+    posed = np.flatnonzero(is_posed(T_aligned))
+    distances, angles = _errors(T_true, T_aligned, posed[:-1], posed[1:])
+    return summarise(distances), summarise(angles)
+
+
+def stretch_metrics(T_true: np.ndarray, T_estimated: np.ndarray, alignment: Alignment) -> StretchMetrics:
+    """Over whole stretches of 200 frames, one after the other, each started and aligned anew."""
+    segments, ates = [np.empty((2, 0))], []
+    for start in range(0, len(T_true) - STRETCH_FRAMES + 1, STRETCH_FRAMES):
+        true, estimated = T_true[start : start + STRETCH_FRAMES], T_estimated[start : start + STRETCH_FRAMES]
+        posed = np.flatnonzero(is_posed(estimated))
+        if 2 * len(posed) >= STRETCH_FRAMES:
+            joined = true[posed[0]] @ np.linalg.inv(estimated[posed[0]]) @ estimated
+            segments.append(_segment_errors(true, align(true, joined, alignment)))
+            ates.append(absolute_pose_metrics([(true, joined)], alignment).ate.rms)
+    return StretchMetrics(Drift(*map(summarise, np.hstack(segments))), summarise(np.array(ates)))
+
+
+def is_posed(T: np.ndarray) -> np.ndarray:
+    return np.isfinite(T).all(axis=(1, 2))
+
+
+def travelled(T_world_camera: np.ndarray) -> np.ndarray:
+    """The length of the path up to each frame."""
+    return np.cumulative_sum(np.linalg.norm(np.diff(T_world_camera[:, :3, 3], axis=0), axis=1), include_initial=True)
+
+
+def _segment_errors(T_true: np.ndarray, T_aligned: np.ndarray) -> np.ndarray:
+    """Per 100 m, (2, segments). A segment ends at the first frame beyond its length, and needs both ends posed."""
+    way, posed = travelled(T_true), np.append(is_posed(T_aligned), False)
+    starts, lengths = np.reshape(np.meshgrid(np.arange(0, len(way), SEGMENT_STRIDE), SEGMENT_LENGTHS_M), (2, -1))
+    ends = np.searchsorted(way, way[starts] + lengths, side="right")
+    whole = posed[starts] & posed[ends]
+    return 100 * _errors(T_aligned, T_true, starts[whole], ends[whole]) / lengths[whole]
+
+
+def _errors(T_one: np.ndarray, T_other: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The distances and degrees (2, n) by which two trajectories' motions differ.
+
+    KITTI's matrices are rounded, and published figures depend in their third digit on treating them just so:
+    a general inverse, the arccosine of the trace, and each figure's own order of truth and estimate.
+    """
+    one, other = (np.linalg.inv(T[starts]) @ T[ends] for T in (T_one, T_other))
+    error = np.linalg.inv(one) @ other
+    cosines = (np.trace(error[:, :3, :3], axis1=1, axis2=2) - 1) / 2
+    return np.stack([np.linalg.norm(error[:, :3, 3], axis=1), np.degrees(np.arccos(np.clip(cosines, -1, 1)))])
+
+
+# JOINED: Errors of a drive in metres, with no alignment: the camera's height is all that gives it scale.
+
 
 MAX_GAP = 10
 

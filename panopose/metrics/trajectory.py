@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from panopose.geometry.pose import invert
-from panopose.metrics.absolute import absolute_pose_metrics
 from panopose.metrics.alignment import Alignment, align
-from panopose.metrics.kitti import drift, is_posed, step_errors, stretch_metrics, travelled
-from panopose.metrics.relative import relative_pose_metrics
+from panopose.metrics.driving import drift, is_posed, step_errors, stretch_metrics, travelled
+from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics
 
 
 def trajectory_figures(T_true: np.ndarray, T_estimated: np.ndarray, alignment: Alignment) -> dict[str, Any]:

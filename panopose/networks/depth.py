@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from panopose.geometry.camera import Camera
 from panopose.geometry.image import ray_grid, resize
+from panopose.networks.layers import wrap_across_seam
 from panopose.networks.pretrained import normalise
-from panopose.networks.seam import wrap_across_seam
 
 LOG_RANGE_LIMIT = 6.0
 """Range stays within e^±6 of the network's unit."""

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from panopose.ground.parameters import HEIGHT
+from panopose.geometry.ground_relative import HEIGHT
+from panopose.networks.layers import SharedBatchNorm
 from panopose.networks.pretrained import normalise
-from panopose.networks.shared_norm import SharedBatchNorm
 
 _SPREADS = (0.02, 0.01, 0.01, 0.2, 2.0, 0.05, 0.01, 0.015, 0.06)
 """About how much each output varies. Camera j's height, roll and pitch are output as changes from camera i's."""

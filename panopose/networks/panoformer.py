@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from panopose.geometry.camera import Camera, pixel_rays
 from panopose.geometry.image import sample
 from panopose.networks.depth import accumulated_ranges
+from panopose.networks.layers import wrap_across_seam
 from panopose.networks.pretrained import normalise
-from panopose.networks.seam import wrap_across_seam
 
 LEVELS = 4
 BLOCKS = 2

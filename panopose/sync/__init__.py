@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose.sync.default import default
-from panopose.sync.graph import PoseGraph, Solution
+from panopose.sync.graph import PoseGraph, Solution, chain
+from panopose.sync.refinement import default
 from panopose.sync.spectral import spectral
-from panopose.sync.tree import chain
 
 __all__ = ["METHODS", "PoseGraph", "Solution", "check_method", "solve", "synchronise"]
 

@@ -1,12 +1,15 @@
-"""A pose graph, and how well poses fit it."""
+"""A pose graph: how well poses fit it, its spanning trees and its sparse linear algebra."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import bsr_array, csr_array, diags_array, sparray
+from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
+from scipy.sparse.linalg import SuperLU, splu
 
-from panopose.geometry.pose import rotation_angle
+from panopose.geometry.pose import invert, rotation_angle
+
+# JOINED: A pose graph, and how well poses fit it.
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,82 @@ class Solution:
     T_world_node: np.ndarray
     outliers: np.ndarray
     """True for each edge that was judged wrong and left out, (m,)."""
+
+
+# JOINED: Spanning trees, and the baseline that chains poses along one.
+
+
+def chain(graph: PoseGraph) -> Solution:
+    """Compose the edges between consecutive nodes, and the next shortest ones where those are missing."""
+    tree = graph.only(spanning_tree(graph, np.abs(graph.second - graph.first)))
+    order, parents = breadth_first_order(tree.adjacency(), 0)
+    forwards = parents[tree.second] == tree.first
+    T_world_node = np.tile(np.eye(4), (graph.count, 1, 1))
+    T_world_node[tree.second[forwards]] = tree.T_first_second[forwards]
+    T_world_node[tree.first[~forwards]] = invert(tree.T_first_second[~forwards])
+    for node in order[1:]:
+        T_world_node[node] = T_world_node[parents[node]] @ T_world_node[node]
+    return Solution(T_world_node, np.zeros(len(graph.first), dtype=bool))
+
+
+def spanning_tree(graph: PoseGraph, costs: np.ndarray) -> np.ndarray:
+    """The indices of the cheapest edges that join all nodes."""
+    order = np.argsort(costs, kind="stable")
+    low, high = np.minimum(graph.first, graph.second)[order], np.maximum(graph.first, graph.second)[order]
+    _, ranks = np.unique(low * graph.count + high, return_index=True)  # a matrix would add up repeated edges
+    ranked = csr_array((ranks + 1.0, (low[ranks], high[ranks])), shape=(graph.count, graph.count))
+    return order[minimum_spanning_tree(ranked).data.astype(int) - 1]
+
+
+# JOINED: The sparse linear algebra that the methods share.
+
+
+class Laplacian:
+    """Weighted least squares for a vector at each node, given differences along the edges. Node 0 stays at zero."""
+
+    def __init__(self, graph: PoseGraph, weights: np.ndarray) -> None:
+        self.differences = ends(graph, graph.second) - ends(graph, graph.first)
+        self.gather = (self.differences.T @ diags_array(weights)).tocsr()
+        self.matrix = self.gather @ self.differences
+        self._factors = factorise(self.matrix[1:, 1:])
+        self.factor_entries = self._factors.nnz
+
+    def fit(self, differences: np.ndarray) -> np.ndarray:
+        """The values (n, 3) whose second minus first come nearest to `differences` (m, 3)."""
+        return self.solve(self.gather @ differences)
+
+    def solve(self, loads: np.ndarray) -> np.ndarray:
+        values = np.zeros_like(loads)
+        values[1:] = self._factors.solve(loads[1:])
+        return values
+
+
+def ends(graph: PoseGraph, nodes: np.ndarray) -> csr_array:
+    """The matrix (m, n) that picks one node for each edge."""
+    return csr_array((np.ones(len(nodes)), nodes, np.arange(len(nodes) + 1)), shape=(len(nodes), graph.count))
+
+
+def block_ends(graph: PoseGraph, nodes: np.ndarray, blocks: np.ndarray) -> csr_array:
+    """The same with a block (k, k) for each edge in place of a 1."""
+    shape = (len(nodes) * blocks.shape[1], graph.count * blocks.shape[1])
+    matrix = bsr_array((blocks, nodes, np.arange(len(nodes) + 1)), shape=shape).tocsr()
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def factorise(positive_definite: sparray) -> SuperLU:
+    """SciPy has no sparse Cholesky. With a symmetric ordering and no pivoting, LU fills in no more than it would."""
+    return splu(
+        positive_definite.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, panel_size=4, options={"SymmetricMode": True}
+    )
+
+
+def nearest_rotations(matrices: np.ndarray) -> np.ndarray:
+    U, _, Vt = np.linalg.svd(matrices)
+    U[:, :, 2] *= np.sign(np.linalg.det(U @ Vt))[:, None]
+    return U @ Vt
+
+
+def sine_vectors(R: np.ndarray) -> np.ndarray:
+    """Each rotation's axis, times the sine of its angle."""
+    return (R[:, [2, 0, 1], [1, 2, 0]] - R[:, [1, 2, 0], [2, 0, 1]]) / 2

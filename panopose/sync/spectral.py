@@ -4,9 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 
 from panopose.geometry.pose import invert, pose_from
-from panopose.sync.graph import PoseGraph, Solution
-from panopose.sync.linear import block_ends, factorise, nearest_rotations
-from panopose.sync.tree import chain
+from panopose.sync.graph import PoseGraph, Solution, block_ends, chain, factorise, nearest_rotations
 
 REWEIGHTINGS = 15
 SETTLED = 0.02

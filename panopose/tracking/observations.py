@@ -11,7 +11,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Observations:
-    """A row for each sighting of a track in a frame, sorted by frame and then by track."""
+    """A row for each observation of a track in a frame, sorted by frame and then by track."""
 
     frame: np.ndarray
     """int32, (m,)."""

@@ -6,7 +6,11 @@ from enum import StrEnum
 import numpy as np
 
 from panopose.geometry.camera import Camera
+from panopose.geometry.pose import invert, transform
 from panopose.tracking.observations import Observations
+
+# JOINED: What tracking finds. A frame is named by its place among the frames that were tracked, from 0.
+
 
 LOOSE_DEG, LOOSE_PIXELS, LOOSE_FACTOR = 0.15, 0.6, 2.5
 """A frame's points fit loosely if they miss by more than each: the last is a multiple of the clip's median."""
@@ -84,7 +88,7 @@ class Tracked:
     """Their median reprojection error, NaN where there are none, (N,)."""
     segments: list[Segment]
     """Those that move first, and among them the one with the most frames."""
-    rig_mask: np.ndarray | None = None
+    ego_mask: np.ndarray | None = None
     """The automatic mask, True where a pixel shows the scene. None if nothing was masked automatically."""
     is_metric: bool = False
     network_unit: float | None = None
@@ -113,3 +117,35 @@ class Tracked:
         for segment in self.segments[:1]:
             T[segment.frames] = segment.T_world_camera
         return T
+
+
+# JOINED: What the tracker is sure of, as labels for training. They come from the images alone.
+
+
+POINTS = 256
+MIN_INLIERS = 50
+LABEL = np.dtype(
+    [("part", np.int64), ("in_heights", bool), ("T_world_camera", float, (4, 4)), ("points", np.float32, (POINTS, 3))]
+)
+"""One frame's. `part` is 0 if it has no label; frames of one part share a world and a unit.
+
+The unit is the camera's height if `in_heights`. `points` are in the camera's frame, and 0 where there are too few.
+"""
+
+
+def labels_of(tracked: Tracked) -> np.ndarray:
+    labels, rng, parts = np.zeros(len(tracked.frames), LABEL), np.random.default_rng(0), 0
+    unsure = tracked.loose
+    for segment in tracked.segments:
+        unsure[list(segment.torn)] = True
+        unit, parts = segment.camera_height or 1, parts + 1
+        for frame, T in zip(segment.frames, segment.T_world_camera, strict=True):
+            parts += frame in segment.guessed_scale
+            rows = rng.permutation(segment.observations.in_frame(frame).track)[:POINTS]
+            if min(len(rows), tracked.inliers[frame]) >= MIN_INLIERS and not unsure[frame]:
+                label = labels[frame]
+                label["part"], label["T_world_camera"] = parts, T
+                label["in_heights"] = segment.camera_height is not None and not segment.guessed_scale
+                label["T_world_camera"][:3, 3] /= unit
+                label["points"][: len(rows)] = transform(invert(T), segment.points[rows]) / unit
+    return labels

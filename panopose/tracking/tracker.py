@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
-from panopose.tracking.bodies import torn_frames
-from panopose.tracking.edits import is_card
-from panopose.tracking.front_end import follow_footage
+from panopose.tracking.features.edits import is_card
+from panopose.tracking.features.front_end import follow_footage
 from panopose.tracking.guide import Guide
-from panopose.tracking.keyframe_graph import KeyframeGraph, Layout
-from panopose.tracking.levelling import in_its_world
-from panopose.tracking.mapping import Quality, map_segment
+from panopose.tracking.levelling.world import in_its_world
+from panopose.tracking.mapping.keyframe_graph import KeyframeGraph, Layout
+from panopose.tracking.mapping.segments import Quality, map_segment, torn_frames
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
-from panopose.tracking.views import Album, Picture
+from panopose.tracking.views import KeyframeCache
 
 Show = Callable[[int, int, str], None]
 """Is told how much is done, how much there is, and of what."""
@@ -41,7 +41,7 @@ def track_frames(
 
     # The products of matrices are small, and idle BLAS threads would spin on the core that decodes.
     with threadpool_limits(1, "blas"), tempfile.TemporaryFile(prefix="panopose-") as file:
-        followed = follow_footage(pictures(), camera, Album(file), guide, auto_mask)
+        followed = follow_footage(pictures(), camera, KeyframeCache(file), guide, auto_mask)
         graph = KeyframeGraph(followed, camera, guide, lambda done, total: show(done, total, "hard steps"))
         graph.connect()
         mapped = [_map(graph, layout, camera, followed.edited, show) for layout in graph.layouts()]
@@ -73,7 +73,7 @@ def track_frames(
         error_deg=np.array([quality.error_deg for quality in qualities.values()]),
         segments=segments,
         # Around a camera that stays in place, it is the scene that keeps its place in the image.
-        rig_mask=followed.rig_mask if any(segment.moves for segment in segments) else None,
+        ego_mask=followed.ego_mask if any(segment.moves for segment in segments) else None,
         is_metric=bool(camera_height and segments and segments[0].camera_height),
     )
 

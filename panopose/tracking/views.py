@@ -10,33 +10,12 @@ from typing import IO
 import cv2
 import numpy as np
 
-from panopose.geometry.camera import Camera
+from panopose.frames.picture import Picture
 
 HALVED_FROM_WIDTH = 1600
 """In so wide a frame, corners and flow are found at half the size. Patches are aligned at the full one."""
 THUMBNAIL = (64, 32)
 _SMOOTHING = cv2.getGaussianKernel(5, 0.7)
-
-
-def both(mask: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
-    return other if mask is None else mask if other is None else mask & other
-
-
-@dataclass(frozen=True)
-class Picture:
-    image: np.ndarray
-    """RGB, uint8."""
-    mask: np.ndarray | None = None
-    """True where a pixel shows the scene."""
-
-    def masked(self, rig_mask: np.ndarray | None) -> Picture:
-        """With both masks, since the user's may hide only a face."""
-        return Picture(self.image, both(self.mask, rig_mask))
-
-    def resized(self, camera: Camera) -> Picture:
-        size = (camera.width, camera.height)
-        mask = None if self.mask is None else cv2.resize(self.mask.astype(np.uint8), size) > 0
-        return Picture(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA), mask)
 
 
 @dataclass(frozen=True)
@@ -71,7 +50,7 @@ class View:
         return cls(picture, grey, coarse, detail, thumbnail, edges / contrast, is_blank)
 
 
-class Album:
+class KeyframeCache:
     """Pictures by frame, compressed in a temporary file."""
 
     def __init__(self, file: IO[bytes]) -> None:

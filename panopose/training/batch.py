@@ -1,4 +1,4 @@
-"""Windows of frames as tensors on the training device."""
+"""Windows of frames and their labels, as tensors on the training device."""
 
 from __future__ import annotations
 
@@ -11,8 +11,22 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from panopose.geometry.camera import Camera, Equirectangular
+from panopose.geometry.pose import invert, pose_from
 from panopose.training.windows import Windows
-from panopose.tuning.transfer import on_device
+
+# JOINED: Arrays to the training device, without making the host wait for it.
+
+
+def on_device(array: np.ndarray, device: torch.device | str, dtype: torch.dtype | None = None) -> Tensor:
+    """A copy. From pageable memory, CUDA would first finish all that is queued."""
+    is_cuda = torch.device(device).type == "cuda"
+    dtype = dtype or torch.from_numpy(np.empty(0, array.dtype)).dtype
+    staged = torch.empty(array.shape, dtype=dtype, pin_memory=is_cuda)
+    staged.numpy()[...] = array
+    return staged.to(device, non_blocking=is_cuda)
+
+
+# JOINED: Windows of frames as tensors on the training device.
 
 
 @dataclass(frozen=True)
@@ -54,3 +68,33 @@ def picked(windows: Tensor, *frames: int) -> Tensor:
 def image_tensor(images: np.ndarray, device: torch.device) -> Tensor:
     """uint8 (..., h, w, 3) as floats in [0, 1], (..., 3, h, w). The bytes cross to the device, not the floats."""
     return on_device(images, device).movedim(-1, -3).contiguous() / 255
+
+
+# JOINED: The tracker's labels for a batch of windows, as tensors.
+
+
+@dataclass(frozen=True)
+class Fitted:
+    known: Bool[Tensor, " b"]
+    """Whether all of a window's frames have labels, in one world and unit. The others' values are arbitrary."""
+    in_heights: Bool[Tensor, " b"]
+    """Whether that unit is the camera's height."""
+    T_window_camera: Float[Tensor, "b n 4 4"]
+    points: Float[Tensor, "b n p 3"]
+    """In each camera's frame; 0 where there are too few."""
+
+    @classmethod
+    def from_labels(cls, labels: np.ndarray, device: torch.device) -> Fitted:
+        """From `panopose.tracking.labels.LABEL` records (b, n)."""
+        known = (labels["part"] == labels["part"][:, :1]).all(axis=1) & (labels["part"][:, 0] > 0)
+        T = np.where(known[:, None, None, None], labels["T_world_camera"], np.eye(4))
+        poses = (invert(T[:, :1]) @ T).astype(np.float32)  # far from the world's origin, float32 would not do
+        arrays = (known, labels["in_heights"][:, 0], poses, labels["points"])
+        return cls(*(on_device(array.copy(), device) for array in arrays))
+
+
+def reoriented(labels: np.ndarray, M_new_old: np.ndarray) -> np.ndarray:
+    """A window's labels after its cameras were turned or mirrored."""
+    changed, M = labels.copy(), pose_from(M_new_old, np.zeros(3))
+    changed["T_world_camera"], changed["points"] = M @ labels["T_world_camera"] @ M.T, labels["points"] @ M_new_old.T
+    return changed

@@ -13,16 +13,15 @@ import torch
 import torch.distributed as distributed
 from safetensors.torch import load_file
 
-from panopose.ahead import one_ahead
 from panopose.config import Config
+from panopose.inference.model import Model
 from panopose.memory import keep_freed_memory
 from panopose.methods.method import Method, Stage
-from panopose.model import Model
+from panopose.prefetch import prefetched
 from panopose.training import checkpoint
 from panopose.training.batch import Batch
 from panopose.training.collapse import diagnose
-from panopose.training.optimiser import new_optimiser
-from panopose.training.step import StageLoss, Step, chosen_path
+from panopose.training.step import StageLoss, Step, chosen_path, new_optimiser
 from panopose.training.windows import Windows
 
 WARM_UP_SHARE = 0.05
@@ -109,7 +108,7 @@ class Trainer:
         take_step = Step(self.method, stage, self.optimiser, self.config, path)
         batches: Iterator[Batch] = map(partial(Batch.from_windows, device=self.device), windows)
         if self.device.type == "cuda" and not self.plain:
-            batches = one_ahead(batches)
+            batches = prefetched(batches)
         every, state, skipped, recent = self.config.train.checkpoint_every, self.state, 0, []
         for step in steps:
             scalars = self._timed(take_step, batches, rate_factor(step, stage.steps))

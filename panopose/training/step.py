@@ -1,19 +1,131 @@
 """One step of the optimiser. The host waits for the device once, when the step is over."""
 
-from contextlib import nullcontext
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
+from panopose.compile import Path, can_compile, kernel, taking
 from panopose.config import Config
 from panopose.methods.method import Method, Stage
 from panopose.training.batch import Batch
-from panopose.training.optimiser import total_norm
-from panopose.tuning.kernels import Path, can_compile, taking
-from panopose.tuning.networks import forwards_for, using
+from panopose.training.convolutions import convolved, has_a_product
+
+# JOINED: The optimiser of a stage.
+
+
+SGD_MOMENTUM = 0.9
+
+
+class _FlatAdamW(torch.optim.AdamW):
+    """Hands its kernel flat views. On a CPU, it would first make a needless copy of each channels-last gradient."""
+
+    def _init_group(self, group: dict[str, Any], *lists: list[Tensor]) -> Any:
+        found = super()._init_group(group, *lists)
+        for tensors in lists:
+            tensors[:] = [_flat(one) if _is_channels_last(one) else one for one in tensors]
+        return found
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return (tensor.detach().movedim(1, -1) if _is_channels_last(tensor) else tensor).reshape(-1)
+
+
+def total_norm(gradients: list[Tensor]) -> Tensor:
+    """On a CPU, a dot product is quicker than a norm."""
+    if not gradients[0].is_cpu:
+        return nn.utils.get_total_norm(gradients)
+    return torch.stack([one @ one for one in map(_flat, gradients)]).sum().sqrt()
+
+
+def new_optimiser(method: Method, config: Config, fused: bool) -> torch.optim.Optimizer:
+    groups: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in method.named_parameters():
+        factor = next((f for prefix, f in method.rate_factors.items() if name.startswith(prefix)), 1.0)
+        groups.setdefault(factor, []).append(parameter)
+    adam = _FlatAdamW if fused and next(method.parameters()).is_cpu else torch.optim.AdamW
+    kind = partial(torch.optim.SGD, momentum=SGD_MOMENTUM) if config.train.optimiser == "sgd" else adam
+    optimiser = kind(
+        [{"params": parameters, "factor": factor} for factor, parameters in groups.items()],
+        weight_decay=config.train.weight_decay,
+        fused=fused or None,
+    )
+    if config.train.optimiser == "sgd":  # or a first step that is skipped would leave them unwritten
+        learning = (one for one in method.parameters() if one.requires_grad)
+        optimiser.state.update({one: {"momentum_buffer": torch.zeros_like(one)} for one in learning})
+    return optimiser
+
+
+# JOINED: Faster forward passes for the parts of a method's networks.
+
+
+Forward = Callable[..., Any]
+Forwards = dict[nn.Module, Forward]
+
+
+def forwards_for(method: Method, device: torch.device, may_halve: bool) -> Forwards:
+    """On a CPU, a convolutional network gains nothing from the compiler."""
+    forwards = fused(method)
+    if device.type == "cpu":
+        return as_products(method) | {part: one for part, one in forwards.items() if not as_products(part)}
+    if may_halve and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return forwards | halved(method, device, forwards)
+    return forwards
+
+
+@contextmanager
+def using(forwards: Forwards) -> Iterator[None]:
+    for part, forward in forwards.items():
+        part.forward = forward
+    try:
+        yield
+    finally:
+        for part in forwards:
+            del part.forward
+
+
+def fused(method: Method) -> Forwards:
+    """Each fused part as a kernel. A transformer's blocks share theirs."""
+    return {part: partial(_kernel_of(type(part).forward), part) for part in _named(method, method.fused)}
+
+
+def halved(method: Method, device: torch.device, inner: Forwards) -> Forwards:
+    """Each heavy part computes in bfloat16 and returns float32, so that geometry never leaves it."""
+    return {part: partial(_halved, inner.get(part, part.forward), device) for part in _named(method, method.heavy)}
+
+
+def as_products(network: nn.Module) -> Forwards:
+    return {one: partial(convolved, one) for one in network.modules() if has_a_product(one)}
+
+
+def _named(method: Method, pattern: str) -> list[nn.Module]:
+    return [part for name, part in method.named_modules() if re.fullmatch(pattern, name)]
+
+
+@cache
+def _kernel_of(forward: Forward) -> Forward:
+    return kernel(forward)
+
+
+def _halved(forward: Forward, device: torch.device, *args: Any) -> Any:
+    with torch.autocast(device.type, torch.bfloat16):
+        return tree_map_only(Tensor, Tensor.float, forward(*args))
+
+
+# JOINED: One step of the optimiser. The host waits for the device once, when the step is over.
+
 
 COMPILED_FROM_PIXELS = {"cpu": 3e8, "cuda": 2e10}
 """A stage that sees fewer, over all its steps, would lose more time to the compiler than it gains."""

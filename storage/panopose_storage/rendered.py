@@ -1,16 +1,22 @@
-"""Rendered footage on disk, as a folder of frames with true poses and range."""
+"""Rendered footage on disk, with its truth: a walk as a folder of frames, a drive in KITTI's layout."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
+import simplejpeg
+from upath import UPath
 
-from panopose.geometry.camera import Camera, Equirectangular
+from panopose.geometry.camera import Camera, Equirectangular, Pinhole
+from panopose.geometry.pose import invert
 from panopose.render import Scene, hall, render_frame, walk
-from panopose_storage.files import Location
-from panopose_storage.objects import replacing
+from panopose.render.paths import avenue, drive
+from panopose_storage.files import Location, replacing
 from panopose_storage.trajectory import write_tum
+
+# JOINED: Rendered footage on disk, as a folder of frames with true poses and range.
+
 
 DEMO_SEED = 0
 DEMO_SIZES = {"tiny": (16, 128), "quick": (160, 512), "paper": (160, 1024)}
@@ -50,3 +56,40 @@ def write_footage(folder: Location, scene: Scene, T_world_camera: np.ndarray, ca
         list(pool.map(write_frame, range(len(T_world_camera))))
     with replacing(folder / POSES) as partial:
         write_tum(partial, np.arange(len(T_world_camera), dtype=float), T_world_camera)
+
+
+# JOINED: A rendered drive on disk, in the layout of KITTI's odometry data.
+
+
+SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
+"""Frames and their width, for each preset."""
+FRAME_RATE = 10
+
+
+def write_demo_drive(folder: Path | UPath, preset: str) -> Path | UPath:
+    """Render the drive into a folder below `folder`, unless it is there already, and return that."""
+    (frames, width), root = SIZES[preset], folder / f"avenue-{preset}"
+    sequence, truth = root / "sequences" / "00", root / "poses" / "00.txt"
+    if (calibration := sequence / "calib.txt").exists():
+        return root
+    camera, scene = Pinhole(320, 96, 186, 186, 160, 45).resized(width), avenue()
+    T_world_camera = drive(0.35 + 0.1 * np.sin(np.arange(frames - 1) / 7))
+
+    def write_frame(index: int) -> None:
+        image = np.ascontiguousarray(render_frame(scene, T_world_camera[index], camera)[0])
+        (sequence / "image_2" / f"{index:06d}.jpg").write_bytes(simplejpeg.encode_jpeg(image, 95))
+
+    for made in (sequence / "image_2", truth.parent):
+        made.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write_frame, range(frames)))
+    truth.write_text("".join(map(_line, (invert(T_world_camera[0]) @ T_world_camera)[:, :3])))
+    (sequence / "times.txt").write_text("".join(map(_line, np.arange(frames) / FRAME_RATE)))
+    projection = [[camera.fx, 0, camera.cx - 0.5, 0], [0, camera.fy, camera.cy - 0.5, 0], [0, 0, 1, 0]]
+    with replacing(calibration) as partial:  # last, since nothing reads the drive without it
+        partial.write_text("".join(f"P{k}: {_line(projection)}" for k in range(4)))
+    return root
+
+
+def _line(numbers: object) -> str:
+    return " ".join(f"{number:.9e}" for number in np.ravel(numbers)) + "\n"  # type: ignore[call-overload]

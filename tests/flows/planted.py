@@ -6,10 +6,9 @@ from pathlib import Path
 
 import torch
 
-from panopose.config import resolve_config
-from panopose.methods import build_method
-from panopose.model import FILE_NAME, Model
-from panopose_storage.runs import FORMAT_VERSION
+from panopose.config import build_method, resolve_config
+from panopose.inference.model import FILE_NAME, Model
+from panopose_storage.runs.folder import FORMAT_VERSION
 
 
 def plant_run(folder, worse=False, *, finished=None, sources=(), collapsed=False, weights=True, method="panopose"):

@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose_flows.aggregate.as_latex import tables_latex
 from panopose_flows.aggregate.files import FILE_NAMES, markdown, result_files, verdict
+from panopose_flows.aggregate.formats import tables_latex
 from panopose_flows.aggregate.published import published_tables
 from panopose_flows.aggregate.ranking import result_tables
 from panopose_flows.aggregate.reading import find_results, read_results

@@ -10,8 +10,8 @@ import torch
 
 from panopose.errors import PanoPoseError
 from panopose_flows.plan import plan_run
-from panopose_flows.preprocess import build_store
-from panopose_flows.workers import Workers, choose_workers
+from panopose_flows.runtime.workers import Workers, choose_workers
+from panopose_flows.stages.preprocess import build_store
 from tests.flows.running import PANOPOSE, TINY, call, refusal, succeed
 
 

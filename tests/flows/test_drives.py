@@ -11,7 +11,7 @@ import ray
 import panopose
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import invert
-from panopose.render.drives import drive
+from panopose.render.paths import drive
 from panopose_flows.plan import plan_run
 from panopose_flows.track import track
 from panopose_storage.trajectory import write_tum

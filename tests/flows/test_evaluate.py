@@ -3,15 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from panopose.config import resolve_config
-from panopose.evaluation.figures import FIGURES, counts, figures
-from panopose.methods import build_method
-from panopose.model import Model
-from panopose_flows.evaluate import evaluate, held_out_sets
-from panopose_flows.preprocess import build_store
+from panopose.config import build_method, resolve_config
+from panopose.evaluation.metrics import FIGURES, counts, figures
+from panopose.inference.model import Model
+from panopose_flows.stages.evaluate import evaluate, held_out_sets
+from panopose_flows.stages.preprocess import build_store
 from panopose_storage.rendered import write_demo_footage
-from panopose_storage.split import Part
 from panopose_storage.store import Span
+from panopose_storage.store.manifest import Part
 from panopose_storage.trajectory import read_tum
 
 CONFIG = resolve_config(None, "tiny", [])

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from panopose.methods import METHODS, build_method
+from panopose.config import build_method
+from panopose.methods import METHODS
 from panopose.training.batch import Batch
 from panopose.training.windows import Windows
 from panopose_flows.studies.study import read_study

@@ -8,14 +8,13 @@ from panopose.geometry.image import sample
 from panopose.geometry.pose import invert, transform
 from panopose.settings import DataSettings
 from panopose.training.augment import reorient
-from panopose.training.batch import Batch
-from panopose.training.fitted import Fitted
+from panopose.training.batch import Batch, Fitted
 from panopose.training.windows import WindowSpec
-from panopose_flows.labelling import fit_tracks
-from panopose_flows.preprocess import build_store
-from panopose_storage.labels import Labels
+from panopose_flows.stages.label import fit_tracks
+from panopose_flows.stages.preprocess import build_store
 from panopose_storage.rendered import write_footage
-from panopose_storage.stream import stream_windows
+from panopose_storage.store.labels import Labels
+from panopose_storage.store.stream import stream_windows
 from tests.walks import CAMERA, HALL, plain_walk
 
 

@@ -9,15 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.figures import COUNTS, FIGURES
-from panopose_flows.nightly.findings import Finding, Night
+from panopose.evaluation.metrics import COUNTS, FIGURES
+from panopose_flows.nightly.flow import run_night
 from panopose_flows.nightly.history import HISTORY, append_history, read_history
-from panopose_flows.nightly.judging import Rule, judge
-from panopose_flows.nightly.night import run_night
+from panopose_flows.nightly.judging import Finding, Night, Rule, judge
 from panopose_flows.nightly.page import night_page
 from panopose_flows.nightly.tables import night_markdown
 from panopose_storage.files import to_path
-from panopose_storage.finished_runs import finished_runs
+from panopose_storage.runs.finished import finished_runs
 from tests.flows.planted import plant_run
 
 RULE = Rule(0.1)

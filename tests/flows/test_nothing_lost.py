@@ -9,18 +9,18 @@ from types import SimpleNamespace
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose_flows import flows, stages
+from panopose_flows import flows
 from panopose_flows import track as command
 from panopose_flows.aggregate.files import FILE_NAMES
-from panopose_flows.aggregate.plan import plan_report
+from panopose_flows.aggregate.reading import plan_report
 from panopose_flows.plan import plan_run
-from panopose_flows.publishing import publishing
+from panopose_flows.report.page import publishing
+from panopose_flows.stages import run as stages
 from panopose_flows.studies.plan import plan_study
 from panopose_flows.sync import sync
-from panopose_storage import ledger
-from panopose_storage.inputs import check_spared
-from panopose_storage.ledger import LEDGER
-from panopose_storage.runs import OutputFolder
+from panopose_storage.runs import ledger
+from panopose_storage.runs.folder import OutputFolder, check_spared
+from panopose_storage.runs.ledger import LEDGER
 from tests.clips import write_folder, write_video
 from tests.flows.running import names
 from tests.flows.test_aggregate import trial
@@ -209,7 +209,7 @@ def test_an_export_that_is_found_below_the_source_is_an_input_too(track, tmp_pat
 
 
 def test_links_and_relative_paths_hide_no_input(track, tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "_tracked", lambda *_: replace(broken_walk(), rig_mask=rendered()[2][0] > -1))
+    monkeypatch.setattr(command, "_tracked", lambda *_: replace(broken_walk(), ego_mask=rendered()[2][0] > -1))
     monkeypatch.chdir(tmp_path)
     track(out := tmp_path / "out")
     first, mask = contents(out), out / "colmap/masks/0.png"

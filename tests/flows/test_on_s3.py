@@ -10,7 +10,7 @@ import pytest
 
 from panopose.errors import PanoPoseError
 from panopose_flows.aggregate.files import result_files
-from panopose_flows.aggregate.plan import plan_report
+from panopose_flows.aggregate.reading import plan_report
 from panopose_flows.report.page import publish
 from panopose_flows.sync import sync
 from panopose_storage.trajectory import read_tum

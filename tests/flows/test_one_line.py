@@ -14,14 +14,14 @@ import torch
 
 from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
-from panopose.overrides import keys_of
-from panopose.settings import TrackSettings
-from panopose_flows import cli, failures
-from panopose_flows.failures import plain_failures
-from panopose_flows.private_folder import private_folder
-from panopose_flows.terminal import temporary_log
+from panopose.settings import TrackSettings, keys_of
+from panopose_flows import cli
+from panopose_flows.runtime import failures
+from panopose_flows.runtime.failures import plain_failures
+from panopose_flows.runtime.servers import private_folder
+from panopose_flows.runtime.terminal import temporary_log
 from panopose_storage.files import describe, to_path
-from panopose_storage.s3 import PatientS3
+from panopose_storage.remote.s3 import PatientS3
 from panopose_storage.trajectory import write_kitti
 from tests.flows.running import PANOPOSE, TIMEOUT_S
 from tests.graphs import drive

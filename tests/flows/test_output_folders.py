@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose_storage.checkpoints import Checkpoints
-from panopose_storage.objects import replacing
-from panopose_storage.runs import OutputFolder, output_path
+from panopose_storage.files import replacing
+from panopose_storage.runs.checkpoints import Checkpoints
+from panopose_storage.runs.folder import OutputFolder, output_path
 from tests.flows.running import names
 
 
@@ -95,7 +95,7 @@ def test_out_must_be_a_local_folder_or_on_s3(used):
 
 def test_a_lock_blocks_until_its_holder_is_killed(used):
     hold = (
-        "import pathlib, sys; from panopose_storage.locks import locked\n"
+        "import pathlib, sys; from panopose_storage.remote.locks import locked\n"
         "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
-from panopose_flows.preprocess import build_store, check_sources
+from panopose_flows.stages.preprocess import build_store, check_sources
 from panopose_storage.sources import open_sequence
 from panopose_storage.store import Store
 from panopose_storage.trajectory import write_tum

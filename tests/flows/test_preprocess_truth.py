@@ -6,8 +6,8 @@ import pytest
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import invert
 from panopose.settings import DataSettings
-from panopose_flows.evaluate import held_out_sets
-from panopose_flows.preprocess import build_store
+from panopose_flows.stages.evaluate import held_out_sets
+from panopose_flows.stages.preprocess import build_store
 from panopose_storage.files import digest
 from panopose_storage.sources import open_sequence
 from panopose_storage.store import truth

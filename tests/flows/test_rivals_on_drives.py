@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.figures import figures
+from panopose.evaluation.metrics import figures
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.reframing import reframed
-from panopose.model import Model
+from panopose.inference.model import Model
 from panopose.training.loop import Trainer
-from panopose_flows.evaluate import evaluate
 from panopose_flows.plan import plan_run
+from panopose_flows.stages.evaluate import evaluate
 from panopose_flows.track import track
 from panopose_storage.files import to_path
 from panopose_storage.store import update
 from panopose_storage.store.draft import Draft
 from panopose_storage.store.intake import take_in
-from panopose_storage.stream import read_windows
+from panopose_storage.store.stream import read_windows
 from panopose_storage.trajectory import write_kitti
 from tests.drives import CAMERA, plain_drive
 from tests.kitti_trees import line, write_numbered
@@ -47,7 +47,7 @@ def store(kitti, tmp_path_factory):
         draft = Draft(path, sequence, settings)
         draft.create()
         written = [draft.write_frames(*part, lambda _: None) for part in draft.parts()]
-        mask = draft.write_rig_mask(written)
+        mask = draft.write_ego_mask(written)
         motions = [motion for part in draft.parts() for motion in draft.measure_motion(*part, mask)]
         summaries.append(draft.seal(written, mask, motions).at_height(draft.camera_height))
     return update.commit(empty, intake, summaries, [], settings)

@@ -9,13 +9,12 @@ import cv2
 import numpy as np
 import pytest
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import invert
-from panopose.methods import build_method
-from panopose.model import Model
+from panopose.inference.model import Model
 from panopose.render import hall, render_frame, walk
-from panopose_flows import chaining
+from panopose_flows import clip as chaining
 from panopose_flows.track import track
 from panopose_storage.sources import open_sequence
 from panopose_storage.sources.folder import ImageFolder

@@ -8,20 +8,19 @@ from ray.train import WorkerGroupError
 from safetensors.torch import load_file, save_file
 from torch.distributed import barrier
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
-from panopose.methods import build_method
-from panopose.model import Model
-from panopose.networks.shared_norm import SharedBatchNorm
+from panopose.inference.model import Model
+from panopose.networks.layers import SharedBatchNorm
 from panopose.settings import DataSettings
 from panopose.training.loop import Trainer
-from panopose_flows.failures import plain_failures
-from panopose_flows.preprocess import build_store
-from panopose_flows.recovery import RestartFromCheckpoint
-from panopose_flows.train_job import on_workers
-from panopose_flows.train_worker import Job, train_worker
-from panopose_flows.workers import Workers, choose_workers, count_gpus
-from panopose_storage.stream import read_windows
+from panopose_flows.runtime.compat import RestartFromCheckpoint
+from panopose_flows.runtime.failures import plain_failures
+from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus
+from panopose_flows.stages.fit import on_workers
+from panopose_flows.stages.preprocess import build_store
+from panopose_flows.stages.worker import Job, train_worker
+from panopose_storage.store.stream import read_windows
 
 ONE_STEP = ["model.rotation_steps=0", "model.photometric_steps=1", "model.fitted_steps=0", "train.batch_size=3"]
 BOTH_STAGES = ["model.rotation_steps=1", "model.photometric_steps=2", "model.fitted_steps=0"]

@@ -6,17 +6,15 @@ import pytest
 import timm
 import torch
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, pixel_centres, pixel_rays
-from panopose.methods import build_method
-from panopose.model import Model
+from panopose.inference.model import Model
 from panopose.networks import panoformer
-from panopose.networks.croco_depth import CroCoDepthHead
-from panopose.networks.depth_nets import DEPTH_NETS
+from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead
 from panopose.networks.panoformer import PanoFormer, TangentAttention, tangent_patches
 from panopose.render import hall, render_frame, walk
-from panopose.tracking.labels import LABEL, POINTS
+from panopose.tracking.result import LABEL, POINTS
 from panopose.training.batch import Batch
 from panopose.training.collapse import diagnose
 from panopose.training.loop import Trainer

@@ -8,7 +8,7 @@ from panopose.geometry.rays import lengths
 from panopose.metrics.driving import Drive, driving_metrics
 from panopose.metrics.trajectory import trajectory_figures
 from panopose.render import Box
-from panopose.render.drives import drive
+from panopose.render.paths import drive
 from panopose_storage.sources import open_sequence
 from tests.drives import CAMERA, HEIGHT, film, plain_drive, with_shadow
 from tests.walks import noisy, tracked, turns

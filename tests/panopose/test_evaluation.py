@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from panopose.evaluation.figures import FIGURES, counts, figures
 from panopose.evaluation.footage import MAX_FRAMES, choose_stretches
+from panopose.evaluation.metrics import FIGURES, counts, figures
 from panopose.evaluation.systems import evaluate_sets, score_constant_motion, score_network
 from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.geometry.pose import chain, pose_from
-from panopose.model import Estimate
+from panopose.inference.model import Estimate
 from tests.oracle import DRIVING, careless, footage, oracle
 
 

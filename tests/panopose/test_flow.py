@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torchvision.models.optical_flow import raft_large, raft_small
 
 from panopose.errors import PanoPoseError
-from panopose.ground.flow import load_flow
+from panopose.ground.hem import load_flow
 from tests.kitti_trees import frames
 
 
@@ -23,7 +23,7 @@ def test_dis_finds_a_fraction_of_a_pixel(size):
 
 
 def test_dis_needs_no_torch():
-    code = "import sys; from panopose.ground.flow import load_flow; load_flow(None); print('torch' in sys.modules)"
+    code = "import sys; from panopose.ground.hem import load_flow; load_flow(None); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
 
 

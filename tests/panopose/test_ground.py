@@ -8,24 +8,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Pinhole
+from panopose.geometry.ground_relative import cameras, from_homography, from_pose, homography, relative_pose
 from panopose.geometry.pose import invert, rotation_angle, transform
 from panopose.geometry.rays import lengths
 from panopose.geometry.reframing import reframed, reframed_mask
-from panopose.ground.composition import composition, over_level_road
 from panopose.ground.hem import HomographyFitter
-from panopose.ground.labels import homography_labels
-from panopose.ground.odometry import PairEstimate, trajectory
-from panopose.ground.parameters import cameras, from_homography, from_pose, homography, relative_pose
-from panopose.ground.road import mapped
-from panopose.methods import build_method
+from panopose.ground.road import composition, mapped, over_level_road
+from panopose.inference.model import Model
+from panopose.inference.odometry import PairEstimate, homography_labels, trajectory
 from panopose.methods.ground import LABEL, changed_labels
-from panopose.model import Model
 from panopose.render import render_frame
-from panopose.render.drives import drive
-from panopose.tracking.views import Picture
-from panopose.training.augment_driving import shaken
+from panopose.render.paths import drive
+from panopose.training.augment import shaken
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer
 from panopose.training.windows import Windows

@@ -6,15 +6,13 @@ import cv2
 import numpy as np
 import pytest
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.geometry.pose import pose_from
-from panopose.methods import build_method
-from panopose.model import Model
+from panopose.inference.model import Model
 from panopose.render import hall, walk
 from panopose.tracking.guide import Guide
-from panopose.tracking.pairs import Pair
+from panopose.tracking.mapping.pairs import Pair, solve_scales
 from panopose.tracking.result import Status
-from panopose.tracking.scales import solve_scales
 from panopose.tracking.verdict import write_verdict
 from tests.walks import CAMERA, HALL, errors, film, noisy, tracked
 

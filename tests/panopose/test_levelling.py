@@ -8,17 +8,15 @@ import pytest
 from scipy.spatial import KDTree
 
 from panopose.errors import PanoPoseError
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Pinhole, pixel_rays
 from panopose.geometry.pose import angle_between, invert, pose_from, transform
 from panopose.geometry.rays import lengths, normalised
-from panopose.overrides import overridden
 from panopose.render import Box, hall, render_frame, street, walk
-from panopose.settings import DataSettings
-from panopose.tracking.labels import labels_of
-from panopose.tracking.levelling import in_its_world, levelled
+from panopose.settings import DataSettings, overridden
+from panopose.tracking.levelling.world import in_its_world, levelled
 from panopose.tracking.observations import Observations
-from panopose.tracking.result import Segment
-from panopose.tracking.views import Picture
+from panopose.tracking.result import Segment, labels_of
 from tests.true_walk import tracked_poses
 from tests.walks import CAMERA, film, tracked, turns
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from panopose.frames.ego_mask import find_ego_mask
 from panopose.geometry.camera import Pinhole, pixel_centres, pixel_rays
-from panopose.masking import rig_mask
 from panopose_storage.sources import open_sequence
 from tests.clips import CAMERA, images
 from tests.kitti_trees import frames as sliding
@@ -17,22 +17,22 @@ def with_operator(frames):
 
 def test_an_operator_is_masked_in_spite_of_exposure_drift_and_a_long_stop():
     frames = with_operator(images(1) * 20 + images(12))
-    mask = rig_mask([(image * (1 - 0.01 * index)).astype(np.uint8) for index, image in enumerate(frames)], CAMERA)
+    mask = find_ego_mask([(image * (1 - 0.01 * index)).astype(np.uint8) for index, image in enumerate(frames)], CAMERA)
     assert mask[OPERATOR].mean() < 0.01 and mask[:105][~OPERATOR[:105]].mean() > 0.95
 
 
 def test_nothing_is_masked_without_a_rig():
-    assert rig_mask(images(12), CAMERA).all()
+    assert find_ego_mask(images(12), CAMERA).all()
 
 
 def test_nothing_is_masked_if_the_camera_never_moves():
     noise = np.random.default_rng(0).normal(0, 2, (8, 128, 256, 3))
-    assert rig_mask(np.clip(with_operator(images(1))[0] + noise, 0, 255).astype(np.uint8), CAMERA).all()
+    assert find_ego_mask(np.clip(with_operator(images(1))[0] + noise, 0, 255).astype(np.uint8), CAMERA).all()
 
 
 def test_the_ground_is_no_rig_while_something_large_passes_a_standing_camera():
     passing = (np.abs(pixel_rays(CAMERA)[..., 1:2]) < 0.8) & (pixel_rays(CAMERA)[..., :1] > 0.1)
-    assert rig_mask([np.where(passing, image, images(1, seed=1)[0]) for image in images(12)], CAMERA).all()
+    assert find_ego_mask([np.where(passing, image, images(1, seed=1)[0]) for image in images(12)], CAMERA).all()
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_the_ground_is_no_rig_while_something_large_passes_a_standing_camera():
 def test_shared_footage(shared_data, name, rig, share):
     sequence = open_sequence(str(shared_data / name))
     frames = [frame.image for frame in sequence.frames(512)]
-    mask = rig_mask(frames[:: 1 + len(frames) // 16], sequence.camera.resized(512))
+    mask = find_ego_mask(frames[:: 1 + len(frames) // 16], sequence.camera.resized(512))
     assert not any(mask[int(y * 256), int(x * 512)] for x, y in rig)
     assert mask[:140].all() and share[0] <= 1 - mask.mean() <= share[1]
 
@@ -66,7 +66,7 @@ def covered(frames, region, by=30):
 
 def test_a_bonnet_is_masked():
     edge = 155 + ((X - 256) / 50) ** 2
-    mask = rig_mask(covered(scenery(), edge < Y), DASH)
+    mask = find_ego_mask(covered(scenery(), edge < Y), DASH)
     assert not mask[edge < Y].any() and mask[edge - 12 > Y].all()
 
 
@@ -76,12 +76,12 @@ def test_a_bonnet_is_masked():
     ids=["lorry", "near lorry", "lane markings"],
 )
 def test_what_keeps_its_place_on_a_road_is_no_bonnet(region):
-    assert rig_mask(covered(scenery(), region), DASH).all()
+    assert find_ego_mask(covered(scenery(), region), DASH).all()
 
 
 def test_a_stop_line_is_no_bonnet_while_traffic_passes():
     (street,) = covered(scenery(1), abs(Y - 150) < 5, 240)
-    assert rig_mask([np.where((Y < 125)[..., None], traffic, street) for traffic in scenery()], DASH).all()
+    assert find_ego_mask([np.where((Y < 125)[..., None], traffic, street) for traffic in scenery()], DASH).all()
 
 
 @pytest.mark.parametrize("name", ["kitti-odometry/sequences/03", "kitti-odometry/sequences/06", "kitti-raw"])
@@ -89,4 +89,4 @@ def test_nothing_is_masked_in_kitti(shared_data, name):
     sequence = open_sequence(shared_data / name)
     for indices in (range(12), range(0, sequence.length, sequence.length // 12)):
         frames = [next(sequence.frames(512, index)).image for index in indices]
-        assert rig_mask(frames, sequence.camera).all()
+        assert find_ego_mask(frames, sequence.camera).all()

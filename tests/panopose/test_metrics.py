@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from panopose.geometry.pose import pose_from
-from panopose.metrics.absolute import absolute_pose_metrics
 from panopose.metrics.alignment import align
 from panopose.metrics.depth import depth_errors, depth_metrics
-from panopose.metrics.relative import relative_pose_metrics
+from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics
 
 
 def poses(translations, yaws_deg=0.0):

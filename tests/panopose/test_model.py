@@ -6,12 +6,11 @@ from safetensors.torch import save_file
 from scipy.spatial.transform import Rotation
 
 import panopose
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, pixel_rays
 from panopose.geometry.pose import angle_between, invert, pose_from, rotation_angle
-from panopose.methods import build_method
-from panopose.model import Model
+from panopose.inference.model import Model
 from panopose.render import hall, render_frame, walk
 
 CAMERA = Equirectangular(256, 128)

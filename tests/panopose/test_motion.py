@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from panopose.frames.motion import MotionMeter
 from panopose.geometry.camera import Pinhole, pixel_areas, pixel_rays
 from panopose.geometry.pose import angle_between, invert, rotation_angle, transform
-from panopose.motion import MotionMeter
 from panopose.render import hall, render_frame
 from panopose_storage.sources import open_sequence
 from tests.clips import CAMERA, images, view

@@ -6,17 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole
 from panopose.geometry.image import ray_grid
 from panopose.geometry.pose import invert
+from panopose.inference.model import Model
 from panopose.losses import curvature_loss, local_contrast
-from panopose.methods import build_method
-from panopose.methods.rival import Frames, Triplets, at_target
-from panopose.model import Model
-from panopose.networks.rivals.cube import to_cube, to_panorama
-from panopose.networks.rivals.dpt import NonLocal
+from panopose.methods.baseline import Frames, Triplets, at_target
+from panopose.networks.baselines.bifuse import to_cube, to_panorama
+from panopose.networks.baselines.dpt import NonLocal
 from panopose.render import hall, render_frame, walk
 from panopose.training.batch import Batch, image_tensor
 from panopose.training.loop import Trainer

@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from panopose.errors import PanoPoseError
-from panopose.ground.segmenter import load_segmenter
+from panopose.ground.road import load_segmenter
 
 
 def write_model(path, shape=(1, 3, "h", "w"), last=("Identity", {})):

@@ -9,10 +9,10 @@ import pytest
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_rays
 from panopose.geometry.pose import angle_between, invert, pose_from, rotation_angle, transform
 from panopose.geometry.rays import lengths
-from panopose.metrics.relative import relative_pose_metrics
+from panopose.metrics.poses import relative_pose_metrics
 from panopose.render import Box, hall, render_frame, street, walk
-from panopose.tracking import matching
-from panopose.tracking.follower import LIFE_KEYFRAMES
+from panopose.tracking.features import matching
+from panopose.tracking.features.feature_tracker import LIFE_KEYFRAMES
 from panopose.tracking.result import Status
 from panopose.tracking.verdict import why_nothing, write_verdict
 from panopose_storage.sources import open_sequence
@@ -107,7 +107,7 @@ def test_a_small_mask_of_the_users_does_not_unmask_the_operator():
     face[60:70, 100:110] = False
     result = tracked(with_operator(images, np.zeros((16, 3))), mask=face)
     assert_right(result, poses)
-    assert 0.15 < 1 - result.rig_mask.mean() < 0.4
+    assert 0.15 < 1 - result.ego_mask.mean() < 0.4
 
 
 def test_near_ground_shows_a_walk_that_distant_scenery_does_not():
@@ -166,7 +166,7 @@ def test_a_camera_that_never_moves_stays_put(crowded):
     poses = walk(HALL, 1)[[0] * 12]
     result = tracked(noisy(film_with_passers_by(poses)) if crowded else film(poses[:1]) * 12)
     np.testing.assert_allclose(result.T_world_camera, result.T_world_camera[[0] * 12], atol=3e-4)
-    assert (len(result.segments[0].points), result.rig_mask) == (0, None)
+    assert (len(result.segments[0].points), result.ego_mask) == (0, None)
     assert "stays in one place" in write_verdict(result) and not result.segments[0].torn
 
 
@@ -217,7 +217,7 @@ def test_the_rendered_walks_are_as_accurate_as_colmap(shared_data, name):
     result = tracked((frame.image for frame in sequence.frames(1024)), sequence.camera)
     assert_right(result, sequence.true_poses())
     assert errors(result, sequence.true_poses()).rre_deg < 0.0064
-    assert (result.rig_mask is not None) == (name == "street-hard")
+    assert (result.ego_mask is not None) == (name == "street-hard")
 
 
 @pytest.mark.slow

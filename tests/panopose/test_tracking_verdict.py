@@ -8,9 +8,9 @@ import pytest
 from panopose.geometry.camera import Pinhole, pixel_rays
 from panopose.geometry.pose import pose_from
 from panopose.render import Box, hall, render_frame, street, walk
-from panopose.tracking.labels import labels_of
+from panopose.tracking.result import labels_of
 from panopose.tracking.verdict import write_verdict
-from panopose_storage.tracked import load_tracked, save_tracked
+from panopose_storage.runs.tracked import load_tracked, save_tracked
 from tests.walks import CAMERA, errors, film, plain_walk, tracked
 
 WINDOWS = np.abs(pixel_rays(CAMERA)[..., 1]) < 0.3

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from panopose.config import resolve_config
+from panopose.config import build_method, resolve_config
 from panopose.geometry.camera import Equirectangular
-from panopose.methods import build_method
 from panopose.render import hall, render_frame, walk
-from panopose.tracking.labels import LABEL, POINTS
+from panopose.tracking.result import LABEL, POINTS
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer
 from panopose.training.windows import Windows

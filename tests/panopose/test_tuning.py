@@ -12,18 +12,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from panopose.bench.timing import interleaved
 from panopose.bench.training import rendered_windows
-from panopose.config import resolve_config
+from panopose.compile import can_compile, taking
+from panopose.config import build_method, resolve_config
 from panopose.geometry.alignment import _moved
 from panopose.geometry.camera import Equirectangular, Pinhole
 from panopose.geometry.image import resize, wrap
 from panopose.geometry.pose import pose_from
 from panopose.losses import reprojection_loss
-from panopose.methods import build_method
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer
-from panopose.training.step import chosen_path
-from panopose.tuning.kernels import can_compile, taking
-from panopose.tuning.networks import as_products, fused, halved, using
+from panopose.training.step import as_products, chosen_path, fused, halved, using
 
 CPU = torch.device("cpu")
 

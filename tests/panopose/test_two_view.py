@@ -4,16 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from panopose.frames.picture import Picture
 from panopose.geometry.pose import angle_between, invert, pose_from, rotation_angle, transform
 from panopose.geometry.rays import dot, lengths, normalised, tangents
+from panopose.geometry.two_view import fit_two_view, inverse_ranges
 from panopose.sync import PoseGraph
-from panopose.tracking.landmarks import Landmarks, moved, reproject
-from panopose.tracking.matching import detect, five_point_baseline
-from panopose.tracking.pairs import Pair
-from panopose.tracking.priors import linearised_priors
-from panopose.tracking.scales import solve_scales
-from panopose.tracking.two_view import fit_two_view, inverse_ranges
-from panopose.tracking.views import Picture
+from panopose.tracking.features.matching import detect, five_point_baseline
+from panopose.tracking.mapping.bundle import Landmarks, linearised_priors, moved, reproject
+from panopose.tracking.mapping.pairs import Pair, solve_scales
 from tests.walks import CAMERA, plain_walk
 
 THRESHOLD = 0.005

@@ -13,7 +13,7 @@ from panopose.geometry.camera import Equirectangular, pixel_rays
 from panopose.geometry.pose import invert
 from panopose.render import render_frame
 from panopose_storage.sources import open_sequence, open_source
-from panopose_storage.sources.sparse import resize_sparse
+from panopose_storage.sources.record import resize_sparse
 from panopose_storage.store.intake import take_in
 from tests.panorama_trees import CAMERA, POSES, SCENE, rendered, write_360vo, write_metropolis, write_panosuncg
 

@@ -13,7 +13,7 @@ from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import pose_from
 from panopose.tracking.result import Segment
 from panopose_storage.exports import Scene, images, write_export
-from panopose_storage.exports.selection import share_frames
+from panopose_storage.exports.dataset import share_frames
 from panopose_storage.sources import open_sequence
 from tests.clips import difference, write_folder
 from tests.storage.test_exports import PINHOLE, RIG, Footage, listed, read, read_ply, true_scene
@@ -139,7 +139,7 @@ def test_parts_share_the_frames_and_the_main_one_has_most(most, main_step, share
 def test_images_and_masks_are_halved_until_nerfstudio_takes_them(tmp_path, monkeypatch, name, side, factors):
     monkeypatch.setattr(images, "NERFSTUDIO_SIDE", side)
     scene = replace(true_scene(), max_frames=1)
-    export(name, replace(scene, tracked=replace(scene.tracked, rig_mask=RIG)), tmp_path)
+    export(name, replace(scene, tracked=replace(scene.tracked, ego_mask=RIG)), tmp_path)
     assert sorted(path.name for path in tmp_path.glob("*s_[0-9]")) == [
         f"{kind}_{factor}" for kind in ("images", "masks") for factor in factors
     ]

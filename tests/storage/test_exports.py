@@ -19,7 +19,7 @@ from panopose.render import hall, render_frame, street
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import Segment
 from panopose_storage.exports import EXPORTS, Scene, check_exports, ply, write_export
-from panopose_storage.exports.selection import choose_frames
+from panopose_storage.exports.dataset import choose_frames
 from panopose_storage.sources import Frame, open_sequence
 from tests.clips import difference, write_folder, write_video
 from tests.true_walk import PANORAMA, rendered, tracked_poses, true_tracked
@@ -175,7 +175,7 @@ def test_pinhole_views_show_what_a_camera_at_their_pose_would(export):
         assert difference(expected, found) < SAME_COLOUR
 
 
-def test_a_sighting_across_the_seam_from_its_point_is_left_out(export):
+def test_a_observation_across_the_seam_from_its_point_is_left_out(export):
     seen = Observations.of(0, np.arange(2), np.array([[-1e-4, 0, -1], [0, 0, 1]]))
     points = {"points": np.array([[1e-4, 0, -1], [0, 0, 1]]), "colours": np.zeros((2, 3), np.uint8)}
     scene = replace(true_scene(), tracked=tracked_poses(np.eye(4)[None], observations=seen, **points))
@@ -275,7 +275,7 @@ def test_without_any_points_there_are_poses_but_no_cloud(export):
 def test_every_image_has_the_users_mask_and_the_rigs(export, name, ending, rig):
     scene = true_scene()
     scene.sequence.masks[2] = np.arange(512) + np.zeros((256, 1)) > 40
-    folder = export(name, replace(scene, tracked=replace(scene.tracked, rig_mask=rig)))
+    folder = export(name, replace(scene, tracked=replace(scene.tracked, ego_mask=rig)))
     endings = [ending, ".png"] if name == "colmap" else [ending]
     assert listed(folder / "masks") == [f"{index}{one}" for index in range(6) for one in endings]
     shared = read(folder / "masks" / f"0{ending}")
@@ -290,7 +290,7 @@ def test_every_image_has_the_users_mask_and_the_rigs(export, name, ending, rig):
 def test_pinhole_masks_hide_what_the_panoramas_mask_did(export):
     scene, image = true_scene(), np.full((256, 512, 3), 255, np.uint8)
     image[200:] = 0
-    folder = export("colmap-pinhole", Scene(Footage(PANORAMA, [image] * 6), replace(scene.tracked, rig_mask=RIG), 1))
+    folder = export("colmap-pinhole", Scene(Footage(PANORAMA, [image] * 6), replace(scene.tracked, ego_mask=RIG), 1))
     masks = {name: read(folder / "masks" / f"{name}.png") for name in listed(folder / "images")}
     assert sum(not mask.all() for mask in masks.values()) == 4
     assert all(read(folder / "images" / name)[mask > 0].min() > 235 for name, mask in masks.items())

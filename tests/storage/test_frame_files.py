@@ -13,8 +13,8 @@ from panopose.settings import DataSettings
 from panopose_storage.sources import open_sequence, open_source
 from panopose_storage.sources.picking import frames_at
 from panopose_storage.sources.record import Listing
-from panopose_storage.split import Footage, decide, parts_of
-from panopose_storage.store.own_split import listings_of
+from panopose_storage.store.intake import listings_of
+from panopose_storage.store.manifest import Footage, decide, parts_of
 from tests.clips import difference, images, write_folder, write_video
 
 

@@ -3,8 +3,7 @@ import pytest
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import pose_from
-from panopose_storage.matching import match
-from panopose_storage.trajectory import Trajectory, read_kitti, read_trajectory, write_kitti
+from panopose_storage.trajectory import Trajectory, match, read_kitti, read_trajectory, write_kitti
 from tests.graphs import drive
 
 SECONDS = [0, 0.5, 1, 1.5]

@@ -7,15 +7,15 @@ import pytest
 from pydantic import ValidationError
 from scipy.spatial.transform import Rotation
 
-from panopose.conventions import Convention, all_conventions, convention_at, parse_convention
 from panopose.errors import PanoPoseError
 from panopose.evaluation.pose_check import check_poses, judge
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular
+from panopose.geometry.conventions import Convention, all_conventions, convention_at, parse_convention
 from panopose.geometry.pose import invert, pose_from
 from panopose.render import walk
 from panopose.settings import DataSettings
-from panopose.tracking.sampled_motion import sample_motions
-from panopose.tracking.views import Picture
+from panopose.tracking.features.matching import sample_motions
 from panopose_storage.sources import open_source
 from panopose_storage.store import truth
 from panopose_storage.store.intake import take_in

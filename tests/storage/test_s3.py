@@ -13,20 +13,19 @@ import pytest
 
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
-from panopose_storage.checkpoints import Checkpoints
-from panopose_storage.files import StorageError, to_path
-from panopose_storage.labels import Labels, write_labels
-from panopose_storage.listed_folders import ListedFolder
-from panopose_storage.locks import guard_of, locked
-from panopose_storage.mirror import appending
-from panopose_storage.objects import fetched, matching, replacing
+from panopose_storage.files import StorageError, fetched, matching, replacing, to_path
+from panopose_storage.remote.locks import guard_of, locked
+from panopose_storage.remote.mirror import appending
+from panopose_storage.remote.s3 import PATIENCE, PatientS3
 from panopose_storage.rendered import write_demo_footage
-from panopose_storage.runs import OutputFolder
-from panopose_storage.s3 import PATIENCE, PatientS3
+from panopose_storage.runs.checkpoints import Checkpoints
+from panopose_storage.runs.folder import OutputFolder
+from panopose_storage.runs.ledger import ListedFolder
 from panopose_storage.sources import open_source
 from panopose_storage.store import Store, update
 from panopose_storage.store.draft import Draft
 from panopose_storage.store.intake import take_in
+from panopose_storage.store.labels import Labels, write_labels
 from tests.clips import write_video
 from tests.s3 import BUCKET
 

@@ -13,9 +13,9 @@ from PIL import Image
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose.training.windows import WindowSpec
-from panopose_flows.preprocess import build_store
-from panopose_storage.sampling import shuffled, spaced
-from panopose_storage.stream import read_windows, stream_windows
+from panopose_flows.stages.preprocess import build_store
+from panopose_storage.store.sampling import shuffled, spaced
+from panopose_storage.store.stream import read_windows, stream_windows
 from tests.clips import images, write_folder
 
 FRAMES = images(7) + images(9, seed=1) + images(2, seed=2)

@@ -9,8 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import pose_from
-from panopose_storage.matching import match
-from panopose_storage.trajectory import read_trajectory, read_tum, read_tum_rows
+from panopose_storage.trajectory import match, read_trajectory, read_tum, read_tum_rows
 
 RNG = np.random.default_rng(0)
 ROTATIONS, CENTRES = Rotation.random(6, rng=RNG), RNG.normal(0, 5, (6, 3))

@@ -6,15 +6,12 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from panopose_flows.aggregate.as_csv import results_csv, tables_csv
-from panopose_flows.aggregate.as_latex import tables_latex
-from panopose_flows.aggregate.as_markdown import tables_markdown
+from panopose_flows.aggregate.formats import results_csv, tables_csv, tables_latex, tables_markdown
 from panopose_flows.aggregate.page import results_page
 from panopose_flows.aggregate.published import counterparts
 from panopose_flows.aggregate.ranking import result_tables
-from panopose_flows.aggregate.schema import RESULTS, SCHEMA
+from panopose_flows.aggregate.schema import RESULTS, SCHEMA, Row, complete
 from panopose_flows.aggregate.summary import summary, troubles
-from panopose_flows.aggregate.trials import Row, complete
 from panopose_flows.report.page import REPORT
 
 FILE_NAMES = (RESULTS, "results.csv", "tables.md", "tables.tex", "tables.csv", REPORT)

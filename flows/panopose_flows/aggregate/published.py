@@ -3,9 +3,8 @@
 import csv
 from importlib.resources import files
 
-from panopose_flows.aggregate.layouts import BACKBONES, DEPTH, GENERALISATION, POSE
-from panopose_flows.aggregate.table import Block, Cell, Line, Table
-from panopose_flows.aggregate.trials import grouped
+from panopose_flows.aggregate.schema import grouped
+from panopose_flows.aggregate.table import BACKBONES, DEPTH, GENERALISATION, POSE, Block, Cell, Line, Table
 
 CREDIT = (
     "From the supplement of Tu, Cui, Zheng and Shen, PanoPose: Self-supervised Relative Pose Estimation for "

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from panopose_flows.aggregate.schema import FINISHED
+from panopose_flows.aggregate.schema import FINISHED, Row, outcomes
 from panopose_flows.aggregate.table import BEST, Table
-from panopose_flows.aggregate.trials import Row, outcomes
 
 DECIDING = {"rre_median_deg": "median rotation error", "photometric_mean": "photometric error"}
 

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from panopose.bench.rows import Row, shown
 from panopose.errors import PanoPoseError
-from panopose_flows.terminal import chatter_to, console, temporary_log
+from panopose_flows.runtime.terminal import chatter_to, console, temporary_log
 
 ALONE = {"loss": "panopose.bench.training:loss", "step": "panopose.bench.training:step"}
 ON_RAY = {
@@ -34,7 +34,7 @@ def bench(name: str | None, source: str | None, as_json: bool) -> None:
         stack.enter_context(chatter_to(stack.enter_context(temporary_log())))
         for one in sorted(names, key=ON_RAY.__contains__):  # an idle Ray would take time from the others
             if one in ON_RAY:
-                from panopose_flows.ray_cluster import ray_cluster
+                from panopose_flows.runtime.ray_cluster import ray_cluster
 
                 stack.enter_context(ray_cluster())
             rows[one] = _run(one)

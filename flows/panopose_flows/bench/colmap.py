@@ -13,10 +13,10 @@ import numpy as np
 from panopose.bench.rows import Row
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
-from panopose.metrics.kitti import is_posed
+from panopose.metrics.driving import is_posed
 from panopose.metrics.trajectory import trajectory_figures
 from panopose_flows.bench.process import PANOPOSE, cost_of
-from panopose_flows.terminal import console, progress_bar
+from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_storage.sources import Sequence, open_sequence
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.images import panorama_width

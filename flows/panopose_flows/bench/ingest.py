@@ -15,7 +15,7 @@ from panopose.bench.rows import Row
 from panopose.bench.timing import interleaved
 from panopose.settings import DataSettings
 from panopose_flows.bench.footage import write_walks
-from panopose_flows.preprocess import build_store
+from panopose_flows.stages.preprocess import build_store
 
 SOURCE_WIDTH, WIDTH = 5376, 1024
 FRAMES_PER_CORE = 200

@@ -9,14 +9,14 @@ from pathlib import Path
 from panopose.bench.rows import Row
 from panopose.bench.timing import interleaved
 from panopose.bench.training import bench_config, bench_device, steps
-from panopose.methods import build_method
-from panopose.model import Model
+from panopose.config import build_method
+from panopose.inference.model import Model
 from panopose_flows.bench.footage import write_walks
-from panopose_flows.preprocess import build_store
-from panopose_flows.train_job import on_workers
-from panopose_flows.train_worker import Job, rank_training
-from panopose_flows.workers import Workers
-from panopose_storage.stream import read_windows
+from panopose_flows.runtime.workers import Workers
+from panopose_flows.stages.fit import on_workers
+from panopose_flows.stages.preprocess import build_store
+from panopose_flows.stages.worker import Job, rank_training
+from panopose_storage.store.stream import read_windows
 
 WARM_UP, BARE_WARM_UP, STEPS = 25, 3, 30
 """The job's lasts until the stream's buffer is full. It then reads as fast as it trains, far from its end."""

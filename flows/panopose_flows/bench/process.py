@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import psutil
 
 from panopose.errors import PanoPoseError
-from panopose_flows.terminal import console
+from panopose_flows.runtime.terminal import console
 
 PANOPOSE = ("-c", "from panopose_flows.cli import main; main()")
 

@@ -31,7 +31,7 @@ def _measured(name: str, *arguments: object) -> list[Row]:
 
 def _drain(store: str, steps: int) -> None:
     from panopose_flows.bench.stream import batches
-    from panopose_flows.ray_cluster import ray_cluster
+    from panopose_flows.runtime.ray_cluster import ray_cluster
     from panopose_storage.store import Store
 
     with ray_cluster():

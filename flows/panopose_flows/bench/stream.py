@@ -17,10 +17,10 @@ from panopose.bench.timing import interleaved
 from panopose.settings import DataSettings
 from panopose.training.windows import WindowSpec
 from panopose_flows.bench.footage import write_walks
-from panopose_flows.preprocess import build_store
-from panopose_storage.sampling import Sampler
+from panopose_flows.stages.preprocess import build_store
 from panopose_storage.store import Store
-from panopose_storage.stream import stream_windows
+from panopose_storage.store.sampling import Sampler
+from panopose_storage.store.stream import stream_windows
 
 SPEC = WindowSpec(3, 1024, (1.5, 5))
 FRAMES = 1000

@@ -1,9 +1,8 @@
 """A judgement as lines of text, for the page and for Prefect's artifact."""
 
-from panopose_flows.aggregate.as_markdown import _escaped, _row
-from panopose_flows.nightly.findings import Night
+from panopose_flows.aggregate.formats import _markdown_escaped, _markdown_row
 from panopose_flows.nightly.history import Row
-from panopose_flows.nightly.judging import HIGHER_IS_BETTER, Comparison, Judgement, find_breakdown
+from panopose_flows.nightly.judging import HIGHER_IS_BETTER, Comparison, Judgement, Night, find_breakdown
 from panopose_flows.report.page import number
 
 HEADINGS = ("Metric", "Newest", "Best of the others", "Its run", "Limit", "Outcome")
@@ -28,13 +27,13 @@ def marks(row: Row, accepted: set[str]) -> list[str]:
 
 
 def night_markdown(night: Night) -> str:
-    parts = ["# Nightly evaluation", _escaped(night.verdict)]
+    parts = ["# Nightly evaluation", _markdown_escaped(night.verdict)]
     for judgement in (one for finding in night.findings for one in finding.judgements):
         lines = [HEADINGS, ["---"] * len(HEADINGS), *comparison_lines(judgement)]
         parts += [
-            f"## {_escaped(title(judgement))}",
-            _escaped("; ".join(marks(judgement.row, night.accepted))),
-            "\n".join(_row(map(_escaped, line)) for line in lines),
+            f"## {_markdown_escaped(title(judgement))}",
+            _markdown_escaped("; ".join(marks(judgement.row, night.accepted))),
+            "\n".join(_markdown_row(map(_markdown_escaped, line)) for line in lines),
         ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from panopose.config import Config
-from panopose.evaluation.figures import COUNTS, FIGURES, counts, figures
+from panopose.evaluation.metrics import COUNTS, FIGURES, counts, figures
 from panopose.evaluation.results import TRAINED, Evaluation
 
 FORMAT_VERSION = 1

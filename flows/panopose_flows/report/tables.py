@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from panopose.evaluation.figures import counts, figures
+from panopose.evaluation.metrics import counts, figures
 from panopose.evaluation.results import SetResult
 
 

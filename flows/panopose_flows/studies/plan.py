@@ -1,30 +1,39 @@
 """Everything about a study that can be checked before its first trial starts."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any
 
 from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
+from panopose.evaluation.results import FIVE_POINT
 from panopose.settings import DataSettings
-from panopose_flows.aggregate.files import FILE_NAMES
+from panopose_flows.aggregate.files import FILE_NAMES, verdict
+from panopose_flows.aggregate.schema import FAILED, FINISHED, STOPPED
 from panopose_flows.plan import (
     PUBLISHED,
     RESULTS,
     STORE,
+    Outcome,
     camera_model_of,
     check_suits,
     describe_footage,
     store_is_in_the_way,
 )
-from panopose_flows.studies.crossing import Source, crossed, crossed_sources
+from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus, default_preset
 from panopose_flows.studies.study import Study, read_study
-from panopose_flows.studies.trials import Trial, make_trials
-from panopose_flows.workers import Workers, choose_workers, count_gpus, default_preset
-from panopose_storage.files import Location, shown
-from panopose_storage.ledger import LEDGER
-from panopose_storage.locks import LOCK
-from panopose_storage.runs import RECORD, OutputFolder, output_path
+from panopose_flows.studies.trials import Source, Trial, crossed, crossed_sources, make_trials
+from panopose_storage.files import Location, digest, shown
+from panopose_storage.remote.locks import LOCK
+from panopose_storage.runs.folder import RECORD, OutputFolder, output_path
+from panopose_storage.runs.ledger import LEDGER
 from panopose_storage.store import Store
 from panopose_storage.store.intake import take_in
+
+# JOINED: Everything about a study that can be checked before its first trial starts.
+
 
 TRIALS = "trials"
 STOPPED_MARK = "stopped"
@@ -106,3 +115,54 @@ def plan_study(
     )
     folder = OutputFolder(path, "ablate", record, results, overwrite, defaults, (study, *sources, *test, data.mask))
     return StudyPlan(name, spec, folder, trials, data, chosen, crossing)
+
+
+# JOINED: A study's table of results, read from its trials' folders.
+
+
+def gather_rows(plan: StudyPlan, store: Store, errors: dict[str, str]) -> list[dict[str, Any]]:
+    footage = {source: plan.footage_of(one, store) for source, one in {one.source: one for one in plan.trials}.items()}
+    return [
+        _describe(plan, trial, footage[trial.source]) | row
+        for trial in plan.trials
+        for row in _results(plan, trial, errors)
+    ]
+
+
+def study_outcome(plan: StudyPlan, errors: dict[str, str], rows: list[dict[str, Any]]) -> Outcome:
+    again = " Run the command again to redo those that failed." if errors else ""
+    return Outcome(verdict(rows) + again, failed=bool(errors))
+
+
+def _describe(plan: StudyPlan, trial: Trial, store: Store) -> dict[str, Any]:
+    trained_on = [(span.sequence.fingerprint(), span.start, span.stop) for span in store.spans("train")]
+    sources = [trial.source] if trial.source else plan.folder.record["inputs"]["footage"]["sources"]
+    names = [PurePosixPath(source).name for source in plan.crossing or sources]
+    row: dict[str, Any] = {
+        "study": plan.name,
+        "layout": plan.study.layout or ("cross-dataset" if plan.study.cross_dataset else None),
+        "trial": trial.name,
+        "label": trial.label,
+        "method": FIVE_POINT,
+        "system": trial.systems[0],
+        "train_set": ", ".join(name if names.count(name := PurePosixPath(one).name) == 1 else one for one in sources),
+        "train_fingerprint": digest(trained_on),
+        "settings": json.dumps(trial.settings, ensure_ascii=False),
+    }
+    if config := trial.config:
+        row |= {"method": config.method, "depth_net": config.model.depth_net_name(), "preset": config.preset}
+        row |= {"seed": config.seed, "steps": trial.steps, "batch_size": config.train.batch_size}
+    return row
+
+
+def _results(plan: StudyPlan, trial: Trial, errors: dict[str, str]) -> Iterator[dict[str, Any]]:
+    if plan.is_finished(trial):
+        metrics = json.loads((plan.folder_of(trial) / "metrics.json").read_bytes())
+        rows = [row | {"collapsed": metrics.get("collapsed", False)} for row in metrics["results"]]
+        asked = [row for row in rows if row["system"] in trial.systems]
+        # Footage without truth has only the networks' own rows.
+        yield from (row | {"status": FINISHED} for row in asked or [r for r in rows if r["system"] == "trained"])
+    elif plan.is_stopped(trial):
+        yield {"status": STOPPED}
+    else:
+        yield {"status": FAILED, "error": errors.get(trial.name, "It did not run.")}

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from panopose.errors import PanoPoseError
-from panopose_storage.exports.colmap import export_colmap
-from panopose_storage.exports.colmap_pinhole import export_colmap_pinhole
+from panopose_storage.exports.colmap import export_colmap, export_colmap_pinhole
 from panopose_storage.exports.depth import export_depth
 from panopose_storage.exports.kitti import export_kitti
 from panopose_storage.exports.nerfstudio import export_nerfstudio

@@ -9,12 +9,11 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from panopose.tracking.views import both
+from panopose.frames.picture import both
 from panopose_storage.exports.dataset import Dataset
 from panopose_storage.exports.scene import Scene, Show
-from panopose_storage.resizing import resize_mask
 from panopose_storage.sources.picking import frames_at
-from panopose_storage.sources.record import Frame
+from panopose_storage.sources.record import Frame, resize_mask
 
 IMAGES, MASKS = "images", "masks"
 JPEG_QUALITY = 95
@@ -77,7 +76,7 @@ class _Masks:
     """Frames mostly share one mask, which is cut and encoded once."""
 
     def __init__(self, scene: Scene, cut: Cut, halvings: int) -> None:
-        rig = scene.tracked.rig_mask
+        rig = scene.tracked.ego_mask
         self.rig = None if rig is None else resize_mask(rig, scene.sequence.camera)
         self.cut, self.halvings = cut, halvings
         self.last = np.zeros(0, bool)

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose_storage.exports.dense import dense_samples
-from panopose_storage.exports.scene import Scene, Show, part_name
-from panopose_storage.exports.selection import share_frames
+from panopose_storage.exports.dataset import share_frames
+from panopose_storage.exports.scene import Scene, Show, dense_samples, part_name
 
 DENSE_POINTS = 2_000_000
 PROPERTIES = ("float x", "float y", "float z", "uchar red", "uchar green", "uchar blue")

@@ -10,7 +10,7 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import invert
-from panopose.ground.composition import composition, over_level_road
+from panopose.ground.road import composition, over_level_road
 from panopose_storage.exports.scene import Scene, Show, part_name
 from panopose_storage.sources.picking import frames_at
 

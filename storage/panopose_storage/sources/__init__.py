@@ -12,19 +12,17 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
 from panopose_storage.files import Entry, describe, list_folder, reading, shown, to_path
+from panopose_storage.sources.data_sets.kitti import is_odometry, is_raw_drive, open_odometry, open_raw_drive
+from panopose_storage.sources.data_sets.metropolis import is_metropolis, open_metropolis
+from panopose_storage.sources.data_sets.panosuncg import is_panosuncg, open_panosuncg
+from panopose_storage.sources.data_sets.vo360 import is_360vo, open_360vo
 from panopose_storage.sources.folder import holds_frames, images_below, is_reduced_copy, open_folder, open_unrelated
 from panopose_storage.sources.images import IMAGE_KINDS, IMAGE_SUFFIXES
-from panopose_storage.sources.kitti_odometry import is_odometry, open_odometry
-from panopose_storage.sources.kitti_raw import is_raw_drive, open_raw_drive
-from panopose_storage.sources.lens import Intrinsics, check_projection
+from panopose_storage.sources.lens import EXPORT_REMEDY, Intrinsics, check_projection
 from panopose_storage.sources.masks import with_mask
-from panopose_storage.sources.metropolis import is_metropolis, open_metropolis
-from panopose_storage.sources.panorama import EXPORT_REMEDY
-from panopose_storage.sources.panosuncg import is_panosuncg, open_panosuncg
 from panopose_storage.sources.record import Found, Frame, Sequence
 from panopose_storage.sources.sphere import WholePanoramas, on_the_sphere
 from panopose_storage.sources.video import VIDEO_KINDS, VIDEO_SUFFIXES, open_video
-from panopose_storage.sources.vo360 import is_360vo, open_360vo
 
 __all__ = [
     "KINDS",

@@ -15,9 +15,8 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
 from panopose_storage.files import Entry, reading, shown
-from panopose_storage.resizing import resize_image, resize_mask, resize_range
-from panopose_storage.sources.lens import check_shape
-from panopose_storage.sources.panorama import TOO_LARGE, check_not_too_large, check_size
+from panopose_storage.sources.lens import TOO_LARGE, check_not_too_large, check_shape, check_size
+from panopose_storage.sources.record import resize_image, resize_mask, resize_range
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
 IMAGE_KINDS = "JPEG, PNG, TIFF, WebP or AVIF"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from panopose.errors import PanoPoseError
+from panopose.frames.picture import Picture
 from panopose.tracking.result import FrameRecord
-from panopose.tracking.views import Picture
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video
 

@@ -11,15 +11,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from panopose import projection
 from panopose.errors import PanoPoseError
+from panopose.frames import projection
+from panopose.frames.projection import GLIMPSES, Layout, black_bars, layout_of, looks_of
 from panopose.geometry.camera import Equirectangular
-from panopose.projection import GLIMPSES, Layout, black_bars, layout_of, looks_of
 from panopose_storage.files import digest
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.images import image_size, xmp_of
-from panopose_storage.sources.lens import NotTwoToOne
-from panopose_storage.sources.panorama import EXPORT_REMEDY, MAX_WIDTH, PINHOLE_REMEDY, is_two_to_one
+from panopose_storage.sources.lens import EXPORT_REMEDY, MAX_WIDTH, PINHOLE_REMEDY, NotTwoToOne, is_two_to_one
 from panopose_storage.sources.picking import frames_at, glimpses
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video

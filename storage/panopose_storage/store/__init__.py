@@ -7,8 +7,7 @@ from pathlib import Path
 from upath import UPath
 
 from panopose_storage.files import digest, to_path
-from panopose_storage.split import Part, Split
-from panopose_storage.store.manifest import Manifest, read_manifest
+from panopose_storage.store.manifest import Manifest, Part, Split, read_manifest
 from panopose_storage.store.sequence import StoredSequence
 
 __all__ = ["Span", "Split", "Store", "StoredSequence"]

@@ -1,6 +1,6 @@
 """Writes one sequence. The steps run in this order, each in any process, and the parts of a step side by side:
 
-`create`, `write_frames` (in parts), `write_rig_mask`, `measure_motion` (in parts), `seal`.
+`create`, `write_frames` (in parts), `write_ego_mask`, `measure_motion` (in parts), `seal`.
 """
 
 import zlib
@@ -14,20 +14,19 @@ import numpy as np
 import zarr
 from upath import UPath
 
-from panopose import masking
-from panopose.conventions import IGNORE, STANDARD
 from panopose.errors import PanoPoseError
+from panopose.frames.ego_mask import SAMPLES, find_ego_mask
+from panopose.frames.motion import Motion, MotionMeter
+from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
-from panopose.motion import Motion, MotionMeter
+from panopose.geometry.conventions import IGNORE, STANDARD
 from panopose.settings import DataSettings
-from panopose.tracking.views import both
 from panopose_storage.files import digest
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.record import Frame, Sequence, unwrapped
 from panopose_storage.sources.video import Video
-from panopose_storage.store import shards
 from panopose_storage.store.manifest import VERSION, Summary, address, read_attributes, write_attributes
-from panopose_storage.store.sequence import StoredSequence
+from panopose_storage.store.sequence import CODEC, StoredSequence, packed, read_frame, write_shard
 from panopose_storage.store.truth import convention_of
 
 _SHARD_BYTES = 32 * 2**20
@@ -104,7 +103,7 @@ class Draft:
                 chunks=(1, *shape),
                 shards=(self._shard_frames, *shape),
                 fill_value=fill,
-                compressors=shards.CODEC,
+                compressors=CODEC,
             )
 
     def write_frames(self, start: int, stop: int | None, on_decoded: Callable[[int], None]) -> Written:
@@ -116,14 +115,14 @@ class Draft:
             pass
         return written
 
-    def write_rig_mask(self, written: list[Written]) -> MaskKind:
+    def write_ego_mask(self, written: list[Written]) -> MaskKind:
         """Find the rig, since the user's masks may hide only a face. Returns the kind of mask that is in effect."""
         own: MaskKind = "user" if any(part.has_masks for part in written) else "none"
         if self.is_singles or not self.settings.auto_mask:
             return own
         frames = self._array("frames")
-        samples = np.unique(np.linspace(0, frames.shape[0] - 1, masking.SAMPLES).round())
-        mask = masking.rig_mask((self._frame(frames, int(index)) for index in samples), self.camera)
+        samples = np.unique(np.linspace(0, frames.shape[0] - 1, SAMPLES).round())
+        mask = find_ego_mask((self._frame(frames, int(index)) for index in samples), self.camera)
         if mask.all():
             return own
         self._write_whole("rig_mask", mask)
@@ -213,7 +212,7 @@ class Draft:
         """Returns whether there were any. Black frames are written too, so that they differ from a lost shard."""
         chunks, masks, ranges = [], [], []
         for frame in frames:
-            chunks.append(shards.packed(frame.image))
+            chunks.append(packed(frame.image))
             masks.append(frame.mask)
             ranges.append(self.source.true_range(frame.index, self.camera.width))
             written.names.append(frame.name)
@@ -222,7 +221,7 @@ class Draft:
             written.other_sums += [_checksum(masks[-1]), _checksum(ranges[-1])]
             written.has_masks |= frame.mask is not None
         if chunks:
-            shards.write_shard(self._frames_folder, self._grown("frames", start + len(chunks)), start, chunks)
+            write_shard(self._frames_folder, self._grown("frames", start + len(chunks)), start, chunks)
             self._write_rows("masks", start, masks)
             self._write_rows("truth/range", start, ranges)
         return bool(chunks)
@@ -239,7 +238,7 @@ class Draft:
         return array
 
     def _frame(self, frames: zarr.Array, index: int) -> np.ndarray:
-        return shards.read_frame(self._frames_folder, frames, index)
+        return read_frame(self._frames_folder, frames, index)
 
     @cached_property
     def _frames_folder(self) -> UPath:

@@ -6,11 +6,38 @@ from dataclasses import dataclass, field
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
 from panopose_storage.files import shown
-from panopose_storage.sources import Found, Intrinsics, Sequence, is_store, open_singles, open_source
+from panopose_storage.sources import Found, Intrinsics, is_store, open_singles, open_source
+from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.lens import pinhole
-from panopose_storage.sources.record import Listing
-from panopose_storage.split import Claim
-from panopose_storage.store import Store, own_split
+from panopose_storage.sources.record import Listing, Sequence, unwrapped
+from panopose_storage.store import Store
+from panopose_storage.store.manifest import Claim
+
+# JOINED: The split that a data set comes with.
+
+
+def listings_of(sequences: list[Sequence]) -> dict[str, Listing]:
+    """By location, for those that a data set's split names."""
+    return {
+        one.location: one.listing for one in map(unwrapped, sequences) if isinstance(one, ImageFolder) and one.listing
+    }
+
+
+def unlisted(listings: dict[str, Listing]) -> dict[str, Listing]:
+    """Of one source: what a data set's split does not use, unless the source holds nothing else of that set."""
+    used = {listing.data_set for listing in listings.values() if listing.side != "unused"}
+    return {at: listing for at, listing in listings.items() if listing.side == "unused" and listing.data_set in used}
+
+
+def held_out(listings: dict[str, Listing]) -> tuple[set[str], set[str]]:
+    """The locations to test on and to validate on. A data set with nothing to test on gives its validation list."""
+    tested = {listing.data_set for listing in listings.values() if listing.side == "test"}
+    held = {at: listing for at, listing in listings.items() if listing.side in ("test", "validation")}
+    validation = {at for at, listing in held.items() if listing.side == "validation" and listing.data_set in tested}
+    return set(held) - validation, validation
+
+
+# JOINED: What the user asked to have stored, as far as headers tell.
 
 
 @dataclass
@@ -80,8 +107,8 @@ def check_fits(intake: Intake, store: Store) -> None:
 
 def _add(intake: Intake, source: str, found: Found) -> dict[str, tuple[str, str]]:
     """Returns, by location, the name of each sequence that its data set's split leaves out, and why."""
-    listings = own_split.listings_of(found.sequences)
-    left_out = own_split.left_out(listings)
+    listings = listings_of(found.sequences)
+    left_out = unlisted(listings)
     intake.listings |= listings
     intake.notes += [note for note in found.notes if note not in intake.notes]
     intake.skipped += [clip for clip in found.skipped if clip not in intake.skipped]
@@ -95,7 +122,7 @@ def _add(intake: Intake, source: str, found: Found) -> dict[str, tuple[str, str]
 
 def _split_as_listed(intake: Intake) -> None:
     """A list is not held out if that leaves nothing to train on, and `--test` takes the place of the test lists."""
-    test, validation = own_split.held_out(intake.listings)
+    test, validation = held_out(intake.listings)
     if not intake.test and set() < test < set(intake.sequences):
         first = {location: one for location, one in intake.sequences.items() if location in test}
         intake.sequences, intake.test, intake.test_is_named = first | intake.sequences, test, True

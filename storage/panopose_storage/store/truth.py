@@ -4,10 +4,10 @@ import os
 import re
 import shlex
 
-from panopose.conventions import IGNORE, STANDARD, Convention, convention_at, lies_in, parse_rules
 from panopose.errors import PanoPoseError
 from panopose.evaluation.pose_check import PANORAMA_WIDTH, PINHOLE_WIDTH, Finding, check_poses
-from panopose.tracking.views import Picture
+from panopose.frames.picture import Picture
+from panopose.geometry.conventions import IGNORE, STANDARD, Convention, convention_at, lies_in, parse_rules
 from panopose_storage.sources.picking import pictured
 from panopose_storage.sources.record import Sequence
 from panopose_storage.store.intake import Intake

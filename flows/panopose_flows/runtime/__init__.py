@@ -1,0 +1,1 @@
+"""Starting Ray and Prefect, and what the user sees of them."""

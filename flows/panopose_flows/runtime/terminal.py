@@ -1,0 +1,106 @@
+"""What the user sees: our own lines and progress bars. Everything that libraries print goes to a log file."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from panopose_flows.runtime.failures import discard, is_foreseen
+from panopose_storage.files import Location
+from panopose_storage.remote.mirror import appending
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The work goes on when nobody reads its news any more. Rich would exit."""
+        discard(self.file.fileno())
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+"""For news of the work. Verdicts go to standard output."""
+
+
+@contextmanager
+def temporary_log() -> Iterator[Path]:
+    """For a command whose output has no place for a log. It stays only to explain a failure that nobody foresaw."""
+    with tempfile.NamedTemporaryFile(prefix="panopose-", suffix=".log", delete=False) as file:
+        log, is_needed = Path(file.name), False
+    try:
+        yield log
+    except Exception as error:
+        is_needed = not is_foreseen(error)
+        raise
+    finally:
+        if not is_needed:
+            log.unlink(missing_ok=True)
+
+
+@contextmanager
+def chatter_to(log: Location) -> Iterator[None]:
+    """Append the output of this process and its children to `log`. Only `console` still reaches the terminal."""
+    with appending(log) as file, _redirected_to(file):
+        yield
+
+
+@contextmanager
+def _redirected_to(log: Path) -> Iterator[None]:
+    with os.fdopen(os.dup(1), "w") as stdout, os.fdopen(os.dup(2), "w", errors="backslashreplace") as stderr:
+        _point_output_at(log)
+        console.file = stderr
+        try:
+            yield
+        finally:
+            _flush()
+            discard(1, 2)
+            _flush()  # what a full disk refused must not turn up on the terminal
+            os.dup2(stdout.fileno(), 1)
+            os.dup2(stderr.fileno(), 2)
+            console.file = sys.stderr
+
+
+def _point_output_at(path: Path) -> None:
+    with path.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
+    """Yield `show(done, total, note="")`. Where there is no terminal, it prints a line at every tenth of the work."""
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    note_column = TextColumn("{task.fields[note]}", markup=False)
+    tenth = -1
+    with Progress(
+        *columns,
+        note_column,
+        console=console,
+        disable=not console.is_terminal,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        task = bar.add_task(title, total=None, note="")
+
+        def show(done: int, total: int, note: str = "") -> None:
+            nonlocal tenth
+            bar.update(task, completed=done, total=total, note=note)
+            if not console.is_terminal and tenth != (tenth := 10 * done // max(total, 1)):
+                console.print(f"{title} {done}/{total} {note}".rstrip())
+
+        yield show
+
+
+def conclude(verdict: str, outputs: Iterable[object]) -> None:
+    """A command's last words, and all that it writes to standard output."""
+    print(verdict, *(f"  {output}" for output in outputs), sep="\n")

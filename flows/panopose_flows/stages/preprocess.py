@@ -1,0 +1,242 @@
+"""Sources to a store, in parallel on Ray."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from typing import Any
+
+import cv2
+import ray
+from ray.exceptions import RayTaskError
+
+from panopose.errors import PanoPoseError
+from panopose.evaluation.pose_check import Finding
+from panopose.frames.motion import Motion
+from panopose.memory import keep_freed_memory
+from panopose.settings import DataSettings
+from panopose_flows.runtime.terminal import console, progress_bar
+from panopose_storage.files import StorageError, to_path
+from panopose_storage.remote.locks import locked
+from panopose_storage.runs.folder import output_path
+from panopose_storage.sources import Intrinsics, Sequence, is_store
+from panopose_storage.store import Store, StoredSequence, truth, update
+from panopose_storage.store.draft import Draft, MaskKind, Written
+from panopose_storage.store.intake import Intake, check_fits, take_in
+from panopose_storage.store.manifest import Summary
+
+Progress = Callable[[int, int], None]
+"""Is told how many source frames are decoded, and how many there are to decode."""
+
+
+def check_sources(
+    sources: list[str], test: list[str] | None = None, singles: str | None = None, intrinsics: Intrinsics | None = None
+) -> None:
+    """Raise whatever can be known from headers. It needs no Ray."""
+    take_in(sources, test or [], singles, intrinsics)
+
+
+def build_store(
+    sources: list[str],
+    out: str,
+    settings: DataSettings,
+    test: list[str] | None = None,
+    singles: str | None = None,
+    progress: Progress | None = None,
+) -> Store:
+    """Add footage to the store at `out`, which is made if need be. Ray must be running.
+
+    A lone source that is a store already is not written to: a camera height then holds for the returned object only.
+    """
+    intake = take_in(sources, test or [], singles, *settings.reading)
+    truth.check_rules(intake, settings.pose_convention)
+    for note in intake.notes:
+        console.print(note)
+    if is_lone_store(sources, test, singles):
+        _check_poses(list(intake.sequences.values()), intake, settings)
+        return Store.open(sources[0]).at_height(settings.camera_height)
+    with update.writing(to_path(out)):
+        store = update.open_or_create(to_path(out))
+        check_fits(intake, store)
+        for location in sorted(intake.test):
+            update.check_test_is_unseen(location, store.manifest.claims.get(location, []))
+        drafts = [Draft(store.path, sequence, settings) for sequence in intake.sequences.values()]
+        drafts += [Draft(store.path, unrelated, settings, is_singles=True) for unrelated in intake.singles.values()]
+        finished = [(draft, _finished(draft)) for draft in drafts]
+        unchecked = [draft for draft, summary in finished if not (summary and summary.pose_convention)]
+        _check_poses([draft.source for draft in unchecked if not draft.is_singles], intake, settings)
+        written = _write([draft for draft, summary in finished if summary is None], intake, progress)
+        summaries = [(draft, one) for draft, summary in finished if (one := summary or written.get(draft.group))]
+        store = update.commit(
+            store,
+            intake,
+            [summary.at_height(draft.camera_height) for draft, summary in summaries if not draft.is_singles],
+            [summary for draft, summary in summaries if draft.is_singles],
+            settings,
+        )
+        update.prune(store, keep={summary.group for _, summary in summaries})
+    return store
+
+
+def is_lone_store(sources: list[str], test: list[str] | None, singles: str | None) -> bool:
+    return len(sources) == 1 and not test and singles is None and is_store(sources[0])
+
+
+def _check_poses(sequences: list[Sequence], intake: Intake, settings: DataSettings) -> None:
+    """Before any frame is written, so that a mismatch costs seconds."""
+    setting = settings.pose_convention
+    tasks = {one.location: _examine.remote(one, setting) for one in sequences if truth.needs_check(one)}
+    truth.stop_on_mismatch({location: ray.get(task) for location, task in tasks.items()}, intake, setting)
+
+
+def _finished(draft: Draft) -> Summary | None:
+    if isinstance(draft.source, StoredSequence) and draft.source.store == draft.store:
+        return draft.source.summary
+    return draft.sealed()
+
+
+def _write(drafts: list[Draft], intake: Intake, progress: Progress | None) -> dict[str, Summary]:
+    """A clip that fails is listed as skipped, unless it was the last that its source had."""
+    summaries: dict[str, Summary] = {}
+    failed: set[str] = set()
+    with closing(_outcomes(drafts, progress)) as outcomes:
+        for draft, outcome in outcomes:
+            if isinstance(outcome, Summary):
+                summaries[draft.group] = outcome
+                continue
+            failed.add(draft.source.location)
+            if draft.is_singles or any(failed.issuperset(clips) for clips in intake.by_source.values()):
+                raise outcome
+            intake.skipped.append((draft.source.name, str(outcome)))
+    intake.skipped.sort()
+    return summaries
+
+
+def _outcomes(drafts: list[Draft], progress: Progress | None) -> Generator[tuple[Draft, Summary | PanoPoseError]]:
+    """Few sequences are under way at a time, so that an interruption leaves most of the work finished."""
+    total = sum(draft.source.length for draft in drafts)
+    tally = _Tally.remote() if progress and drafts else None  # type: ignore[attr-defined]
+    waiting, running = drafts[::-1], list[_Job]()
+    try:
+        while waiting or running:
+            while waiting and len(running) <= ray.cluster_resources().get("CPU", 0):
+                running.append(_Job(waiting.pop(), tally))
+                running[-1].start()
+            ray.wait([job.tasks[-1] for job in running], timeout=0.25)
+            for job in list(running):
+                if outcome := job.outcome():
+                    running.remove(job)
+                    yield job.draft, outcome
+            if progress and tally:
+                progress(min(ray.get(tally.add.remote(0)), total) if waiting or running else total, total)
+    finally:
+        for job in running:
+            job.abandon()
+
+
+class _Job:
+    """The unfinished tasks that write one sequence. The last depends on all the others."""
+
+    def __init__(self, draft: Draft, tally: Any) -> None:
+        self.draft, self._tally = draft, tally
+        self.tasks: list[ray.ObjectRef] = []
+        self._stages: list[list[ray.ObjectRef]] = []
+
+    def start(self) -> None:
+        self.draft.create()
+        draft, parts = ray.put(self.draft), self.draft.parts()
+        written = [_write_frames.remote(draft, part, self._tally) for part in parts]
+        mask = _write_ego_mask.remote(draft, *written)
+        motions = [_measure_motion.remote(draft, part, mask) for part in parts]
+        self._stages = [written, [mask], motions, [_seal.remote(draft, mask, *written, *motions)]]
+        self.tasks = [task for stage in self._stages for task in stage]
+
+    def outcome(self) -> Summary | PanoPoseError | None:
+        """None while there is work left. Bad footage is an outcome; a full disk is raised as it was in the worker."""
+        sealing = self.tasks[-1]
+        ended, _ = ray.wait(self.tasks, num_returns=len(self.tasks), timeout=0)
+        try:
+            ray.get(ended)
+        except RayTaskError as error:
+            if isinstance(error.cause, PanoPoseError):
+                self.abandon()
+                return error.cause
+            raise (error.cause if isinstance(error.cause, OSError | StorageError) else error) from None
+        self.tasks = [task for task in self.tasks if task not in ended]
+        return ray.get(sealing) if sealing in ended else None
+
+    def abandon(self) -> None:
+        """End the tasks, and take back what they wrote.
+
+        Later stages fail by their arguments. Cancelling a task as its arguments arrive aborts Ray's driver.
+        """
+        for task in next((stage for stage in self._stages if set(stage) & set(self.tasks)), []):
+            ray.cancel(task)
+        if self.tasks:
+            ray.wait(self.tasks, num_returns=len(self.tasks), timeout=10, fetch_local=False)
+        if self.draft.sealed() is None:
+            update.discard(self.draft.store, self.draft.group)
+
+
+@ray.remote(num_cpus=0)
+class _Tally:
+    """Counts decoded frames. A video is one task, which could otherwise show no progress for an hour."""
+
+    count = 0
+
+    def add(self, frames: int) -> int:
+        self.count += frames
+        return self.count
+
+
+def _take_one_core() -> None:
+    cv2.setNumThreads(1)
+    keep_freed_memory()
+
+
+@ray.remote
+def _examine(sequence: Sequence, setting: str) -> Finding:
+    return truth.examine(sequence, setting)
+
+
+@ray.remote
+def _write_frames(draft: Draft, part: tuple[int, int | None], tally: Any) -> Written:
+    _take_one_core()
+    return draft.write_frames(*part, lambda frames: tally.add.remote(frames) if tally else None)
+
+
+@ray.remote
+def _write_ego_mask(draft: Draft, *written: Written) -> MaskKind:
+    _take_one_core()
+    return draft.write_ego_mask(list(written))
+
+
+@ray.remote
+def _measure_motion(draft: Draft, part: tuple[int, int | None], mask: MaskKind) -> list[Motion]:
+    _take_one_core()
+    return draft.measure_motion(*part, mask)
+
+
+@ray.remote
+def _seal(draft: Draft, mask: MaskKind, *results: Any) -> Summary:
+    """`results` are each part's frames, and then each part's motions."""
+    written, motions = results[: len(results) // 2], results[len(results) // 2 :]
+    return draft.seal(list(written), mask, [motion for part in motions for motion in part])
+
+
+def store_footage(
+    sources: list[str], out: str, settings: DataSettings, test: list[str] | None, singles: str | None
+) -> Store:
+    is_written = not is_lone_store(sources, test, singles)
+    with _holding(out) if is_written else nullcontext(), progress_bar("Storing frames") as show:
+        store = build_store(sources, out, settings, test, singles, show)
+    for _, reason in store.skipped:
+        console.print(f"Skipped {reason}")
+    return store
+
+
+@contextmanager
+def _holding(store: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        with update.writing(to_path(store)):
+            update.check_usable(to_path(store))  # first, so that no lock is left in a folder of the user's
+            stack.enter_context(locked(output_path(store)))
+        yield

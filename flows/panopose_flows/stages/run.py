@@ -1,0 +1,47 @@
+"""The stages of a run, as plain functions. A flow makes each a Prefect task; a study's trial calls them directly.
+
+Each knows from its own files what is done already.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from panopose.evaluation.results import Evaluation
+from panopose.inference.model import FILE_NAME as MODEL
+from panopose.inference.model import PRE_TRAINED
+from panopose.training.checkpoint import BEST
+from panopose_flows.plan import Plan
+from panopose_flows.report.page import publishing
+from panopose_flows.report.run import publish_run_report
+from panopose_flows.runtime.models import state_of
+from panopose_flows.runtime.terminal import console
+from panopose_flows.stages.fit import train_networks
+from panopose_flows.stages.label import label_homographies, label_tracks
+from panopose_flows.stages.worker import Job
+from panopose_storage.files import Location, copy_file
+
+Staged = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Wraps a stage before it is called."""
+
+
+def fit(plan: Plan, job: Job, staged: Staged = lambda stage: stage) -> Location:
+    """Take the networks through their stages, and return the final checkpoint.
+
+    That is one Ray Train job, or two if a stage's labels are fitted from what the stages before it learned.
+    """
+    if latest := job.checkpoints.latest():
+        state = state_of(latest)
+        console.print(f"Resuming from step {state.done}, in the {state.stage} stage ({latest}).")
+    for one in (one for one in plan.start.method.stages() if one.steps and one.windows.labels):
+        if one.windows.labels == "tracked":
+            staged(label_tracks)(job.labels(one))
+        elif not state_of(checkpoint := staged(train_networks)(plan, replace(job, until=one.name))).finished:
+            staged(label_homographies)(job.labels(one), checkpoint, plan.folder.path / PRE_TRAINED)
+    return staged(train_networks)(plan, job)
+
+
+def publish(plan: Plan, checkpoint: Location, evaluation: Evaluation) -> None:
+    with publishing(plan.folder.path) as folder:
+        copy_file(checkpoint / BEST, folder / MODEL)
+        publish_run_report(folder, plan.start.config, evaluation, state_of(checkpoint).history)

@@ -1,0 +1,199 @@
+"""Run a study's missing trials on Ray Tune. Each is a run of its own, on the study's store."""
+
+import json
+import os
+import tempfile
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import ray
+import torch
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.integration.ray_train import TuneReportCallback
+from ray.tune.schedulers import ASHAScheduler
+
+from panopose.errors import PanoPoseError
+from panopose.evaluation.fitting import score_five_point
+from panopose.evaluation.metrics import counts, figures
+from panopose.evaluation.results import FIVE_POINT
+from panopose_flows.plan import RESULTS, Plan, starting_model
+from panopose_flows.report.metrics_files import FORMAT_VERSION
+from panopose_flows.report.page import publish as publish_files
+from panopose_flows.runtime.failures import plain_failures, root_cause
+from panopose_flows.runtime.terminal import console, progress_bar
+from panopose_flows.runtime.workers import Workers, count_gpus
+from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score
+from panopose_flows.stages.label import label_tracks
+from panopose_flows.stages.run import fit, publish
+from panopose_flows.stages.worker import WARP_ERROR, Job, cpus_of_this_node
+from panopose_flows.studies.plan import STOPPED_MARK, StudyPlan
+from panopose_flows.studies.study import Asha
+from panopose_flows.studies.trials import Trial
+from panopose_storage.files import Location
+from panopose_storage.runs.folder import OutputFolder
+from panopose_storage.store import Store
+from panopose_storage.store.labels import Labels
+
+# JOINED: What one trial does, in the process that Ray Tune gives it.
+
+
+PROGRESS = "percent"
+
+
+def run_trial(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> str | None:
+    """Returns why it failed, if it did. `concurrent` trials share the machine."""
+    threads = max(1, cpus_of_this_node() // concurrent)
+    torch.set_num_threads(threads)
+    cv2.setNumThreads(threads)
+    try:
+        with plain_failures(plan.folder_of(trial)):
+            (_train if trial.config else _five_point)(plan, trial, plan.footage_of(trial, store), concurrent)
+    except PanoPoseError as error:
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return root_cause(error)
+    return None
+
+
+def fitted_folder(plan: StudyPlan) -> Location:
+    return plan.folder.path / "fitted"
+
+
+def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
+    assert trial.config
+    inputs = {"footage": study.folder.record["inputs"]["footage"], "model": None, "source": trial.source}
+    folder = OutputFolder(
+        study.folder_of(trial), "run", trial.config.model_dump(mode="json") | {"inputs": inputs}, RESULTS
+    )
+    workers = replace(study.workers, callbacks=(_ToTune(),) if study.study.asha else ())
+    plan = Plan(folder, starting_model(trial.config, None), workers)
+    job = Job(
+        store, folder.path, fitted=fitted_folder(study), concurrent=concurrent, is_raced=study.study.asha is not None
+    )
+    with folder.claim():
+        checkpoint = fit(plan, job)
+        publish(plan, checkpoint, score(plan, checkpoint, store, trial.systems))
+        job.checkpoints.discard()  # or a study would keep nine copies of every trial's weights
+
+
+def _five_point(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
+    split = evaluated_split(store)
+    rows = [
+        {"method": FIVE_POINT, "system": FIVE_POINT, "test_set": footage.name, "test_fingerprint": footage.fingerprint}
+        | {"held_out": split == "test", "collapsed": False, "width": footage.stored_camera.width}
+        | {"frames": sum(stretch.length for stretch in footage.stretches)}
+        | figures(result := score_five_point(footage))
+        | counts(result)
+        for spans in store.span_groups(split)
+        for footage in held_out_sets(spans, spans[0].sequence.camera.width, plan.data.evaluated_frames)
+    ]
+    document = {"format_version": FORMAT_VERSION, "results": rows}
+    publish_files(plan.folder_of(trial), {"metrics.json": json.dumps(document, indent=2).encode()})
+
+
+class _ToTune(TuneReportCallback):
+    """Tells ASHA of each validation but the last, after which there is nothing left to save."""
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        if WARP_ERROR in (first := metrics[0]) and first["done"] < first["total"]:
+            news = {WARP_ERROR: first[WARP_ERROR], PROGRESS: 100 * first["done"] // first["total"]}
+            super().after_report(run_context, [news], None)
+
+
+# JOINED: Run a study's missing trials on Ray Tune. Each is a run of its own, on the study's store.
+
+
+TRIAL_BYTES = 3 * 2**30
+"""About what the processes of one small trial take."""
+_DRIVER = {"node:__internal_head__": 0.001}
+"""A trial only waits for its workers, so it takes no CPU from them. On the head, it outlives any other node."""
+
+
+def label_trials(plan: StudyPlan, store: Store) -> None:
+    """The tracker's labels depend on the footage alone, so they are fitted once for all trials."""
+    needing = {one.source: one for one in plan.missing() if any(labels == "tracked" for *_, labels in one.stages)}
+    for trial in needing.values():
+        label_tracks(Labels.of(plan.footage_of(trial, store), fitted_folder(plan)))
+
+
+def run_trials(plan: StudyPlan, store: Store) -> dict[str, str]:
+    """Returns why each trial that failed did so, by its name."""
+    trials, total = plan.missing(), len({trial.name for trial in plan.trials})
+    if len(trials) < total:
+        console.print(f"Resuming: {total - len(trials)} of {total} trials are done.")
+    if not trials:
+        return {}
+    concurrent = min(_room_for(plan.workers), len(trials))
+    # Tune would turn Ctrl-C into a successful end, and log each trial a second time.
+    os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
+    os.environ.update(TUNE_DISABLE_STRICT_METRIC_CHECKING="1")  # five-point and rotation stages report no metric
+    with tempfile.TemporaryDirectory(prefix="panopose-tune-") as scratch, progress_bar("Trials") as show:
+        watcher = _Watcher(plan, trials, lambda ended, note: show(total - len(trials) + ended, total, note))
+        trainable = tune.with_parameters(_trial, plan=plan, trials=trials, store=store, concurrent=concurrent)
+        tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory([_DRIVER])),
+            param_space={"index": tune.grid_search(list(range(len(trials))))},
+            tune_config=tune.TuneConfig(
+                scheduler=_scheduler(plan.study.asha) if plan.study.asha else None,
+                max_concurrent_trials=concurrent,
+                reuse_actors=plan.study.asha is None,  # a stopped trial's training ends only with its process
+            ),
+            run_config=tune.RunConfig(name="study", storage_path=scratch, callbacks=[watcher], verbose=0),
+        ).fit()
+    return watcher.errors
+
+
+def _trial(point: dict[str, int], plan: StudyPlan, trials: list[Trial], store: Store, concurrent: int) -> None:
+    if error := run_trial(plan, trials[point["index"]], store, concurrent):
+        tune.report({"error": error})
+
+
+def _room_for(workers: Workers) -> int:
+    """How many trials can have all their workers at once, so that none waits on what another holds."""
+    resources = ray.cluster_resources()
+    devices = count_gpus(workers.count) if workers.gpu else resources.get("CPU", 1)
+    # Workers with a GPU bring their node's memory, and only their trial's driver takes the head's.
+    memory = resources.get("memory", 0) / (TRIAL_BYTES * (0.5 if workers.gpu else workers.count))
+    return max(1, int(min(devices // workers.count, memory)))
+
+
+def _scheduler(asha: Asha) -> ASHAScheduler:
+    return ASHAScheduler(
+        time_attr=PROGRESS,
+        metric=WARP_ERROR,
+        mode="min",
+        max_t=100,
+        grace_period=round(100 * asha.grace_share),
+        reduction_factor=asha.reduction_factor,
+    )
+
+
+class _Watcher(tune.Callback):
+    def __init__(self, plan: StudyPlan, trials: list[Trial], show: Callable[[int, str], None]) -> None:
+        self._plan, self._trials, self._show, self._ended = plan, trials, show, 0
+        self.errors: dict[str, str] = {}
+        show(0, "")
+
+    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        self._end(self._trials[trial.config["index"]], trial.last_result.get("error"))
+
+    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        self._end(self._trials[trial.config["index"]], "Its process died, perhaps for lack of memory.")
+
+    def _end(self, trial: Trial, error: str | None) -> None:
+        if error:
+            self.errors[trial.name] = error
+            console.print(f"Failed: {trial.label}. {error}")
+        elif not self._plan.is_finished(trial):
+            (self._plan.folder_of(trial) / STOPPED_MARK).write_bytes(b"")
+        self._ended += 1
+        self._show(self._ended, trial.label)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Tune pickles its callbacks to restore them, but a study resumes from its trials' folders."""
+        return tune.Callback, ()

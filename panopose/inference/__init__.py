@@ -1,0 +1,1 @@
+"""A loaded model, and what is made of its predictions."""

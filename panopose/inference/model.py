@@ -1,0 +1,126 @@
+"""Trained networks with their config: images in, a pose and range out."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import roma
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from panopose.config import Config, build_method
+from panopose.errors import PanoPoseError
+from panopose.geometry.camera import Camera, Equirectangular
+from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.reframing import reframed, reframed_mask
+from panopose.methods.method import Method
+from panopose.training.batch import image_tensor
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.safetensors"
+PRE_TRAINED = "pre-trained.safetensors"
+"""The networks before they learned from their own fits, for a method that does so."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    T_first_second: np.ndarray
+    """The second camera's pose in the first camera's frame, (4, 4)."""
+    range_first: np.ndarray
+    """Distance along each ray of the first image, at its size, in the unit of the pose's translation."""
+    range_first_alone: np.ndarray | None = None
+    """The same before the second image corrected it: what `Model.depth` gives."""
+
+
+class Model:
+    def __init__(self, method: Method, config: Config) -> None:
+        self.method = method
+        self.config = config
+        self.camera = method.camera
+
+    @classmethod
+    def load(cls, run: str | Path, device: str = "cpu") -> Model:
+        path = Path(run) / FILE_NAME if Path(run).is_dir() else Path(run)
+        try:
+            with safe_open(path, "pt") as file:
+                header, weights = file.metadata() or {}, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            version = int(header["panopose_format"])
+        except (OSError, SafetensorError, KeyError) as error:
+            raise PanoPoseError(f"{path}: no PanoPose model is there. Name the folder of a finished run") from error
+        if version > FORMAT_VERSION:
+            raise PanoPoseError(f"{path}: a newer PanoPose wrote this model (format {version}). Upgrade PanoPose")
+        config = Config.model_validate_json(header["config"])
+        method = build_method(config)
+        method.load_state_dict(weights)
+        return cls(method.to(device).eval(), config)
+
+    def save(self, path: str | Path) -> None:
+        """Write the weights, with the config in their header."""
+        weights = {key: value.cpu().contiguous() for key, value in self.method.state_dict().items()}
+        header = {"panopose_format": str(FORMAT_VERSION), "config": self.config.model_dump_json()}
+        Path(path).write_bytes(save(weights, header))  # unlike `save_file`, this reports a full disk as an OSError
+
+    def digest(self) -> str:
+        """Stands for the networks and their weights."""
+        summary = hashlib.sha256(self.config.model.model_dump_json().encode())
+        for weights in self.method.state_dict().values():
+            summary.update(weights.cpu().numpy().tobytes())
+        return summary.hexdigest()[:16]
+
+    @torch.no_grad()
+    def predict(
+        self,
+        first: np.ndarray,
+        second: np.ndarray,
+        first_mask: np.ndarray | None = None,
+        second_mask: np.ndarray | None = None,
+        camera: Camera | None = None,
+    ) -> Estimate:
+        """Relate two RGB images, uint8 (h, w, 3). A mask is False on what moves with the camera.
+
+        Panoramas need no `camera`.
+        """
+        camera, other = self._camera_of(first, camera), self._camera_of(second, camera)
+        images = torch.stack([self._image(first, camera), self._image(second, other)], dim=1)
+        masks = np.stack([reframed_mask(*pair, self.camera) for pair in [(first_mask, camera), (second_mask, other)]])
+        prediction = self.method.predict(images, torch.tensor(masks[None], device=images.device), self.camera)
+        ranges = (self._enlarged(range_, camera) for range_ in (prediction.range_target, prediction.range_target_alone))
+        return Estimate(_inverted(prediction.T_source_target[0]), *ranges)
+
+    @torch.no_grad()
+    def pose(self, first: np.ndarray, second: np.ndarray, camera: Camera | None = None) -> np.ndarray:
+        """`T_first_second` alone, which costs some methods much less than `predict`."""
+        images = torch.stack([self._image(one, self._camera_of(one, camera)) for one in (first, second)], dim=1)
+        return _inverted(self.method.predict_pose(images)[0])
+
+    @torch.no_grad()
+    def depth(self, image: np.ndarray, camera: Camera | None = None) -> np.ndarray:
+        """Distance along each ray of one image, at its size."""
+        camera = self._camera_of(image, camera)
+        return self._enlarged(self.method.predict_range(self._image(image, camera), self.camera), camera)
+
+    def _camera_of(self, image: np.ndarray, camera: Camera | None) -> Camera:
+        is_rgb, found = image.dtype == np.uint8 and image.shape[2:] == (3,), f"An image is {image.dtype} {image.shape}"
+        if self.camera.wraps:
+            if not is_rgb or abs(image.shape[1] / image.shape[0] - 2) > 0.02:
+                raise PanoPoseError(f"{found}. Pass an RGB panorama, uint8 (h, 2h, 3)")
+            return Equirectangular(*image.shape[1::-1])
+        if not is_rgb or camera is None or camera.wraps or image.shape[:2] != (camera.height, camera.width):
+            raise PanoPoseError(f"{found}. Pass RGB, uint8 (h, w, 3), and as `camera` a Pinhole of its size")
+        return camera
+
+    def _image(self, image: np.ndarray, camera: Camera) -> torch.Tensor:
+        return image_tensor(reframed(image, camera, self.camera)[None], next(self.method.parameters()).device)
+
+    def _enlarged(self, ranges: torch.Tensor, camera: Camera) -> np.ndarray:
+        return reframed(ranges[0].cpu().numpy(), self.camera, camera)
+
+
+def _inverted(T: torch.Tensor) -> np.ndarray:
+    """Rounding in float32 would pile up along a chain of thousands of poses, so the rotation is made exact."""
+    T = T.cpu().double()
+    return invert(pose_from(roma.special_gramschmidt(T[:3, :3]), T[:3, 3]).numpy())

@@ -1,0 +1,1 @@
+"""The front end: features, followed from frame to frame or matched."""

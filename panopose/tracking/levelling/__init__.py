@@ -1,0 +1,1 @@
+"""Which way is down, and how long a metre is."""

@@ -1,0 +1,323 @@
+"""Bundle adjustment on unit rays: robust Gauss-Newton, with the points eliminated by the Schur complement."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import cv2
+import numpy as np
+from scipy.sparse import bsr_array, csr_array
+from scipy.sparse.linalg import splu
+from scipy.spatial.transform import Rotation
+
+from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.rays import cross, dot, fit_rotation, lengths, median, normalised, tangents
+from panopose.sync.graph import PoseGraph
+from panopose.tracking.observations import Observations
+
+# JOINED: Points in inverse range, which can be as far away as the sky, and how a camera sees them.
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Each lies at `anchor + direction / nearness`."""
+
+    anchor: np.ndarray
+    """A fixed place near a camera that saw it, (p, 3)."""
+    direction: np.ndarray
+    nearness: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Landmarks:
+        return Landmarks(self.anchor[rows], self.direction[rows], self.nearness[rows])
+
+    @property
+    def positions(self) -> np.ndarray:
+        return self.anchor + self.direction / self.nearness[:, None]
+
+    def seen_from(self, centres: np.ndarray) -> np.ndarray:
+        """A vector in the world toward each, about 1 long."""
+        return self.direction + self.nearness[:, None] * (self.anchor - centres)
+
+
+def reproject(
+    landmarks: Landmarks, centres: np.ndarray, rays_world: np.ndarray, across: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Errors (m, 2) in radians along `across` (m, 2, 3), the tangents of the rays; and their slope in `seen_from`."""
+    toward = landmarks.seen_from(centres)
+    length = np.maximum(lengths(toward), 1e-9)[:, None, None]
+    unit = toward[:, None] / length
+    errors = dot(across, unit)
+    # Without its second term, shrinking the whole scene would seem to shrink the errors.
+    slope = (across - errors[..., None] * unit) / length
+    errors[dot(toward, rays_world) < 0] = 1  # behind the camera
+    return errors, slope
+
+
+def pose_slopes(landmarks: Landmarks, across: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """Of the errors (m, 2, 6), in a turn of the camera about the world's axes and in a shift of it."""
+    turning = np.stack([-across[:, 1], across[:, 0]], axis=1)
+    return np.concatenate([turning, -landmarks.nearness[:, None, None] * slope], axis=2)
+
+
+def moved(T_world_camera: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Poses (n, 4, 4) after such turns and shifts (n, 6)."""
+    T = T_world_camera.copy()
+    T[:, :3, :3] = np.stack([cv2.Rodrigues(turn)[0] for turn in steps[:, :3]]) @ T[:, :3, :3]
+    T[:, :3, 3] += steps[:, 3:]
+    return T
+
+
+def triangulate(centres: np.ndarray, rays_world: np.ndarray, starts: np.ndarray, typical_range: float) -> Landmarks:
+    """From observations that are grouped by point, each group beginning at one of `starts`."""
+    point = np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, len(centres)]))
+    anchor, direction = centres[starts], normalised(rays_world[starts])
+    off, lever = cross(rays_world, direction[point]), cross(rays_world, anchor[point] - centres)
+    prior = (1e-3 * typical_range) ** 2  # decides where there is no baseline
+    pulls, energy = (np.add.reduceat(dot(one, lever), starts) for one in (-off, lever))
+    return Landmarks(anchor, direction, ((pulls + prior / typical_range) / (energy + prior)).clip(min=0))
+
+
+# JOINED: What bundle adjustment knows about the keyframes' poses apart from the points.
+
+
+_LOOSE_TURN_DEG, _LOOSE_STEP_SHARE, _LOOSE_RANGE_SHARE = 2, 0.2, 0.01
+
+
+def pose_priors(T_world_camera: np.ndarray, ranges: np.ndarray, graph: PoseGraph, kept: np.ndarray) -> PoseGraph:
+    """The `kept` edges, and a loose hold on every step, which fixes the scale and any keyframe without points."""
+    steps, rows = invert(T_world_camera[:-1]) @ T_world_camera[1:], np.arange(len(ranges) - 1)
+    shift = _LOOSE_RANGE_SHARE * ranges[:-1] + _LOOSE_STEP_SHARE * lengths(steps[:, :3, 3])
+    loose = (rows, rows + 1, steps, np.full(len(rows), 0.5 / np.radians(_LOOSE_TURN_DEG) ** 2), 1 / shift**2)
+    edges = (graph.first, graph.second, graph.T_first_second, graph.kappa, graph.tau)
+    return PoseGraph(graph.count, *(np.concatenate([a, b[kept]]) for a, b in zip(loose, edges, strict=True)))
+
+
+def linearised_priors(priors: PoseGraph, T_world_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Errors (m, 6) in standard deviations, and their slopes (m, 2, 6, 6) in the turn and shift of both ends."""
+    first, second = T_world_camera[priors.first], T_world_camera[priors.second]
+    expected = first @ priors.T_first_second
+    turns = Rotation.from_matrix(second[:, :3, :3] @ expected[:, :3, :3].mT).as_rotvec()
+    errors = np.hstack([turns, second[:, :3, 3] - expected[:, :3, 3]])
+    J = np.tile([-np.eye(6), np.eye(6)], (len(errors), 1, 1, 1))
+    J[:, 0, 3:, :3] = np.cross(np.eye(3), dot(first[:, :3, :3], priors.T_first_second[:, None, :3, 3])[:, None])
+    scale = np.sqrt(np.repeat(np.stack([2 * priors.kappa, priors.tau], axis=1), 3, axis=1))
+    return errors * scale, J * scale[:, None, :, None]
+
+
+# JOINED: Bundle adjustment on unit rays: robust Gauss-Newton, with the points eliminated by the Schur complement.
+# JOINED: A track that drifts or sits on a passer-by is wrong in all its frames, so weights are per track as well as per observation.
+# JOINED: Points are handled in blocks that few cameras see, which turns the elimination into small dense products.
+
+
+NOISE_FLOORS_PIXELS = (1.0, 0.3, 0.1, 0.01, 0.01, 0.01)
+"""One for each round. At first the poses are wrong, and a large error does not yet mean an outlier."""
+_BLOCK_POINTS = 256
+_MAX_THREADS = 4
+"""Within OpenCV's number, which is what callers that share a machine set."""
+_DAMPING = 1e-9
+_TOLERATED_RISE = 1.02
+"""A step is shortened only if it diverges, since it does not minimise quite the cost that is checked."""
+_OUTLIER_DEVIATIONS = 4
+_PRIOR_FREEDOM = 4
+"""A track's noise is judged as if it also had this many errors of its frames' usual size."""
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    T_world_camera: np.ndarray
+    tracks: np.ndarray
+    """Ascending, (p,). The other arrays go by it."""
+    landmarks: Landmarks
+    deviation: np.ndarray
+    """Each track's typical error in radians; infinite for an outlier."""
+    range_error: np.ndarray
+    """The standard deviation of its range, as a share of it."""
+
+
+def adjust(
+    T_world_camera: np.ndarray, observations: Observations, priors: PoseGraph, typical_range: float, pixel_angle: float
+) -> Adjusted:
+    """`observations.frame` is a row of `T_world_camera`. The first pose stays, and `priors` hold what points do not."""
+    problem = _Problem(observations, len(T_world_camera), priors, typical_range)
+    T, landmarks = T_world_camera, problem.triangulated(T_world_camera)
+    squares = problem.squared_errors(T, landmarks)
+    for floor in NOISE_FLOORS_PIXELS:
+        weights, _ = problem.weights(squares, floor * pixel_angle)
+        pose_steps, point_steps, range_deviation = problem.solve(T, landmarks, weights)
+        for share in (1, 0.3, 0.1):
+            trial = moved(T, share * pose_steps), _moved_landmarks(landmarks, share * point_steps)
+            after = problem.squared_errors(*trial)
+            if problem.cost(trial[0], weights * after) < _TOLERATED_RISE * problem.cost(T, weights * squares) + 1:
+                (T, landmarks), squares = trial, after
+                break
+    deviation = problem.weights(squares, NOISE_FLOORS_PIXELS[-1] * pixel_angle)[1]
+    deviation[landmarks.nearness < -4 * range_deviation] = np.inf
+    range_error = range_deviation / landmarks.nearness.clip(min=1e-30)
+    return Adjusted(T, problem.tracks, landmarks, deviation, range_error)
+
+
+def _moved_landmarks(landmarks: Landmarks, steps: np.ndarray) -> Landmarks:
+    direction = normalised(landmarks.direction + (steps[:, None, :2] @ tangents(landmarks.direction))[:, 0])
+    return Landmarks(landmarks.anchor, direction, landmarks.nearness + steps[:, 2])
+
+
+@dataclass(frozen=True)
+class _Block:
+    points: slice
+    rows: slice
+    cameras: np.ndarray
+
+
+class _Problem:
+    """Observations are sorted by track. Tracks are numbered as they began, so neighbours share their cameras."""
+
+    def __init__(self, observations: Observations, cameras: int, priors: PoseGraph, typical_range: float) -> None:
+        order = np.argsort(observations.track, kind="stable")
+        self.camera, rays = observations.frame[order], observations.ray[order]
+        self.axes = np.concatenate([tangents(rays), rays[:, None]], axis=1)
+        self.tracks, self.starts, self.point, self.lengths = np.unique(
+            observations.track[order], return_index=True, return_inverse=True, return_counts=True
+        )
+        self.cameras, self.priors, self.typical_range = cameras, priors, typical_range
+        counts = np.bincount(self.camera, minlength=cameras)
+        self.by_camera = np.split(np.argsort(self.camera, kind="stable"), counts.cumsum()[:-1])
+        bounds = np.r_[self.starts, len(order)]
+        self.blocks = [
+            _Block(slice(a, b), rows := slice(bounds[a], bounds[b]), np.unique(self.camera[rows]))
+            for a, b in pairwise([*range(0, len(self.tracks), _BLOCK_POINTS), len(self.tracks)])
+        ]
+        self.prior_ends = np.stack([priors.first, priors.second], axis=1)
+        groups = [self.prior_ends, *(block.cameras for block in self.blocks)]
+        self.keys = np.unique(np.concatenate([self._keys(group).ravel() for group in groups]))
+
+    def triangulated(self, T: np.ndarray) -> Landmarks:
+        count = len(self.tracks)
+        landmarks = Landmarks(np.empty((count, 3)), np.empty((count, 3)), np.empty(count))
+        for block in self.blocks:
+            poses, starts = T[self.camera[block.rows]], self.starts[block.points] - block.rows.start
+            rays_world = dot(poses[:, :3, :3], self.axes[block.rows, 2:])
+            for name, values in vars(triangulate(poses[:, :3, 3], rays_world, starts, self.typical_range)).items():
+                getattr(landmarks, name)[block.points] = values
+        return landmarks
+
+    def squared_errors(self, T: np.ndarray, landmarks: Landmarks) -> np.ndarray:
+        errors = np.concatenate([np.zeros((0, 2)), *(self._errors(T, landmarks, b.rows)[0] for b in self.blocks)])
+        return dot(errors, errors)
+
+    def cost(self, T: np.ndarray, weighted_squares: np.ndarray) -> float:
+        return float(np.log1p(weighted_squares).sum() + np.square(linearised_priors(self.priors, T)[0]).sum())
+
+    def weights(self, squares: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each observation's inverse variance, and each track's deviation. Noise is per frame, as some are blurred."""
+        freedom = 2 * self.lengths - 3
+        variances = squares * (self.lengths / freedom)[self.point]  # a point's fit absorbs part of its errors
+        medians = np.array([median(variances[rows]) if len(rows) else 0 for rows in self.by_camera])
+        noise = (np.maximum(medians, np.median(medians) / 2) / np.log(2)).clip(min=floor**2)[self.camera]
+        factor = (np.add.reduceat(squares / noise, self.starts) + _PRIOR_FREEDOM) / (freedom + _PRIOR_FREEDOM)
+        variance, outlying = noise * factor[self.point], factor / _OUTLIER_DEVIATIONS**2
+        weights = 1 / (variance + squares / 9) / (1 + outlying**2)[self.point]
+        deviation = np.sqrt(np.add.reduceat(variance, self.starts) / self.lengths)
+        return weights, np.where(outlying < 1, deviation, np.inf)
+
+    def solve(self, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Steps for the poses (n, 6) and the points (p, 3), and the standard deviation of each point's nearness."""
+        H, gradient = np.zeros((len(self.keys), 6, 6)), np.zeros((self.cameras, 6))
+        errors, J = linearised_priors(self.priors, T)
+        np.add.at(H, np.searchsorted(self.keys, self._keys(self.prior_ends)), J.mT[:, :, None] @ J[:, None])
+        np.add.at(gradient, self.prior_ends, dot(J.mT, errors[:, None, None]))
+        eliminated, eliminate = [], partial(self._eliminate, T=T, landmarks=landmarks, weights=weights)
+        with ThreadPoolExecutor(min(cv2.getNumThreads(), _MAX_THREADS)) as pool:
+            for block, (reduced, pushes, *kept) in zip(self.blocks, pool.map(eliminate, self.blocks), strict=True):
+                H[np.searchsorted(self.keys, self._keys(block.cameras))] += reduced
+                gradient[block.cameras] += pushes
+                eliminated.append(kept)
+        pose_steps = self._solve_poses(H, gradient)
+        point_steps, deviations = [np.zeros((0, 3))], [np.zeros(0)]
+        for block, (root, pull, coupling) in zip(self.blocks, eliminated, strict=True):
+            pushed = (pose_steps[self.camera[block.rows], None] @ coupling)[:, 0]
+            pull = pull + np.add.reduceat(pushed, self.starts[block.points] - block.rows.start)
+            point_steps.append(-dot(root, pull[:, None]))
+            deviations.append(np.sqrt(dot(root[:, 2], root[:, 2])))
+        return pose_steps, np.concatenate(point_steps), np.concatenate(deviations)
+
+    def _keys(self, cameras: np.ndarray) -> np.ndarray:
+        """Of the 6×6 blocks between every two of `cameras` (..., c)."""
+        return cameras[..., :, None].astype(np.int64) * self.cameras + cameras[..., None, :]
+
+    def _errors(self, T: np.ndarray, landmarks: Landmarks, rows: slice) -> tuple[np.ndarray, ...]:
+        poses = T[self.camera[rows]]
+        axes = self.axes[rows] @ poses[:, :3, :3].mT
+        return *reproject(landmarks[self.point[rows]], poses[:, :3, 3], axes[:, 2], axes[:, :2]), axes[:, :2]
+
+    def _eliminate(
+        self, block: _Block, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Both sides of its poses' equations; L with L Lᵀ the points' covariance; Lᵀ times their gradient; and W L."""
+        rows, own = block.rows, landmarks[block.points]
+        point, starts = self.point[rows] - block.points.start, self.starts[block.points] - rows.start
+        camera, seen, scale = np.searchsorted(block.cameras, self.camera[rows]), own[point], np.sqrt(weights[rows])
+        errors, slope, across = self._errors(T, landmarks, rows)
+        lever = seen.anchor - T[self.camera[rows], :3, 3]
+        J_point = slope @ np.concatenate([tangents(own.direction)[point], lever[:, None]], axis=1).mT
+        J_pose, J_point = (J * scale[:, None, None] for J in (pose_slopes(seen, across, slope), J_point))
+        errors = (errors * scale[:, None])[..., None]
+
+        V = np.add.reduceat(J_point.mT @ J_point, starts)
+        # A point without a baseline stays where it is, give or take the typical nearness.
+        V += np.eye(3) * V[:, :1, :1] * [_DAMPING, _DAMPING, 0] + np.diag([1, 1, self.typical_range**2])
+        root = np.linalg.inv(np.linalg.cholesky(V)).mT
+        pull = (root.mT @ np.add.reduceat(J_point.mT @ errors, starts))[..., 0]
+        coupling = J_pose.mT @ (J_point @ root[point])
+
+        count = len(block.cameras)
+        dense = np.zeros((6 * count, 3 * len(starts)))
+        dense.reshape(count, 6, -1, 3)[camera, :, point] = coupling
+        by_camera = csr_array((np.ones(len(camera)), (camera, np.arange(len(camera)))))
+        sums = (by_camera @ (J_pose.mT @ np.concatenate([J_pose, errors], axis=2)).reshape(-1, 42)).reshape(-1, 6, 7)
+        reduced = -(dense @ dense.T).reshape(count, 6, count, 6).transpose(0, 2, 1, 3)
+        reduced[np.arange(count), np.arange(count)] += sums[..., :6]
+        return reduced, sums[..., 6] - (dense @ pull.ravel()).reshape(-1, 6), root, pull, coupling.astype(np.float32)
+
+    def _solve_poses(self, H: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        rows, columns = np.divmod(self.keys, self.cameras)
+        H[rows == columns] *= 1 + _DAMPING * np.eye(6)
+        matrix = bsr_array((H, columns, np.searchsorted(rows, np.arange(self.cameras + 1)))).tocsc()[6:, 6:]
+        factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        return np.r_[np.zeros(6), -factor.solve(gradient[1:].ravel())].reshape(-1, 6)
+
+
+# JOINED: A frame's pose from points that are known.
+
+
+MIN_POINTS = 6
+_SETTLED = 0.25
+"""The square of a step, in the pose's own standard deviations, after which no other is worth taking."""
+
+
+def resect(
+    centre: np.ndarray, rays: np.ndarray, landmarks: Landmarks, deviation: np.ndarray, reach: float
+) -> np.ndarray:
+    """`T_world_camera` of a frame within about `reach` of `centre`. `deviation` is each point's error in radians."""
+    T = pose_from(fit_rotation(rays, normalised(landmarks.seen_from(centre))), centre)
+    across_camera, holding = tangents(rays), np.repeat([0, reach**-2], 3)
+    for _ in range(6):
+        across = across_camera @ T[:3, :3].T
+        errors, slope = reproject(landmarks, T[:3, 3], rays @ T[:3, :3].T, across)
+        squares = dot(errors, errors) / deviation**2
+        # The scale follows the median error down, from the first guess to the noise.
+        weights = np.repeat(1 / (deviation**2 * (1 + squares / (4 * median(squares) + 1))), 2)
+        J = pose_slopes(landmarks, across, slope).reshape(-1, 6)
+        pull = J.T @ (weights * errors.ravel()) + holding * np.tile(T[:3, 3] - centre, 2)
+        step = -np.linalg.solve(J.T * weights @ J + np.diag(holding + 1e-9), pull)
+        T = moved(T[None], step[None])[0]
+        if -step @ pull < _SETTLED:
+            break
+    return T
+
+
+def reprojection_errors(T_world_camera: np.ndarray, rays: np.ndarray, landmarks: Landmarks) -> np.ndarray:
+    """In radians."""
+    return lengths(normalised(landmarks.seen_from(T_world_camera[:3, 3])) - rays @ T_world_camera[:3, :3].T)

@@ -1,1 +1,0 @@
-"""How a training step is made fast. Nothing here changes what it computes, beyond rounding."""

@@ -1,0 +1,1 @@
+"""What an object store needs beyond a disk: patience, leases, and copies of growing files."""
