@@ -1,0 +1,1 @@
+"""Output folders and what they hold."""

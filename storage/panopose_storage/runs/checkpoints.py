@@ -1,0 +1,63 @@
+"""A run's checkpoints, of which only whole ones are ever found."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from upath import UPath
+
+from panopose_storage.files import WHOLE, Location, matching, remove, scratch, upload, vacant
+
+CHECKPOINT = "step-" + "[0-9]" * 8
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Folders named by their step. Once it is whole, one on a disk gets its name, and one on S3 its marker."""
+
+    path: Location
+
+    def latest(self) -> Location | None:
+        if isinstance(self.path, Path):
+            return max(self.path.glob(CHECKPOINT), default=None)
+        markers = matching(self.path, [f"{CHECKPOINT}/{WHOLE}"])
+        return markers[-1].parent if markers else None
+
+    def discard(self) -> None:
+        remove(self.path)
+
+    @contextmanager
+    def writing(self, step: int) -> Iterator[Path]:
+        """Yield an empty local folder to fill. It then takes the place of all other checkpoints, whole or not."""
+        folder = self.path / f"step-{step:08d}"
+        with _renamed_to(folder) if isinstance(folder, Path) else _uploaded_to(folder) as partial:
+            yield partial
+        for path in matching(self.path, [CHECKPOINT]):
+            if path.name != folder.name:
+                remove(path)
+
+
+@contextmanager
+def _renamed_to(folder: Path) -> Iterator[Path]:
+    partial = vacant(folder.with_name(".partial"))
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for path in partial.iterdir():  # on the disk, not only in its cache, before the last good one goes
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        partial.rename(folder)
+    finally:
+        vacant(partial)
+
+
+@contextmanager
+def _uploaded_to(folder: UPath) -> Iterator[Path]:
+    with scratch() as partial:
+        yield partial
+        remove(folder)  # an interrupted attempt at this step
+        for file in sorted(partial.iterdir()):
+            upload(file, folder / file.name)
+        (folder / WHOLE).write_bytes(b"")

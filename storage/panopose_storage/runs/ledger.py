@@ -1,0 +1,180 @@
+"""What PanoPose wrote into a folder. A file that has other content since is the user's, and is not replaced."""
+
+import glob
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from panopose.errors import PanoPoseError
+from panopose_storage.files import Location, copy_file, fetched, move, remove_below, replacing, staging, stamps
+
+# JOINED: What PanoPose wrote into a folder. A file that has other content since is the user's, and is not replaced.
+
+
+LEDGER = ".written.json"
+
+
+@dataclass
+class Ledger:
+    folder: Location
+    file: Location
+    recipe: str = ""
+    """The options that the files were written with."""
+    written: dict[str, list[str]] = field(default_factory=dict)
+    """The digests that each file may have: two while it is being replaced, and none if it is from before digests."""
+    seen: dict[str, list[str]] = field(default_factory=dict)
+    """Each file's stamp and digest when it was last read."""
+
+    @classmethod
+    def read(cls, folder: Location, file: Location) -> "Ledger":
+        """One that is missing or damaged vouches for nothing."""
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            saved = json.loads(file.read_bytes())
+            written = saved["files"] if isinstance(saved["files"], dict) else {name: [] for name in saved["files"]}
+            return cls(folder, file, saved["recipe"], written, saved.get("seen", {}))
+        return cls(folder, file)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether files were placed, and that was not interrupted."""
+        return bool(self.written) and all(len(digests) < 2 for digests in self.written.values())
+
+    def save(self) -> None:
+        with replacing(self.file) as partial:
+            partial.write_text(json.dumps({"recipe": self.recipe, "files": self.written, "seen": self.seen}))
+
+    def digests(self, names: Collection[str], trust_stamps: bool = False) -> dict[str, str]:
+        """Of those that are there. A stamp can miss a change, so it is never trusted before a file is replaced."""
+        present = stamps(self.folder, names)
+        for name, stamp in present.items():
+            if not trust_stamps or self.seen.get(name, [None])[0] != stamp:
+                self.seen[name] = [stamp, _digest(self.folder / name)]
+        return {name: self.seen[name][1] for name in present}
+
+    def changed(self, found: dict[str, str], new: dict[str, str]) -> list[str]:
+        """Those of the digests `found` that are neither what was written nor what is about to be."""
+        return [name for name, digest in found.items() if digest not in (*self.written.get(name, []), new.get(name))]
+
+    def place(self, partial: Path, new: dict[str, str], found: dict[str, str]) -> None:
+        """Move in those of the `new` files that differ from what was `found`. It may be interrupted anywhere."""
+        self.written |= {name: [digest, found.get(name, digest)] for name, digest in new.items()}
+        self.save()
+        for name, digest in new.items():
+            if found.get(name) != digest:
+                move(partial / name, self.folder / name)
+        self.written |= {name: [digest] for name, digest in new.items()}
+        self.seen |= {name: [stamp, new[name]] for name, stamp in stamps(self.folder, new).items()}
+        self.save()
+
+
+@dataclass
+class Spared:
+    kept: list[Location] = field(default_factory=list)
+    copies: list[Location] = field(default_factory=list)
+    """Of files that no digest vouched for, and that newer results replaced."""
+
+
+@contextmanager
+def writing_results(out: Location, renewed_with: str | None = None) -> Iterator[tuple[Path, Spared]]:
+    """Yield an empty local folder. Its files then go into `out`, but for those that the user has changed there.
+
+    A file from before there were digests may have been changed, so it is kept. Results that are brought up to date
+    would then stay stale: once the file `renewed_with` differs, such files are copied aside and replaced.
+    """
+    with staging(out / "results") as partial:
+        yield partial, (spared := Spared())
+        ledger, new = Ledger.read(out, out / LEDGER), digests_below(partial)
+        changed = ledger.changed(found := ledger.digests(new), new)
+        is_renewed = renewed_with and found.get(renewed_with) != new[renewed_with]
+        for name in changed:
+            if is_renewed and name not in ledger.written:
+                spared.copies.append(copy := out / f"{Path(name).stem}-{found[name][:8]}{Path(name).suffix}")
+                copy_file(out / name, copy)
+            else:
+                spared.kept.append(out / name)
+                del new[name]
+        ledger.place(partial, new, found)
+
+
+def digests_below(folder: Path) -> dict[str, str]:
+    return {path.relative_to(folder).as_posix(): _digest(path) for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def _digest(path: Location) -> str:
+    if isinstance(path, Path) and not path.is_file():
+        return "no file"
+    with fetched(path) as copy, copy.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+# JOINED: Subfolders of an output folder whose files are listed, since users edit an export and put their own files in it.
+
+
+_INDEXES = (".bin", ".json", ".csv")
+"""Files that name the others. Whoever edited one may have taken images out of it, and deleted those on purpose."""
+
+
+@dataclass(frozen=True)
+class ListedFolder:
+    path: Location
+
+    @property
+    def patterns(self) -> list[str]:
+        """For `OutputFolder.results`: the listed files, and last the list."""
+        ledger = self._ledger()
+        return [*(glob.escape(f"{self.path.name}/{name}") for name in ledger.written), ledger.file.name]
+
+    @property
+    def recipe(self) -> str:
+        """The options that it was written with."""
+        return self._ledger().recipe
+
+    def is_whole(self) -> bool:
+        return self._ledger().is_settled and not self.missing()
+
+    def missing(self) -> list[Location]:
+        present = stamps(self.path, listed := self._ledger().written)
+        return [self.path / name for name in listed if name not in present]
+
+    def changed(self) -> list[Location]:
+        """The files that are known to differ from what was written. Only those with a new stamp are read."""
+        ledger = self._ledger()
+        seen = dict(ledger.seen)
+        found = ledger.digests([name for name, digests in ledger.written.items() if digests], trust_stamps=True)
+        if ledger.seen != seen:
+            ledger.save()
+        return [self.path / name for name in ledger.changed(found, {})]
+
+    def needs_writing(self) -> bool:
+        return not self.is_whole() and not _has_index(self.changed())
+
+    @contextmanager
+    def writing(self, recipe: str = "") -> Iterator[Path]:
+        """Yield an empty local folder. Once its files are all there, they take the place of the listed ones.
+
+        If the user has changed any of those, all of them stay, and at most the missing ones are put back.
+        """
+        with staging(self.path) as partial:
+            yield partial
+            ledger, new = self._ledger(), digests_below(partial)
+            changed = ledger.changed(found := ledger.digests(ledger.written | new), new)
+            foreign = [self.path / name for name in changed if name not in ledger.written]
+            for path in [self.path] if self.path.is_file() else foreign:
+                raise PanoPoseError(f"{path}: PanoPose did not write this and will not replace it. Move it away.")
+            if changed:
+                ledger.written = {name: digests[:1] or [new.get(name, "")] for name, digests in ledger.written.items()}
+                same = [name for name in new if ledger.written.get(name) == [new[name]] and name not in changed]
+                ledger.place(partial, {} if _has_index(changed) else {name: new[name] for name in same}, found)
+            else:
+                remove_below(self.path, [self.path / name for name in found.keys() - new.keys()])
+                Ledger(self.path, ledger.file, recipe).place(partial, new, found)
+
+    def _ledger(self) -> Ledger:
+        return Ledger.read(self.path, self.path.with_name(f".{self.path.name}.json"))
+
+
+def _has_index(files: Iterable[str | Location]) -> bool:
+    return any(str(file).endswith(_INDEXES) for file in files)
