@@ -40,6 +40,7 @@ from panopose_storage.files import shown
 from panopose_storage.runs.finished import runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path
 from panopose_storage.store import Store
+from panopose_storage.store.intake import take_in
 
 Texts = list[str] | str | None
 
@@ -65,8 +66,9 @@ def preprocess(
         changes = with_camera(listed(overrides), intrinsics, camera_height, projection, mask)
         settings = resolve_config(DEFAULT_METHODS[CAMERA_MODELS[kind]], preset, changes).data
         sources = listed(sources) or [demo_footage(folder, preset, kind)]
+        intake = take_in(sources, test, singles, *settings.reading)
         with _on_ray(out, sources, test, singles):
-            store = staged(store_footage)(sources, out, settings, test, singles)
+            store = staged(store_footage)(intake, out, settings)
     get_run_logger().info(f"The store is {shown(store.path)}")
     return store
 
@@ -106,7 +108,8 @@ def train(
                 plan.check_room()
                 with _on_ray(out, sources, test, singles):
                     data = plan.start.config.data
-                    store = staged(store_footage)(sources, str(plan.folder.path / STORE), data, test, singles)
+                    intake = take_in(sources, test, singles, *data.reading)
+                    store = staged(store_footage)(intake, str(plan.folder.path / STORE), data)
                     checkpoint = fit(plan, Job(store, plan.folder.path), staged)
                     evaluation = staged(score)(plan, checkpoint, store)
                     staged(publish)(plan, checkpoint, evaluation)
@@ -142,7 +145,8 @@ def ablate(
         sources = listed(sources) or [demo_footage(out, preset or default_preset(count_gpus(int(gpu))), kind)]
         plan = plan_study(study, sources, out, preset, overrides, test, workers, gpu, overwrite)
         with plan.folder.claim(), _on_ray(out, sources, test, None):
-            store = staged(store_footage)(sources, str(plan.folder.path / STORE), plan.data, test, None)
+            intake = take_in(sources, test, None, *plan.data.reading)
+            store = staged(store_footage)(intake, str(plan.folder.path / STORE), plan.data)
             staged(label_trials)(plan, store)
             errors = staged(run_trials)(plan, store)
             rows = gather_rows(plan, store, errors)

@@ -17,7 +17,7 @@ from panopose_flows.report.page import publishing
 from panopose_flows.runtime.models import load_model
 from panopose_flows.runtime.terminal import console
 from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus, default_preset
-from panopose_storage.files import Location, digest, refuse_credentials, shown, to_path
+from panopose_storage.files import Location, refuse_credentials, shown, to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.rendered import write_demo_drive, write_demo_footage
 from panopose_storage.runs.checkpoints import CHECKPOINT
@@ -111,8 +111,7 @@ def plan_run(
     chosen = choose_workers(workers, gpu, gpus, config.train.batch_size)
     intake = take_in(sources, test or [], singles, *config.data.reading)
     check_suits(config, intake)
-    footage = describe_footage(intake, sources, test or [], singles)
-    record = config.model_dump(mode="json") | {"inputs": {"footage": footage, "model": base and base.digest()}}
+    record = config.model_dump(mode="json") | {"inputs": {"footage": intake.record(), "model": base and base.digest()}}
     defaults = resolve_config(config.method, preset, [], base.config if base else None, kind).model_dump(mode="json")
     results = (*RESULTS, STORE) if store_is_in_the_way(path, record, defaults) else RESULTS
     inputs = (*sources, *(test or []), singles, config.data.mask, model)
@@ -156,18 +155,6 @@ def _why_unsuited(config: Config, kind: str) -> str:
     if resolve_config(config.method, config.preset, [], camera_model=kind).camera_model == kind:
         return f"these frames are {kind}, and the networks are for {config.camera_model} ones. Give each kind its run."
     return f"{config.method} cannot learn from {kind} frames. Use {DEFAULT_METHODS[kind]}."
-
-
-def describe_footage(intake: Intake, sources: list[str], test: list[str], singles: str | None) -> dict[str, Any]:
-    return {
-        "sources": sorted(shown(to_path(source)) for source in sources),
-        "test": sorted(shown(to_path(source)) for source in test),
-        "singles": singles and shown(to_path(singles)),
-        "fingerprint": digest(
-            sorted(sequence.fingerprint() for sequence in (intake.sequences | intake.singles).values()),
-            sorted(Store.open(source).fingerprint() for source in sources if is_store(source)),
-        ),
-    }
 
 
 def store_is_in_the_way(out: Location, record: dict[str, Any], defaults: dict[str, Any]) -> bool:

@@ -10,9 +10,10 @@ from PIL import Image
 
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
-from panopose_flows.stages.preprocess import build_store, check_sources
+from panopose_flows.stages.preprocess import build_store
 from panopose_storage.sources import open_sequence
 from panopose_storage.store import Store
+from panopose_storage.store.intake import take_in
 from panopose_storage.trajectory import write_tum
 from tests.clips import damage, images, view, write_folder, write_video
 from tests.kitti_trees import frames as sliding
@@ -124,7 +125,7 @@ def test_named_test_footage_is_never_trained_on(tmp_path, walk, other):
     with pytest.raises(PanoPoseError, match="already gave its frames to training"):
         build(tmp_path / "s", other, test=[walk])
     with pytest.raises(PanoPoseError, match="nothing to train on"):
-        check_sources([str(walk)], [f"{walk}/../walk/"], None)
+        take_in([str(walk)], [f"{walk}/../walk/"], None)
 
 
 def test_a_store_is_a_source(tmp_path, walk, other):

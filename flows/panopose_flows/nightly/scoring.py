@@ -70,7 +70,7 @@ def held_out_store(footage: Footage, out: UPath) -> Store:
     if not holds_sequences(footage.store):
         with ray_cluster():
             check_shared(out, [footage.source])
-            store_footage([footage.source], str(footage.store), DataSettings(), None, None)
+            store_footage(take_in([footage.source]), str(footage.store), DataSettings())
     store = Store.open(footage.store)
     return store.all_held_out()
 

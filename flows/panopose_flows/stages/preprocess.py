@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -17,7 +18,7 @@ from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_storage.files import StorageError, to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.runs.folder import output_path
-from panopose_storage.sources import Intrinsics, Sequence, is_store
+from panopose_storage.sources import Sequence
 from panopose_storage.store import Store, StoredSequence, truth, update
 from panopose_storage.store.draft import Draft, MaskKind, Written
 from panopose_storage.store.intake import Intake, check_fits, take_in
@@ -27,11 +28,16 @@ Progress = Callable[[int, int], None]
 """Is told how many source frames are decoded, and how many there are to decode."""
 
 
-def check_sources(
-    sources: list[str], test: list[str] | None = None, singles: str | None = None, intrinsics: Intrinsics | None = None
-) -> None:
-    """Raise whatever can be known from headers. It needs no Ray."""
-    take_in(sources, test or [], singles, intrinsics)
+def store_footage(intake: Intake, out: str, settings: DataSettings) -> Store:
+    """Add the footage to the store at `out`, which is made if need be. Ray must be running.
+
+    A lone source that is a store already is not written to: a camera height then holds for the returned object only.
+    """
+    with nullcontext() if intake.lone_store else _holding(out), progress_bar("Storing frames") as show:
+        store = _stored(intake, out, settings, show)
+    for _, reason in store.skipped:
+        console.print(f"Skipped {reason}")
+    return store
 
 
 def build_store(
@@ -42,17 +48,18 @@ def build_store(
     singles: str | None = None,
     progress: Progress | None = None,
 ) -> Store:
-    """Add footage to the store at `out`, which is made if need be. Ray must be running.
+    """`store_footage` for a caller that has no plan, and a folder of its own."""
+    return _stored(take_in(sources, test, singles, *settings.reading), out, settings, progress)
 
-    A lone source that is a store already is not written to: a camera height then holds for the returned object only.
-    """
-    intake = take_in(sources, test or [], singles, *settings.reading)
+
+def _stored(intake: Intake, out: str, settings: DataSettings, progress: Progress | None) -> Store:
+    intake = replace(intake, skipped=list(intake.skipped))  # a second attempt starts from the same record
     truth.check_rules(intake, settings.pose_convention)
     for note in intake.notes:
         console.print(note)
-    if is_lone_store(sources, test, singles):
+    if intake.lone_store:
         _check_poses(list(intake.sequences.values()), intake, settings)
-        return Store.open(sources[0]).at_height(settings.camera_height)
+        return intake.lone_store.at_height(settings.camera_height)
     with update.writing(to_path(out)):
         store = update.open_or_create(to_path(out))
         check_fits(intake, store)
@@ -74,10 +81,6 @@ def build_store(
         )
         update.prune(store, keep={summary.group for _, summary in summaries})
     return store
-
-
-def is_lone_store(sources: list[str], test: list[str] | None, singles: str | None) -> bool:
-    return len(sources) == 1 and not test and singles is None and is_store(sources[0])
 
 
 def _check_poses(sequences: list[Sequence], intake: Intake, settings: DataSettings) -> None:
@@ -220,17 +223,6 @@ def _seal(draft: Draft, mask: MaskKind, *results: Any) -> Summary:
     """`results` are each part's frames, and then each part's motions."""
     written, motions = results[: len(results) // 2], results[len(results) // 2 :]
     return draft.seal(list(written), mask, [motion for part in motions for motion in part])
-
-
-def store_footage(
-    sources: list[str], out: str, settings: DataSettings, test: list[str] | None, singles: str | None
-) -> Store:
-    is_written = not is_lone_store(sources, test, singles)
-    with _holding(out) if is_written else nullcontext(), progress_bar("Storing frames") as show:
-        store = build_store(sources, out, settings, test, singles, show)
-    for _, reason in store.skipped:
-        console.print(f"Skipped {reason}")
-    return store
 
 
 @contextmanager

@@ -19,7 +19,6 @@ from panopose_flows.plan import (
     Outcome,
     camera_model_of,
     check_suits,
-    describe_footage,
     store_is_in_the_way,
 )
 from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus, default_preset
@@ -105,7 +104,7 @@ def plan_study(
         "preset": preset,
         "overrides": sorted(overrides),
         "data": data.model_dump(mode="json"),
-        "inputs": {"footage": describe_footage(intake, sources, test, None)},
+        "inputs": {"footage": intake.record()},
     }
     defaults = {"data": resolve_config(configs[0].method, preset, [], camera_model=kind).data.model_dump(mode="json")}
     results = (

@@ -1,49 +1,29 @@
-"""What the user asked to have stored, as far as headers tell."""
+"""What the user asked to have stored, as far as headers tell. A run lists its sources once, here."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
-from panopose_storage.files import shown
+from panopose_storage.files import digest, shown, to_path
 from panopose_storage.sources import Found, Intrinsics, is_store, open_singles, open_source
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.lens import pinhole
+from panopose_storage.sources.lens import check_projection, pinhole
 from panopose_storage.sources.record import Listing, Sequence, unwrapped
 from panopose_storage.store import Store
 from panopose_storage.store.manifest import Claim
-
-# JOINED: The split that a data set comes with.
-
-
-def listings_of(sequences: list[Sequence]) -> dict[str, Listing]:
-    """By location, for those that a data set's split names."""
-    return {
-        one.location: one.listing for one in map(unwrapped, sequences) if isinstance(one, ImageFolder) and one.listing
-    }
-
-
-def unlisted(listings: dict[str, Listing]) -> dict[str, Listing]:
-    """Of one source: what a data set's split does not use, unless the source holds nothing else of that set."""
-    used = {listing.data_set for listing in listings.values() if listing.side != "unused"}
-    return {at: listing for at, listing in listings.items() if listing.side == "unused" and listing.data_set in used}
-
-
-def held_out(listings: dict[str, Listing]) -> tuple[set[str], set[str]]:
-    """The locations to test on and to validate on. A data set with nothing to test on gives its validation list."""
-    tested = {listing.data_set for listing in listings.values() if listing.side == "test"}
-    held = {at: listing for at, listing in listings.items() if listing.side in ("test", "validation")}
-    validation = {at for at, listing in held.items() if listing.side == "validation" and listing.data_set in tested}
-    return set(held) - validation, validation
-
-
-# JOINED: What the user asked to have stored, as far as headers tell.
 
 
 @dataclass
 class Intake:
     """Sequences are named by their location."""
 
+    sources: list[str]
+    test_sources: list[str]
+    singles_source: str | None
+    stores: dict[str, Store] = field(default_factory=dict)
+    """The sources and test sources that are stores."""
     sequences: dict[str, Sequence] = field(default_factory=dict)
     """Those to test on come first."""
     test: set[str] = field(default_factory=set)
@@ -59,11 +39,38 @@ class Intake:
     notes: list[str] = field(default_factory=list)
     """What the user should know about the footage."""
 
+    @property
+    def camera_model(self) -> str:
+        """All the footage is of one kind."""
+        return next(iter(self.sequences.values())).camera.model
+
+    @property
+    def inputs(self) -> list[str]:
+        """Every location that the user named."""
+        return [*self.sources, *self.test_sources, *filter(None, [self.singles_source])]
+
+    @property
+    def lone_store(self) -> Store | None:
+        """The store that is all that was named. It is used where it lies."""
+        return self.stores.get(self.sources[0]) if len(self.inputs) == 1 else None
+
+    def record(self) -> dict[str, Any]:
+        """By which an output folder knows the footage again."""
+        return {
+            "sources": sorted(shown(to_path(source)) for source in self.sources),
+            "test": sorted(shown(to_path(source)) for source in self.test_sources),
+            "singles": self.singles_source and shown(to_path(self.singles_source)),
+            "fingerprint": digest(
+                sorted(sequence.fingerprint() for sequence in (self.sequences | self.singles).values()),
+                sorted(self.stores[source].fingerprint() for source in self.sources if source in self.stores),
+            ),
+        }
+
 
 def take_in(
     sources: list[str],
-    test: list[str],
-    singles: str | None,
+    test: list[str] | None = None,
+    singles: str | None = None,
     intrinsics: Intrinsics | None = None,
     projection: Projection | None = None,
     mask: str | None = None,
@@ -71,17 +78,29 @@ def take_in(
     """Footage that is named both ways is test footage, and is not trained on."""
     if not sources:
         raise PanoPoseError("No source was given. Name a video, a folder of frames or a store.")
-    if mask is not None and (stores := list(filter(is_store, [*sources, *test]))):
-        raise PanoPoseError(f"{shown(stores[0])}: a store keeps the masks it was made with. Give --mask to preprocess.")
-    intake = Intake(test_is_named=bool(test))
+    intake = Intake(sources, test or [], singles, test_is_named=bool(test))
     left_out: dict[str, tuple[str, str]] = {}
-    for source in test:
-        left_out |= _add(intake, source, open_source(source, intrinsics, projection=projection, mask=mask))
+
+    def add(source: str) -> None:
+        check_projection(projection, intrinsics)
+        if source and is_store(source):
+            if mask is not None:
+                raise PanoPoseError(
+                    f"{shown(source)}: a store keeps the masks it was made with. Give --mask to preprocess."
+                )
+            store = intake.stores[source] = Store.open(source)
+            found = Found(list(store.sequences), store.skipped)
+        else:
+            found = open_source(source, intrinsics, projection=projection, mask=mask)
+        left_out.update(_add(intake, source, found))
+
+    for source in intake.test_sources:
+        add(source)
     intake.test = set(intake.sequences)
     for source in sources:
-        left_out |= _add(intake, source, open_source(source, intrinsics, projection=projection, mask=mask))
-        if is_store(source):
-            _inherit(intake, Store.open(source))
+        add(source)
+        if source in intake.stores:
+            _inherit(intake, intake.stores[source])
     if intake.test == set(intake.sequences):
         raise PanoPoseError(
             f"{shown(sources[0])}: --test names all of it, which leaves nothing to train on. "
@@ -105,10 +124,18 @@ def check_fits(intake: Intake, store: Store) -> None:
     _check_one_kind([*kept, *intake.sequences.values()])
 
 
+def listings_of(sequences: list[Sequence]) -> dict[str, Listing]:
+    """By location, for those that a data set's split names."""
+    folders = [one for one in map(unwrapped, sequences) if isinstance(one, ImageFolder)]
+    return {one.location: one.listing for one in folders if one.listing}
+
+
 def _add(intake: Intake, source: str, found: Found) -> dict[str, tuple[str, str]]:
     """Returns, by location, the name of each sequence that its data set's split leaves out, and why."""
     listings = listings_of(found.sequences)
-    left_out = unlisted(listings)
+    # What a split does not use is kept if the source holds nothing else of that data set.
+    used = {listing.data_set for listing in listings.values() if listing.side != "unused"}
+    left_out = {at: one for at, one in listings.items() if one.side == "unused" and one.data_set in used}
     intake.listings |= listings
     intake.notes += [note for note in found.notes if note not in intake.notes]
     intake.skipped += [clip for clip in found.skipped if clip not in intake.skipped]
@@ -121,8 +148,14 @@ def _add(intake: Intake, source: str, found: Found) -> dict[str, tuple[str, str]
 
 
 def _split_as_listed(intake: Intake) -> None:
-    """A list is not held out if that leaves nothing to train on, and `--test` takes the place of the test lists."""
-    test, validation = held_out(intake.listings)
+    """A list is not held out if that leaves nothing to train on, and `--test` takes the place of the test lists.
+
+    A data set with nothing to test on gives its validation list for that.
+    """
+    tested = {listing.data_set for listing in intake.listings.values() if listing.side == "test"}
+    held = {at: listing for at, listing in intake.listings.items() if listing.side in ("test", "validation")}
+    validation = {at for at, listing in held.items() if listing.side == "validation" and listing.data_set in tested}
+    test = set(held) - validation
     if not intake.test and set() < test < set(intake.sequences):
         first = {location: one for location, one in intake.sequences.items() if location in test}
         intake.sequences, intake.test, intake.test_is_named = first | intake.sequences, test, True
