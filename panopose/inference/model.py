@@ -10,7 +10,6 @@ import numpy as np
 import roma
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
 from panopose.config import Config, build_method
 from panopose.errors import PanoPoseError
@@ -19,8 +18,8 @@ from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.methods.method import Method
 from panopose.training.batch import image_tensor
+from panopose.training.checkpoint import MODEL_FORMAT_VERSION, save_model
 
-FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
 PRE_TRAINED = "pre-trained.safetensors"
 """The networks before they learned from their own fits, for a method that does so."""
@@ -51,7 +50,7 @@ class Model:
             version = int(header["panopose_format"])
         except (OSError, SafetensorError, KeyError) as error:
             raise PanoPoseError(f"{path}: no PanoPose model is there. Name the folder of a finished run") from error
-        if version > FORMAT_VERSION:
+        if version > MODEL_FORMAT_VERSION:
             raise PanoPoseError(f"{path}: a newer PanoPose wrote this model (format {version}). Upgrade PanoPose")
         config = Config.model_validate_json(header["config"])
         method = build_method(config)
@@ -59,10 +58,7 @@ class Model:
         return cls(method.to(device).eval(), config)
 
     def save(self, path: str | Path) -> None:
-        """Write the weights, with the config in their header."""
-        weights = {key: value.cpu().contiguous() for key, value in self.method.state_dict().items()}
-        header = {"panopose_format": str(FORMAT_VERSION), "config": self.config.model_dump_json()}
-        Path(path).write_bytes(save(weights, header))  # unlike `save_file`, this reports a full disk as an OSError
+        save_model(self.method, self.config, Path(path))
 
     def digest(self) -> str:
         """Stands for the networks and their weights."""

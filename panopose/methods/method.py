@@ -1,8 +1,6 @@
 """What a method is: its networks, its training stages with their losses, and `predict`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from jaxtyping import Bool, Float
@@ -11,8 +9,7 @@ from torch import Tensor, nn
 
 from panopose.geometry.camera import Camera
 from panopose.settings import Settings
-from panopose.training.batch import Batch
-from panopose.training.windows import WindowSpec
+from panopose.training.stage import Prediction, Stage
 
 
 class MethodSettings(Settings):
@@ -33,24 +30,6 @@ class MethodSettings(Settings):
     def chosen_camera_model(self) -> str | None:
         """The kind of footage, for a method that can learn from more than one."""
         return None
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    steps: int
-    windows: WindowSpec
-    losses: Callable[[Batch], dict[str, Tensor]]
-    """Named, weighted terms with one value per window. Their sum is minimised."""
-
-
-@dataclass(frozen=True)
-class Prediction:
-    T_source_target: Float[Tensor, "b 4 4"]
-    range_target: Float[Tensor, "b h w"]
-    """In the unit of the pose's translation."""
-    range_target_alone: Float[Tensor, "b h w"]
-    """The same from the target image only."""
 
 
 class Method(nn.Module, ABC):

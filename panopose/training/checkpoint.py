@@ -1,15 +1,26 @@
 """A checkpoint folder: where training stands, its weights, its optimiser, and the best model so far."""
 
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
 from panopose.errors import PanoPoseError
+from panopose.settings import TrainSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, MODEL_FORMAT_VERSION = 1, 1
 STATE, LATEST, BEST, OPTIMISER = "state.json", "latest.safetensors", "best.safetensors", "optimiser.safetensors"
+
+
+class RunConfig(Protocol):
+    """The loop reads `train`, and copies the whole into the header of each model that it saves."""
+
+    @property
+    def train(self) -> TrainSettings: ...
+
+    def model_dump_json(self) -> str: ...
 
 
 class State(BaseModel):
@@ -31,6 +42,13 @@ def read_state(folder: str | Path) -> State:
     if state.format_version > FORMAT_VERSION:
         raise PanoPoseError(f"{folder}: a newer PanoPose wrote this checkpoint. Upgrade PanoPose")
     return state
+
+
+def save_model(networks: torch.nn.Module, config: RunConfig, path: Path) -> None:
+    """Write the weights, with the config in their header."""
+    weights = {key: value.cpu().contiguous() for key, value in networks.state_dict().items()}
+    header = {"panopose_format": str(MODEL_FORMAT_VERSION), "config": config.model_dump_json()}
+    path.write_bytes(save(weights, header))  # unlike `save_file`, this reports a full disk as an OSError
 
 
 def save_optimiser(optimiser: torch.optim.Optimizer, path: Path) -> None:

@@ -4,8 +4,8 @@ import torch
 
 from panopose.geometry.warp import warp
 from panopose.losses import photometric_error, sphere_mean
-from panopose.methods.method import Method
 from panopose.training.batch import Batch
+from panopose.training.stage import Trainable
 
 MIN_LOG_RANGE_SPREAD = 1e-3
 MIN_MOTION = 1e-5
@@ -13,7 +13,7 @@ MIN_MOTION = 1e-5
 MIN_IMAGE_CHANGE = 0.01
 
 
-def diagnose(method: Method, batch: Batch) -> str | None:
+def diagnose(method: Trainable, batch: Batch) -> str | None:
     """How the method has collapsed, going by the first two frames of each window, or None if it has not."""
     images = batch.images[:, :2]
     prediction = method.predict(images, batch.masks[:, :2], batch.camera)
@@ -30,7 +30,7 @@ def diagnose(method: Method, batch: Batch) -> str | None:
 
 
 @torch.no_grad()
-def warp_errors(method: Method, batch: Batch) -> torch.Tensor:
+def warp_errors(method: Trainable, batch: Batch) -> torch.Tensor:
     """The photometric error of each window's first pair. Unlike a loss, it means the same for any method."""
     images, camera = batch.images[:, :2], batch.camera
     prediction = method.predict(images, batch.masks[:, :2], camera)

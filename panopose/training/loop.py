@@ -13,14 +13,12 @@ import torch
 import torch.distributed as distributed
 from safetensors.torch import load_file
 
-from panopose.config import Config
-from panopose.inference.model import Model
 from panopose.memory import keep_freed_memory
-from panopose.methods.method import Method, Stage
 from panopose.prefetch import prefetched
 from panopose.training import checkpoint
 from panopose.training.batch import Batch
 from panopose.training.collapse import diagnose
+from panopose.training.stage import Stage, Trainable
 from panopose.training.step import StageLoss, Step, chosen_path, new_optimiser
 from panopose.training.windows import Windows
 
@@ -55,8 +53,11 @@ def rate_factor(step: int, steps: int) -> float:
 
 
 class Trainer:
-    def __init__(self, method: Method, config: Config, device: torch.device | str, plain: bool = False) -> None:
+    def __init__(
+        self, method: Trainable, config: checkpoint.RunConfig, device: torch.device | str, plain: bool = False
+    ) -> None:
         """`plain` leaves out all tuning, for tests and benchmarks to compare with."""
+        assert isinstance(method, torch.nn.Module)
         self.device, self.plain = torch.device(device), plain
         self.method = method.to(self.device)
         if plain:
@@ -66,13 +67,13 @@ class Trainer:
         self.best = copy.deepcopy(method).cpu()
         self.config = config
         self.state = checkpoint.State()
-        self.optimiser = new_optimiser(self.method, self.config, fused=not self.plain)
+        self.optimiser = new_optimiser(self.method, self.config.train, fused=not self.plain)
         self.ranks = distributed.get_world_size() if distributed.is_initialized() else 1
 
     def save(self, folder: str | Path) -> None:
         folder = Path(folder)
-        Model(self.method, self.config).save(folder / checkpoint.LATEST)
-        Model(self.best, self.config).save(folder / checkpoint.BEST)
+        checkpoint.save_model(self.method, self.config, folder / checkpoint.LATEST)
+        checkpoint.save_model(self.best, self.config, folder / checkpoint.BEST)
         checkpoint.save_optimiser(self.optimiser, folder / checkpoint.OPTIMISER)
         (folder / checkpoint.STATE).write_text(self.state.model_dump_json())
 
@@ -98,14 +99,14 @@ class Trainer:
     def _begin(self, stage: Stage) -> None:
         """A stage starts from the best model of the one before, with an optimiser of its own."""
         self.method.load_state_dict(self.best.state_dict())
-        self.optimiser = new_optimiser(self.method, self.config, fused=not self.plain)
+        self.optimiser = new_optimiser(self.method, self.config.train, fused=not self.plain)
         self.state.stage, self.state.best_loss = stage.name, None
 
     def _run_stage(
         self, stage: Stage, steps: range, windows: Iterator[Windows], validation: ValidationData, total: int
     ) -> Iterator[Update]:
-        path = "plain" if self.plain else chosen_path(self.config, stage, self.method, self.device)
-        take_step = Step(self.method, stage, self.optimiser, self.config, path)
+        path = "plain" if self.plain else chosen_path(self.config.train, stage, self.method, self.device)
+        take_step = Step(self.method, stage, self.optimiser, self.config.train, path)
         batches: Iterator[Batch] = map(partial(Batch.from_windows, device=self.device), windows)
         if self.device.type == "cuda" and not self.plain:
             batches = prefetched(batches)

@@ -14,10 +14,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from panopose.compile import Path, can_compile, kernel, taking
-from panopose.config import Config
-from panopose.methods.method import Method, Stage
+from panopose.settings import TrainSettings
 from panopose.training.batch import Batch
-from panopose.training.convolutions import convolved, has_a_product
+from panopose.training.stage import Stage, Trainable
 
 # JOINED: The optimiser of a stage.
 
@@ -25,44 +24,18 @@ from panopose.training.convolutions import convolved, has_a_product
 SGD_MOMENTUM = 0.9
 
 
-class _FlatAdamW(torch.optim.AdamW):
-    """Hands its kernel flat views. On a CPU, it would first make a needless copy of each channels-last gradient."""
-
-    def _init_group(self, group: dict[str, Any], *lists: list[Tensor]) -> Any:
-        found = super()._init_group(group, *lists)
-        for tensors in lists:
-            tensors[:] = [_flat(one) if _is_channels_last(one) else one for one in tensors]
-        return found
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    return not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    return (tensor.detach().movedim(1, -1) if _is_channels_last(tensor) else tensor).reshape(-1)
-
-
-def total_norm(gradients: list[Tensor]) -> Tensor:
-    """On a CPU, a dot product is quicker than a norm."""
-    if not gradients[0].is_cpu:
-        return nn.utils.get_total_norm(gradients)
-    return torch.stack([one @ one for one in map(_flat, gradients)]).sum().sqrt()
-
-
-def new_optimiser(method: Method, config: Config, fused: bool) -> torch.optim.Optimizer:
+def new_optimiser(method: Trainable, settings: TrainSettings, fused: bool) -> torch.optim.Optimizer:
     groups: dict[float, list[nn.Parameter]] = {}
     for name, parameter in method.named_parameters():
         factor = next((f for prefix, f in method.rate_factors.items() if name.startswith(prefix)), 1.0)
         groups.setdefault(factor, []).append(parameter)
-    adam = _FlatAdamW if fused and next(method.parameters()).is_cpu else torch.optim.AdamW
-    kind = partial(torch.optim.SGD, momentum=SGD_MOMENTUM) if config.train.optimiser == "sgd" else adam
+    kind = partial(torch.optim.SGD, momentum=SGD_MOMENTUM) if settings.optimiser == "sgd" else torch.optim.AdamW
     optimiser = kind(
         [{"params": parameters, "factor": factor} for factor, parameters in groups.items()],
-        weight_decay=config.train.weight_decay,
+        weight_decay=settings.weight_decay,
         fused=fused or None,
     )
-    if config.train.optimiser == "sgd":  # or a first step that is skipped would leave them unwritten
+    if settings.optimiser == "sgd":  # or a first step that is skipped would leave them unwritten
         learning = (one for one in method.parameters() if one.requires_grad)
         optimiser.state.update({one: {"momentum_buffer": torch.zeros_like(one)} for one in learning})
     return optimiser
@@ -75,11 +48,13 @@ Forward = Callable[..., Any]
 Forwards = dict[nn.Module, Forward]
 
 
-def forwards_for(method: Method, device: torch.device, may_halve: bool) -> Forwards:
+def forwards_for(method: Trainable, device: torch.device, may_halve: bool) -> Forwards:
     """On a CPU, a convolutional network gains nothing from the compiler."""
     forwards = fused(method)
     if device.type == "cpu":
-        return as_products(method) | {part: one for part, one in forwards.items() if not as_products(part)}
+        return {
+            part: one for part, one in forwards.items() if not any(isinstance(m, nn.Conv2d) for m in part.modules())
+        }
     if may_halve and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return forwards | halved(method, device, forwards)
     return forwards
@@ -96,21 +71,17 @@ def using(forwards: Forwards) -> Iterator[None]:
             del part.forward
 
 
-def fused(method: Method) -> Forwards:
+def fused(method: Trainable) -> Forwards:
     """Each fused part as a kernel. A transformer's blocks share theirs."""
     return {part: partial(_kernel_of(type(part).forward), part) for part in _named(method, method.fused)}
 
 
-def halved(method: Method, device: torch.device, inner: Forwards) -> Forwards:
+def halved(method: Trainable, device: torch.device, inner: Forwards) -> Forwards:
     """Each heavy part computes in bfloat16 and returns float32, so that geometry never leaves it."""
     return {part: partial(_halved, inner.get(part, part.forward), device) for part in _named(method, method.heavy)}
 
 
-def as_products(network: nn.Module) -> Forwards:
-    return {one: partial(convolved, one) for one in network.modules() if has_a_product(one)}
-
-
-def _named(method: Method, pattern: str) -> list[nn.Module]:
+def _named(method: Trainable, pattern: str) -> list[nn.Module]:
     return [part for name, part in method.named_modules() if re.fullmatch(pattern, name)]
 
 
@@ -134,7 +105,7 @@ COMPILED_FROM_PIXELS = {"cpu": 3e8, "cuda": 2e10}
 class StageLoss(nn.Module):
     """A stage's losses as a module's `forward`, which is what DDP hooks into."""
 
-    def __init__(self, method: Method, stage: Stage) -> None:
+    def __init__(self, method: Trainable, stage: Stage) -> None:
         super().__init__()
         self.method = method
         self.stage = stage
@@ -144,26 +115,22 @@ class StageLoss(nn.Module):
         return {"loss": torch.stack(list(terms.values())).sum(), **terms}
 
 
-def chosen_path(config: Config, stage: Stage, method: Method, device: torch.device) -> Path:
+def chosen_path(settings: TrainSettings, stage: Stage, method: Trainable, device: torch.device) -> Path:
     """By the whole stage and not by what is left of it, so that a resumed run rounds as an unbroken one does."""
-    pixels = stage.steps * config.train.batch_size * method.camera.width * method.camera.height
+    pixels = stage.steps * settings.batch_size * method.camera.width * method.camera.height
     pays = pixels >= COMPILED_FROM_PIXELS.get(device.type, torch.inf)
-    return (
-        "compiled"
-        if (pays if config.train.compile is None else config.train.compile) and can_compile(device)
-        else "eager"
-    )
+    return "compiled" if (pays if settings.compile is None else settings.compile) and can_compile(device) else "eager"
 
 
 class Step:
     def __init__(
-        self, method: Method, stage: Stage, optimiser: torch.optim.Optimizer, config: Config, path: Path
+        self, method: Trainable, stage: Stage, optimiser: torch.optim.Optimizer, settings: TrainSettings, path: Path
     ) -> None:
-        self._method, self._optimiser, self._settings, self._path = method, optimiser, config.train, path
+        self._method, self._optimiser, self._settings, self._path = method, optimiser, settings, path
         self._parameters = list(method.parameters())
         self._device = self._parameters[0].device
         self._ranks = distributed.get_world_size() if distributed.is_initialized() else 1
-        self._forwards = {} if path == "plain" else forwards_for(method, self._device, config.train.bfloat16)
+        self._forwards = {} if path == "plain" else forwards_for(method, self._device, settings.bfloat16)
         self._losses: nn.Module = StageLoss(method, stage)
         if self._ranks > 1:  # a stage may leave a whole network unused
             self._losses = DistributedDataParallel(self._losses, find_unused_parameters=True)
@@ -202,7 +169,7 @@ class Step:
             if (norm := nn.utils.clip_grad_norm_(self._parameters, limit)).isfinite():
                 self._optimiser.step()
             return norm
-        norm = total_norm([one.grad for one in self._parameters if one.grad is not None])
+        norm = nn.utils.get_total_norm([one.grad for one in self._parameters if one.grad is not None])
         # The fused optimisers take these from a GradScaler: they clip and skip within their one pass, on the device.
         scale, skip = (norm / limit).clamp(min=1), (~norm.isfinite()).float()
         vars(self._optimiser).update(grad_scale=scale, found_inf=skip)

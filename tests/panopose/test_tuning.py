@@ -21,7 +21,7 @@ from panopose.geometry.pose import pose_from
 from panopose.losses import reprojection_loss
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer
-from panopose.training.step import as_products, chosen_path, fused, halved, using
+from panopose.training.step import chosen_path, fused, halved, using
 
 CPU = torch.device("cpu")
 
@@ -119,30 +119,6 @@ def test_the_networks_that_a_gpu_compiles_are_compiled_once(rendered):
         assert_alike(found, wanted, 0.05)
 
 
-CONVOLUTIONS = {
-    "small": [((8, 96, 3, *rest), (5, 6)) for rest in [(1, (1, 0)), (2, (1, 0)), (2, 1), (1, 0)]],
-    "pointwise": [((8, 4, 1, stride), (5, 6)) for stride in (1, 2)],
-    "one channel": [((8, 1, 3, 1, padding), (5, 6)) for padding in (0, 1, (1, 0))],
-    "winograd": [((256, 256, 3, 1, (1, 0)), size) for size in [(2, 4), (4, 10), (8, 18), (8, 20), (3, 7)]],
-}
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-@pytest.mark.parametrize(("shape", "size"), [one for kind in CONVOLUTIONS.values() for one in kind], ids=str)
-def test_a_convolution_as_a_product_is_the_same(shape, size, layout):
-    torch.manual_seed(0)
-    layer = torch.nn.Conv2d(*shape).to(memory_format=layout)
-    maps = torch.randn(2, shape[0], *size).contiguous(memory_format=layout).requires_grad_()
-
-    def value_and_gradients():
-        return (value := layer(maps)), *torch.autograd.grad(value.square().sum(), [maps, *layer.parameters()])
-
-    with using(as_products(layer)), Operations() as seen:
-        found = value_and_gradients()
-    assert "convolution" not in seen.types
-    assert_alike(found, value_and_gradients(), 1e-5)
-
-
 @pytest.mark.parametrize("size", [(8, 16), (7, 16)], ids=str)
 @pytest.mark.parametrize("width", [8, 4])
 def test_a_reduced_image_is_the_pooled_one(size, width):
@@ -221,7 +197,7 @@ def test_short_stages_are_not_compiled():
     config = resolve_config(None, "quick", [])
     with torch.device("meta"):
         method = build_method(config)
-    assert {chosen_path(config, stage, method, CPU) for stage in method.stages()} == {"eager"}
+    assert {chosen_path(config.train, stage, method, CPU) for stage in method.stages()} == {"eager"}
 
 
 def test_interleaved_runs_take_turns_at_going_first():

@@ -1,0 +1,43 @@
+"""What the loop needs of a method: its stages, and predictions by which to tell a collapse."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from jaxtyping import Float
+from torch import Tensor
+
+from panopose.geometry.camera import Camera
+from panopose.training.batch import Batch
+from panopose.training.windows import WindowSpec
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    steps: int
+    windows: WindowSpec
+    losses: Callable[[Batch], dict[str, Tensor]]
+    """Named, weighted terms with one value per window. Their sum is minimised."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    T_source_target: Float[Tensor, "b 4 4"]
+    range_target: Float[Tensor, "b h w"]
+    """In the unit of the pose's translation."""
+    range_target_alone: Float[Tensor, "b h w"]
+    """The same from the target image only."""
+
+
+class Trainable(Protocol):
+    """An `nn.Module` with these too. `panopose.methods.method.Method` says what each means."""
+
+    camera: Camera
+    rate_factors: ClassVar[dict[str, float]]
+    heavy: ClassVar[str]
+    fused: ClassVar[str]
+
+    def stages(self) -> list[Stage]: ...
+
+    def predict(self, images: Tensor, masks: Tensor, camera: Camera) -> Prediction: ...
