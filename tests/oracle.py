@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from panopose.evaluation.footage import HeldOutSet, Stretch, View
-from panopose.evaluation.metrics import FIGURES
+from panopose.evaluation.metrics import METRICS
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular
 from panopose.geometry.pose import invert, pose_from
@@ -14,7 +14,7 @@ from panopose.inference.model import Estimate
 from panopose.render import hall, render_frame, walk
 
 CAMERA = Equirectangular(128, 64)
-DRIVING = [name for name, figure in FIGURES.items() if figure.field.startswith("driving")]
+DRIVING = [name for name, metric in METRICS.items() if metric.field.startswith("driving")]
 POSES = walk(hall(0), 12)
 
 

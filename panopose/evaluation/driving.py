@@ -93,7 +93,7 @@ def _variants(
 
 
 def _scaled_to_truth(model: Model, footage: HeldOutSet, row: SystemResult) -> SystemResult:
-    """A rival's row. It knows no metres, so its chained steps get the one scale that fits the test set best."""
+    """A baseline's row. It knows no metres, so its chained steps get the one scale that fits the test set best."""
     camera, true = footage.stored_camera, footage.true_steps
     assert true is not None
     steps = [

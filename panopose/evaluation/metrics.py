@@ -1,4 +1,4 @@
-"""The one table of figures. Metrics files, the verdict and the report all take their names from it."""
+"""The one table of metrics. Metrics files, the verdict and the report all take their names from it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ from panopose.evaluation.results import SystemResult
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     field: str
     """Where it lies in a `SystemResult`."""
     unit: str
@@ -20,39 +20,39 @@ TRUTH_UNIT = "unit of the truth"
 _PER_SET, _PER_STRETCH, _PER_FRAME = "one scale per test set", "sim3 per stretch", "median per frame"
 
 
-def _mean_and_median(name: str, field: str, unit: str, alignment: str, count: str) -> dict[str, Figure]:
-    return {name.format(kind): Figure(f"{field}.{kind}", unit, alignment, count) for kind in ("mean", "median")}
+def _mean_and_median(name: str, field: str, unit: str, alignment: str, count: str) -> dict[str, Metric]:
+    return {name.format(kind): Metric(f"{field}.{kind}", unit, alignment, count) for kind in ("mean", "median")}
 
 
-def _loop(name: str) -> dict[str, Figure]:
+def _loop(name: str) -> dict[str, Metric]:
     return {
-        f"{name}_rotation_median_deg": Figure(f"checks.{name}.rotation_deg.median", "degrees", "none", f"{name}_loops"),
-        f"{name}_translation_median": Figure(f"checks.{name}.translation.median", "ratio", "none", f"{name}_loops"),
+        f"{name}_rotation_median_deg": Metric(f"checks.{name}.rotation_deg.median", "degrees", "none", f"{name}_loops"),
+        f"{name}_translation_median": Metric(f"checks.{name}.translation.median", "ratio", "none", f"{name}_loops"),
     }
 
 
-FIGURES: dict[str, Figure] = {
+METRICS: dict[str, Metric] = {
     **_mean_and_median("rre_{}_deg", "pose.rre_deg", "degrees", "none", "rre_pairs"),
     **_mean_and_median("rtae_{}_deg", "pose.rtae_deg", "degrees", "none", "translation_pairs"),
     **_mean_and_median("rse_{}", "pose.rse", "ratio", _PER_SET, "translation_pairs"),
-    "rse_scale": Figure("pose.scale", f"{TRUTH_UNIT} per estimated unit", _PER_SET, "translation_pairs"),
+    "rse_scale": Metric("pose.scale", f"{TRUTH_UNIT} per estimated unit", _PER_SET, "translation_pairs"),
     **_mean_and_median("are_{}_deg", "trajectory.are_deg", "degrees", _PER_STRETCH, "trajectory_frames"),
     **_mean_and_median("ate_{}", "trajectory.ate", TRUTH_UNIT, _PER_STRETCH, "trajectory_frames"),
     **_mean_and_median("translation_{}_m", "driving.translation_m", "metres", "none", "rre_pairs"),
-    "t_err_pct": Figure("driving.t_err_pct.mean", "%", "none", "segments"),
-    "r_err_deg_per_100m": Figure("driving.r_err_deg_per_100m.mean", "degrees per 100 m", "none", "segments"),
-    "stretch_t_err_pct": Figure("driving.stretch_t_err_pct.mean", "%", "none", "stretch_segments"),
-    "stretch_r_err_deg_per_100m": Figure(
+    "t_err_pct": Metric("driving.t_err_pct.mean", "%", "none", "segments"),
+    "r_err_deg_per_100m": Metric("driving.r_err_deg_per_100m.mean", "degrees per 100 m", "none", "segments"),
+    "stretch_t_err_pct": Metric("driving.stretch_t_err_pct.mean", "%", "none", "stretch_segments"),
+    "stretch_r_err_deg_per_100m": Metric(
         "driving.stretch_r_err_deg_per_100m.mean", "degrees per 100 m", "none", "stretch_segments"
     ),
-    "ate_unaligned_m": Figure("driving.ate.rms", "metres", "first poses joined", "trajectory_frames"),
-    "depth_mre": Figure("depth.mean.mre", "ratio", _PER_FRAME, "depth_frames"),
-    "depth_rmse": Figure("depth.mean.rmse", "metres", _PER_FRAME, "depth_frames"),
-    "depth_rmse_log": Figure("depth.mean.rmse_log", "natural log", _PER_FRAME, "depth_frames"),
-    **{f"depth_delta{k}": Figure(f"depth.mean.delta{k}", "share", _PER_FRAME, "depth_frames") for k in (1, 2, 3)},
-    "single_image_depth_mre": Figure("single_image_depth.mean.mre", "ratio", _PER_FRAME, "depth_frames"),
-    "photometric_mean": Figure("checks.photometric.mean", "0 to 1", "none", "photometric_pairs"),
-    "photometric_no_warp_mean": Figure("checks.photometric_no_warp.mean", "0 to 1", "none", "photometric_pairs"),
+    "ate_unaligned_m": Metric("driving.ate.rms", "metres", "first poses joined", "trajectory_frames"),
+    "depth_mre": Metric("depth.mean.mre", "ratio", _PER_FRAME, "depth_frames"),
+    "depth_rmse": Metric("depth.mean.rmse", "metres", _PER_FRAME, "depth_frames"),
+    "depth_rmse_log": Metric("depth.mean.rmse_log", "natural log", _PER_FRAME, "depth_frames"),
+    **{f"depth_delta{k}": Metric(f"depth.mean.delta{k}", "share", _PER_FRAME, "depth_frames") for k in (1, 2, 3)},
+    "single_image_depth_mre": Metric("single_image_depth.mean.mre", "ratio", _PER_FRAME, "depth_frames"),
+    "photometric_mean": Metric("checks.photometric.mean", "0 to 1", "none", "photometric_pairs"),
+    "photometric_no_warp_mean": Metric("checks.photometric_no_warp.mean", "0 to 1", "none", "photometric_pairs"),
     **_loop("forward_backward"),
     **_loop("three_frame"),
 }
@@ -76,9 +76,9 @@ COUNTS: dict[str, tuple[str, ...]] = {
 """Each is read from the first of its fields that a result has."""
 
 
-def figures(result: SystemResult) -> dict[str, float | None]:
-    """Every figure by name, None where it was not measured."""
-    return {name: _read(result, figure.field) for name, figure in FIGURES.items()}
+def metric_values(result: SystemResult) -> dict[str, float | None]:
+    """Every metric by name, None where it was not measured."""
+    return {name: _read(result, metric.field) for name, metric in METRICS.items()}
 
 
 def counts(result: SystemResult) -> dict[str, int]:

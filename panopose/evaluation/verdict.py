@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from statistics import median
 
-from panopose.evaluation.metrics import counts, figures
+from panopose.evaluation.metrics import counts, metric_values
 from panopose.evaluation.results import TRAINED, UNTRAINED, SetResult
 from panopose.training.collapse import MIN_LOG_RANGE_SPREAD, MIN_MOTION
 
@@ -69,7 +69,7 @@ def _below(limit: float, values: Iterable[float | None]) -> bool:
 
 
 def _typical_figures(test_sets: list[SetResult], system: str) -> dict[str, float]:
-    rows = [figures(test_set.systems[system]) for test_set in test_sets]
+    rows = [metric_values(test_set.systems[system]) for test_set in test_sets]
     return {name: value for name in rows[0] if (value := _typical(row[name] for row in rows)) is not None}
 
 

@@ -1,4 +1,4 @@
-"""What the rivals share: a depth-net and a pose regressor that learn by rebuilding frames, in one stage."""
+"""What the baselines share: a depth-net and a pose regressor that learn by rebuilding frames, in one stage."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace

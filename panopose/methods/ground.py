@@ -186,8 +186,8 @@ class Ground(Method):
 
 
 def _ground_range(T_camera_ground: Float[Tensor, "b 4 4"], camera: Pinhole) -> Float[Tensor, "b h w"]:
-    nearness = torch.einsum("bi,ihw->bhw", plane_vector(T_camera_ground), ray_grid(camera, T_camera_ground.device))
-    return 1 / nearness.clamp(min=1 / FAR_M)
+    inverse_range = torch.einsum("bi,ihw->bhw", plane_vector(T_camera_ground), ray_grid(camera, T_camera_ground.device))
+    return 1 / inverse_range.clamp(min=1 / FAR_M)
 
 
 def _distance(a: Tensor, b: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from panopose.config import build_method, resolve_config
-from panopose.evaluation.metrics import FIGURES, counts, figures
+from panopose.evaluation.metrics import METRICS, counts, metric_values
 from panopose.inference.model import Model
 from panopose_flows.stages.evaluate import evaluate, held_out_sets
 from panopose_flows.stages.preprocess import build_store
@@ -39,7 +39,9 @@ def test_the_test_frames_are_scored_against_their_own_truth(store, footage, mode
     np.testing.assert_allclose(test_set.true_path, read_tum(footage / "poses.txt")[1][span.start : span.stop])
     trained = test_set.systems["trained"]
     assert counts(trained)["pairs"] == counts(trained)["depth_frames"] == span.stop - span.start - 1
-    measured = [value for name, value in figures(trained).items() if not FIGURES[name].field.startswith("driving")]
+    measured = [
+        value for name, value in metric_values(trained).items() if not METRICS[name].field.startswith("driving")
+    ]
     assert np.isfinite(measured).all()
     assert sum(part.stop - part.start for part in evaluation.split) == 16
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.metrics import COUNTS, FIGURES
+from panopose.evaluation.metrics import COUNTS, METRICS
 from panopose_flows.nightly.flow import run_night
 from panopose_flows.nightly.history import HISTORY, append_history, read_history
 from panopose_flows.nightly.judging import Finding, Night, Rule, judge
@@ -28,7 +28,7 @@ def row(day, error=1.0, **changes):
         {"run": f"run{day}", "stamp": f"s{day}", "weights": f"w{day}", "finished": when, "scored": when}
         | {"method": "panopose", "camera_model": "equirectangular", "test_set": "walk", "test_fingerprint": "f"}
         | {"held_out": True, "collapsed": False}
-        | dict.fromkeys(FIGURES)
+        | dict.fromkeys(METRICS)
         | dict.fromkeys(COUNTS, 0)
         | {"pairs": 100, "rre_median_deg": error}
         | changes

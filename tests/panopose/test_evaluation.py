@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from panopose.evaluation.footage import MAX_FRAMES, choose_stretches
-from panopose.evaluation.metrics import FIGURES, counts, figures
+from panopose.evaluation.metrics import METRICS, counts, metric_values
 from panopose.evaluation.systems import evaluate_sets, score_constant_motion, score_network
 from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.geometry.pose import chain, pose_from
@@ -24,7 +24,7 @@ def judged(trained, untrained, test_set=None, split="test"):
 
 def test_exact_estimates_in_another_unit_score_no_error():
     result = score_network("trained", oracle(), footage([range(7), range(8, 12)]))
-    found = figures(result)
+    found = metric_values(result)
     assert found.pop("photometric_mean") < 0.4 * found.pop("photometric_no_warp_mean")
     expected = (
         dict.fromkeys(found, 0)
@@ -34,7 +34,7 @@ def test_exact_estimates_in_another_unit_score_no_error():
     )
     assert found == pytest.approx(expected, abs=1e-6)
     tally = counts(result)
-    assert {figure.count for figure in FIGURES.values()} <= tally.keys()
+    assert {metric.count for metric in METRICS.values()} <= tally.keys()
     assert (tally["pairs"], tally["trajectory_frames"], tally["depth_frames"]) == (9, 11, 9)
     assert (tally["forward_backward_loops"], tally["three_frame_loops"]) == (3, 3)
 
@@ -42,7 +42,7 @@ def test_exact_estimates_in_another_unit_score_no_error():
 def test_loops_measure_a_bias_without_truth():
     bias = pose_from(Rotation.from_euler("y", 1, degrees=True).as_matrix(), np.zeros(3))
     bias[:3, 3] = [0, 0.1, 0]
-    found = figures(
+    found = metric_values(
         score_network("trained", oracle(lambda e, i, j: replace(e, T_first_second=bias)), footage(truth=False))
     )
     assert found["rre_median_deg"] is found["depth_mre"] is None
@@ -61,7 +61,7 @@ def test_masked_pixels_are_in_no_figure():
             image[52:], true_range[52:], mask[48:] = shade, shade, False
             return replace(view, image=image, mask=mask, true_range=true_range)
 
-        return figures(score_network("trained", oracle(), footage([range(3)], edit=paint)))
+        return metric_values(score_network("trained", oracle(), footage([range(3)], edit=paint)))
 
     assert operator(1) == pytest.approx(operator(255), abs=1e-6)
 
@@ -77,14 +77,14 @@ def test_constant_motion_is_exact_on_constant_motion():
     test_set = footage([range(5)])
     step = test_set.true_steps[0]
     steady = replace(test_set, stretches=[replace(test_set.stretches[0], T_world_camera=chain([step] * 4))])
-    exact, shaken = figures(score_constant_motion(steady)), figures(score_constant_motion(test_set))
+    exact, shaken = metric_values(score_constant_motion(steady)), metric_values(score_constant_motion(test_set))
     assert (exact["rre_mean_deg"], exact["rtae_mean_deg"], exact["rse_mean"]) == pytest.approx((0, 0, 0), abs=1e-9)
     assert shaken["rre_mean_deg"] > 0.5
     assert shaken["depth_mre"] > 0.3
 
 
 def test_two_frames_have_no_trajectory_error():
-    found = figures(score_network("trained", oracle(careless), footage([range(2)])))
+    found = metric_values(score_network("trained", oracle(careless), footage([range(2)])))
     assert found["rre_median_deg"] > 0
     assert found["ate_mean"] is found["three_frame_translation_median"] is None
 
@@ -96,7 +96,7 @@ def test_a_failed_pair_is_counted_and_named():
     assert (tally["trajectory_frames"], tally["trajectory_failed_frames"]) == (7, 5)
     collapse, verdict = judged(once, oracle(careless), footage())
     assert collapse is None
-    assert "Failed pairs, which are in no figure: 1." in verdict
+    assert "Failed pairs, which are in no metric: 1." in verdict
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.metrics import FIGURES
+from panopose.evaluation.metrics import METRICS
 from panopose_flows.aggregate.files import FILE_NAMES
 from panopose_flows.aggregate.ranking import SURVIVE_COLLAPSE
 from panopose_flows.aggregate.schema import (
@@ -35,7 +35,7 @@ from panopose_storage.runs.folder import RECORD, OutputFolder, check_spared, out
 # JOINED: The rows of one folder: a finished run, a study or an earlier report.
 
 
-METRICS = "metrics.parquet"
+METRICS_FILE = "metrics.parquet"
 RUN_ID_LENGTH = 8
 """A run's `trial` ends in so many digits of a digest of its files, which a copy under another name shares."""
 NOT_TRAINING_STEPS = ("solver_steps",)
@@ -45,11 +45,11 @@ def folder_rows(folder: UPath, names: set[str]) -> list[Row] | None:
     """`names` are the folder's files. None if PanoPose did not write it."""
     if RESULTS in names:
         return _table_rows(folder / RESULTS, FORMAT_VERSION, {"trial", "label", "status", "test_fingerprint"})
-    record = _record(folder / RECORD, strict=METRICS in names) if RECORD in names else None
-    if record is not None and METRICS in names:
+    record = _record(folder / RECORD, strict=METRICS_FILE in names) if RECORD in names else None
+    if record is not None and METRICS_FILE in names:
         return _run_rows(folder, record)
-    if METRICS in names:
-        raise PanoPoseError(f"{shown(folder)}: has {METRICS} but no {RECORD}. Copy both files of the run.")
+    if METRICS_FILE in names:
+        raise PanoPoseError(f"{shown(folder)}: has {METRICS_FILE} but no {RECORD}. Copy both files of the run.")
     if record is None:
         return None
     if (command := record["command"]) in ("run", "ablate", "report"):
@@ -103,7 +103,7 @@ def _table_rows(path: UPath, version: int, needed: set[str]) -> list[Row]:
 
 
 def _run_rows(folder: UPath, record: dict[str, Any]) -> list[Row]:
-    rows = _table_rows(folder / METRICS, METRICS_VERSION, {"method", "system", "test_set", "test_fingerprint"})
+    rows = _table_rows(folder / METRICS_FILE, METRICS_VERSION, {"method", "system", "test_set", "test_fingerprint"})
     try:
         run = _describe_run(record)
     except (KeyError, TypeError, AttributeError, ValueError):
@@ -222,7 +222,7 @@ def _identity(row: Row) -> tuple[Any, ...]:
 
 
 def _measurement(row: Row) -> tuple[Any, ...]:
-    return tuple(row[name] for name in ("method", "system", "seed", "test_fingerprint", *FIGURES))
+    return tuple(row[name] for name in ("method", "system", "seed", "test_fingerprint", *METRICS))
 
 
 def _label_runs(rows: list[Row]) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.metrics import COUNTS, FIGURES
+from panopose.evaluation.metrics import COUNTS, METRICS
 from panopose_flows.report.page import publish
 from panopose_storage.files import list_folder, reading, shown
 from panopose_storage.runs.finished import FinishedRun
@@ -27,12 +27,12 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("finished", "scored"), pa.timestamp("us", "UTC")),
         **dict.fromkeys(("test_set", "test_fingerprint"), pa.string()),
         **dict.fromkeys(("held_out", "collapsed"), pa.bool_()),
-        **dict.fromkeys(FIGURES, pa.float64()),
+        **dict.fromkeys(METRICS, pa.float64()),
         **dict.fromkeys(COUNTS, pa.int64()),
     },
     metadata={"panopose_format": str(FORMAT_VERSION)},
 )
-_NEEDED = set(SCHEMA.names) - FIGURES.keys() - COUNTS.keys()
+_NEEDED = set(SCHEMA.names) - METRICS.keys() - COUNTS.keys()
 
 
 def read_history(out: UPath) -> list[Row]:

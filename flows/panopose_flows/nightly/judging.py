@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.metrics import FIGURES, TRUTH_UNIT
+from panopose.evaluation.metrics import METRICS, TRUTH_UNIT
 from panopose.evaluation.verdict import MAX_FAILED_SHARE, WITH_TRUTH, WITHOUT_TRUTH
 from panopose_flows.aggregate.summary import one_line
 from panopose_flows.nightly.history import Row
@@ -16,7 +16,7 @@ from panopose_storage.runs.finished import FinishedRun
 
 
 HIGHER_IS_BETTER = {"depth_delta1", "depth_delta2", "depth_delta3"}
-JUDGED = [name for name in FIGURES if name not in ("rse_scale", "photometric_no_warp_mean")]
+JUDGED = [name for name in METRICS if name not in ("rse_scale", "photometric_no_warp_mean")]
 """The two left out say nothing about how good a model is."""
 NOISE = {
     **dict.fromkeys(("degrees", "degrees per 100 m", "%"), 0.01),
@@ -47,7 +47,7 @@ class Rule:
 
     def limit(self, metric: str, best: float) -> float:
         """The worst value that passes."""
-        return best + _sign(metric) * max(self.margin * abs(best), NOISE[FIGURES[metric].unit])
+        return best + _sign(metric) * max(self.margin * abs(best), NOISE[METRICS[metric].unit])
 
 
 @dataclass(frozen=True)

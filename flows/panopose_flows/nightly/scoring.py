@@ -7,7 +7,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.evaluation.footage import MAX_DRIVING_FRAMES, MAX_FRAMES
-from panopose.evaluation.metrics import counts, figures
+from panopose.evaluation.metrics import counts, metric_values
 from panopose.evaluation.results import TRAINED
 from panopose.evaluation.verdict import find_collapse
 from panopose.geometry.camera import Equirectangular
@@ -131,7 +131,7 @@ def score_model(run: FinishedRun, store: Store, history: list[Row]) -> list[Row]
         {**about, **when, "camera_model": run.camera_model, "test_set": one.name, "test_fingerprint": one.fingerprint}
         | {"held_out": one.name not in seen and one.fingerprint not in inherited}
         | {"collapsed": run.collapsed or find_collapse([one]) is not None}
-        | figures(one.systems[TRAINED])
+        | metric_values(one.systems[TRAINED])
         | counts(one.systems[TRAINED])
         for one in evaluate(model, model, store, None, extras=()).test_sets
     ]

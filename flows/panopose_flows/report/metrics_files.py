@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from panopose.config import Config
-from panopose.evaluation.metrics import COUNTS, FIGURES, counts, figures
+from panopose.evaluation.metrics import COUNTS, METRICS, counts, metric_values
 from panopose.evaluation.results import TRAINED, Evaluation
 
 FORMAT_VERSION = 1
@@ -19,7 +19,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("method", "depth_net", "preset", "system", "test_set", "test_fingerprint"), pa.string()),
         **dict.fromkeys(("held_out", "collapsed"), pa.bool_()),
         **dict.fromkeys(("seed", "width", "frames"), pa.int64()),
-        **dict.fromkeys(FIGURES, pa.float64()),
+        **dict.fromkeys(METRICS, pa.float64()),
         **dict.fromkeys(COUNTS, pa.int64()),
     },
     metadata={"panopose_format": str(FORMAT_VERSION)},
@@ -41,7 +41,7 @@ def metric_rows(config: Config, evaluation: Evaluation) -> list[dict[str, Any]]:
             "seed": config.seed,
             "width": config.model.width,
             "frames": test_set.frames,
-            **figures(result),
+            **metric_values(result),
             **counts(result),
         }
         for test_set in evaluation.test_sets
@@ -65,8 +65,8 @@ def metrics_json(config: Config, evaluation: Evaluation) -> bytes:
             for gap, one in (result.driving.by_gap if result.driving else {}).items()
         ],
         "figures": {
-            name: {"unit": figure.unit, "alignment": figure.alignment, "count": figure.count}
-            for name, figure in FIGURES.items()
+            name: {"unit": metric.unit, "alignment": metric.alignment, "count": metric.count}
+            for name, metric in METRICS.items()
         },
         "split": [asdict(part) for part in evaluation.split],
         "skipped": [asdict(clip) for clip in evaluation.skipped],

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from panopose.evaluation.metrics import counts, figures
+from panopose.evaluation.metrics import counts, metric_values
 from panopose.evaluation.results import SetResult
 
 
@@ -122,7 +122,9 @@ def filled_tables(test_sets: list[SetResult]) -> list[Table]:
 
 
 def _rows(table: Table, test_set: SetResult) -> list[Row]:
-    values = {name: [figures(result)[c.figure] for c in table.columns] for name, result in test_set.systems.items()}
+    values = {
+        name: [metric_values(result)[c.figure] for c in table.columns] for name, result in test_set.systems.items()
+    }
     best = [_best([row[k] for row in values.values()], column) for k, column in enumerate(table.columns)]
     rows = []
     for system, result in test_set.systems.items():

@@ -18,7 +18,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from panopose.errors import PanoPoseError
 from panopose.evaluation.fitting import score_five_point
-from panopose.evaluation.metrics import counts, figures
+from panopose.evaluation.metrics import counts, metric_values
 from panopose.evaluation.results import FIVE_POINT
 from panopose_flows.plan import RESULTS, Plan, starting_model
 from panopose_flows.report.metrics_files import FORMAT_VERSION
@@ -87,7 +87,7 @@ def _five_point(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) ->
         {"method": FIVE_POINT, "system": FIVE_POINT, "test_set": footage.name, "test_fingerprint": footage.fingerprint}
         | {"held_out": split == "test", "collapsed": False, "width": footage.stored_camera.width}
         | {"frames": sum(stretch.length for stretch in footage.stretches)}
-        | figures(result := score_five_point(footage))
+        | metric_values(result := score_five_point(footage))
         | counts(result)
         for spans in store.span_groups(split)
         for footage in held_out_sets(spans, spans[0].sequence.camera.width, plan.data.evaluated_frames)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.metrics import figures
+from panopose.evaluation.metrics import metric_values
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.reframing import reframed
 from panopose.inference.model import Model
@@ -54,7 +54,7 @@ def store(kitti, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [pytest.param("sfmlearner", marks=pytest.mark.slow), "monodepth2"])
-def test_a_rival_learns_from_two_cameras_and_gets_the_driving_figures(name, kitti, store, tmp_path):
+def test_a_baseline_learns_from_two_cameras_and_gets_the_driving_figures(name, kitti, store, tmp_path):
     def read(stage, steps=range(1)):
         return read_windows(store, "train", stage.windows, seed=0, stage=stage.name, batch_size=2, steps=steps)
 
@@ -69,12 +69,12 @@ def test_a_rival_learns_from_two_cameras_and_gets_the_driving_figures(name, kitt
 
     systems = evaluate(model, untrained, store, None).test_sets[-1].systems
     assert list(systems) == ["trained", "fitted", "untrained", "constant-motion"]
-    found = figures(systems["trained"])
+    found = metric_values(systems["trained"])
     assert np.isfinite([found[key] for key in ("translation_median_m", "ate_unaligned_m", "photometric_mean")]).all()
     assert systems["trained"].pose.scale == pytest.approx(1)  # its steps are metres already
 
 
-def test_a_rival_guides_the_tracker_but_has_no_variants(kitti, tmp_path):
+def test_a_baseline_guides_the_tracker_but_has_no_variants(kitti, tmp_path):
     plan_run([str(kitti)], str(tmp_path), "sfmlearner", "tiny").start.save(tmp_path / "model.safetensors")
     source, run = str(kitti / "sequences" / "09"), str(tmp_path)
     with pytest.raises(PanoPoseError, match="need a run of ground, and this is sfmlearner"):

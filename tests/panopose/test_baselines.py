@@ -76,7 +76,7 @@ def test_a_windows_losses_depend_on_neither_its_batch_nor_torchs_generator(name)
 
 
 @pytest.mark.parametrize("name", RIVALS)
-def test_a_saved_rival_predicts_the_same(name, tmp_path):
+def test_a_saved_baseline_predicts_the_same(name, tmp_path):
     run, (first, second) = trained(name)[0], footage()[0][:2]
     model = Model(run.method.eval(), run.config)
     model.save(tmp_path / "model.safetensors")
