@@ -5,7 +5,7 @@ from typing import Any, cast, get_args
 
 from panopose.errors import PanoPoseError
 from panopose.metrics.alignment import Alignment
-from panopose.metrics.trajectory import trajectory_figures
+from panopose.metrics.trajectory import trajectory_metrics
 from panopose_storage.trajectory import match, read_trajectory
 
 _LINES = (
@@ -32,15 +32,15 @@ def score(truth: str, estimate: str, align: str, as_json: bool) -> None:
     if align not in get_args(Alignment):
         raise PanoPoseError(f"--align {align}: there is no such alignment. Choose {', '.join(get_args(Alignment))}.")
     matched = match(read_trajectory(truth), read_trajectory(estimate))
-    figures = trajectory_figures(matched.T_true, matched.T_estimated, cast(Alignment, align))
-    figures |= {"matched_by": matched.by, "unmatched_estimates": matched.unmatched}
-    figures["true_rows_without_pose"] = matched.true_rows_without_pose
-    figures["estimated_rows_without_pose"] = matched.estimated_rows_without_pose
-    print(json.dumps(figures, indent=2, allow_nan=False) if as_json else _text(figures))
+    metrics = trajectory_metrics(matched.T_true, matched.T_estimated, cast(Alignment, align))
+    metrics |= {"matched_by": matched.by, "unmatched_estimates": matched.unmatched}
+    metrics["true_rows_without_pose"] = matched.true_rows_without_pose
+    metrics["estimated_rows_without_pose"] = matched.estimated_rows_without_pose
+    print(json.dumps(metrics, indent=2, allow_nan=False) if as_json else _text(metrics))
 
 
-def _text(figures: dict[str, Any]) -> str:
-    shown = {key: f"{value:#.5g}" if isinstance(value, float) else value for key, value in figures.items()}
+def _text(metrics: dict[str, Any]) -> str:
+    shown = {key: f"{value:#.5g}" if isinstance(value, float) else value for key, value in metrics.items()}
     measured = {key: value for key, value in shown.items() if value is not None}
     lines = []
     for title, template in _LINES:
@@ -48,15 +48,15 @@ def _text(figures: dict[str, Any]) -> str:
             lines.append(f"{title:10}{template.format_map(measured)}")
         except KeyError:
             lines += [f"{title:10}none: {_TOO_LITTLE[title]}"] if title else []
-    return "\n".join([*lines, _verdict(figures)])
+    return "\n".join([*lines, _verdict(metrics)])
 
 
-def _verdict(figures: dict[str, Any]) -> str:
+def _verdict(metrics: dict[str, Any]) -> str:
     verdict = "Scored {posed_frames} of {frames} true poses, matched by {matched_by}, with alignment {alignment}."
-    if figures["missing_frames"]:
+    if metrics["missing_frames"]:
         verdict += " The estimate lacks {missing_frames}."
-    if figures["unmatched_estimates"]:
+    if metrics["unmatched_estimates"]:
         verdict += " The truth lacks {unmatched_estimates} of the estimate's."
-    if figures["true_rows_without_pose"] or figures["estimated_rows_without_pose"]:
+    if metrics["true_rows_without_pose"] or metrics["estimated_rows_without_pose"]:
         verdict += " Rows without a pose: {true_rows_without_pose} true, {estimated_rows_without_pose} estimated."
-    return verdict.format_map(figures)
+    return verdict.format_map(metrics)

@@ -9,12 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 
 from panopose.evaluation.footage import HeldOutSet, Stretch, View
 from panopose.evaluation.results import CONSTANT_MOTION, Checks, Consistency, Picture, SetResult, SystemResult
 from panopose.geometry.camera import Camera, pixel_areas
-from panopose.geometry.pose import chain, invert, pose_from, rotation_angle
+from panopose.geometry.pose import chain, invert, nearest_rotation, pose_from, rotation_angle
 from panopose.geometry.warp import warp
 from panopose.inference.model import Estimate
 from panopose.losses import photometric_error
@@ -186,7 +185,7 @@ def score_constant_motion(footage: HeldOutSet) -> SystemResult:
 
 
 def mean_step(steps: np.ndarray) -> np.ndarray:
-    return pose_from(Rotation.from_matrix(steps[:, :3, :3]).mean().as_matrix(), steps[:, :3, 3].mean(axis=0))
+    return pose_from(nearest_rotation(steps[:, :3, :3].sum(axis=0)), steps[:, :3, 3].mean(axis=0))
 
 
 def score_estimates(

@@ -10,7 +10,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from panopose.geometry.camera import Array, Pinhole
-from panopose.geometry.pose import angle_between, invert, pose_from
+from panopose.geometry.pose import angle_between, invert, nearest_rotation, pose_from
 from panopose.geometry.rays import lengths, normalised, tangents
 
 HEIGHT = 1.65
@@ -90,10 +90,9 @@ def intrinsic_matrix(camera: Pinhole) -> np.ndarray:
 def _pose_over(G: np.ndarray, normal: np.ndarray, height: float) -> np.ndarray:
     """`T_j_i`. G is R + t nᵀ / h up to scale, so it turns directions within the plane as R does."""
     within = tangents(normal).T
-    U, stretch, Vt = np.linalg.svd(G @ within, full_matrices=False)
-    turned = U @ Vt
-    R = turned @ within.T + np.outer(np.cross(*turned.T), normal)
-    return pose_from(R, height * (G / stretch.mean() - R) @ normal)
+    M = G @ within @ within.T
+    R = nearest_rotation(M)
+    return pose_from(R, height * (G / (np.vdot(R, M) / 2) - R) @ normal)
 
 
 def _roll_and_pitch(normal: np.ndarray) -> tuple[float, float]:

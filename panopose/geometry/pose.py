@@ -23,11 +23,23 @@ def transform(T_b_a: Array, points_a: Array) -> Array:
     return points_a @ T_b_a[..., :3, :3].mT + T_b_a[..., None, :3, 3]
 
 
+def sine_vector(R: Array) -> Array:
+    """The axis of `R` (..., 3, 3), times the sine of its angle."""
+    xp = array_namespace(R)
+    return xp.stack([R[..., i, j] - R[..., j, i] for i, j in ((2, 1), (0, 2), (1, 0))], axis=-1) / 2
+
+
 def rotation_angle(R: Array) -> Array:
     """Radians turned by `R` (..., 3, 3). Unlike the arccosine of the trace, this is accurate near zero."""
-    xp = array_namespace(R)
-    axis = xp.stack([R[..., 2, 1] - R[..., 1, 2], R[..., 0, 2] - R[..., 2, 0], R[..., 1, 0] - R[..., 0, 1]], axis=-1)
-    return xp.atan2(xp.linalg.vector_norm(axis, axis=-1), R[..., 0, 0] + R[..., 1, 1] + R[..., 2, 2] - 1)
+    xp, cosine = array_namespace(R), (R[..., 0, 0] + R[..., 1, 1] + R[..., 2, 2] - 1) / 2
+    return xp.atan2(xp.linalg.vector_norm(sine_vector(R), axis=-1), cosine)
+
+
+def nearest_rotation(M: np.ndarray) -> np.ndarray:
+    """To each matrix (..., 3, 3), in the Frobenius norm. It is never a reflection."""
+    U, _, Vt = np.linalg.svd(M)
+    U[..., 2] *= np.sign(np.linalg.det(U @ Vt))[..., None]
+    return U @ Vt
 
 
 def angle_between(a: Array, b: Array) -> Array:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from panopose.geometry.pose import nearest_rotation
+
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
     """Along the last axis. For short vectors this is several times faster than `np.linalg.norm`."""
@@ -45,9 +47,7 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, weights: np.ndarray | fl
     before, after = (np.ascontiguousarray(rays.T, float) for rays in (before, after))  # quicker along the long axis
     trust = weights
     for left in reversed(range(rounds)):
-        U, _, Vt = np.linalg.svd((after * trust) @ before.T)
-        U[:, 2] *= np.linalg.det(U @ Vt)
-        R = U @ Vt
+        R = nearest_rotation((after * trust) @ before.T)
         if left:
             trust = weights / (np.sqrt(np.square(after - R @ before).sum(axis=0)) + 1e-3)
     return R

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.pose import invert, nearest_rotation, pose_from, sine_vector
 
 Alignment: TypeAlias = Literal["none", "scale", "se3", "sim3"]
 
@@ -13,12 +13,16 @@ STRAIGHT = 1e-4
 """A path is straight when it varies sideways by less than this share of its variance: about 1% of its extent."""
 
 
+def is_posed(T: np.ndarray) -> np.ndarray:
+    return np.isfinite(T).all(axis=(1, 2))
+
+
 def align(T_true: np.ndarray, T_estimated: np.ndarray, alignment: Alignment) -> np.ndarray:
     """The estimated `T_world_camera` (n, 4, 4) in the true world. Poses that are not finite take no part.
 
     `scale` joins the first poses and fits a scale. `se3` and `sim3` fit the positions by least squares (Umeyama 1991).
     """
-    posed = np.isfinite(T_estimated).all(axis=(1, 2))
+    posed = is_posed(T_estimated)
     if alignment == "none" or not posed.any():
         return T_estimated
     true, estimated = T_true[posed], T_estimated[posed]
@@ -43,19 +47,13 @@ def _best_rotation(positions: np.ndarray, orientations: np.ndarray) -> np.ndarra
     """From two 3×3 correlations of truth and estimate. Orientations settle only what positions leave open."""
     axes, spread, _ = np.linalg.svd(positions)
     if spread[0] < 1e-18:
-        return _nearest_rotation(orientations)
-    R = _nearest_rotation(positions)
+        return nearest_rotation(orientations)
+    R = nearest_rotation(positions)
     if spread[1] < STRAIGHT * spread[0]:
         return _best_roll(axes[:, 0], orientations @ R.T) @ R
     return R
 
 
-def _nearest_rotation(M: np.ndarray) -> np.ndarray:
-    U, _, Vt = np.linalg.svd(M)
-    return U @ np.diag([1, 1, np.linalg.det(U @ Vt)]) @ Vt
-
-
 def _best_roll(axis: np.ndarray, M: np.ndarray) -> np.ndarray:
     """The rotation about `axis` that is nearest to `M`."""
-    sine = axis @ [M[2, 1] - M[1, 2], M[0, 2] - M[2, 0], M[1, 0] - M[0, 1]]
-    return Rotation.from_rotvec(axis * np.arctan2(sine, np.trace(M) - axis @ M @ axis)).as_matrix()
+    return Rotation.from_rotvec(axis * np.arctan2(2 * axis @ sine_vector(M), np.trace(M) - axis @ M @ axis)).as_matrix()

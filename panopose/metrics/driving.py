@@ -1,4 +1,7 @@
-"""Errors of a drive: KITTI's drift, and errors in metres with no alignment."""
+"""Errors of a drive: drift as KITTI measures it (Geiger, Lenz and Urtasun 2012), and metres with no alignment.
+
+Trajectories are `T_world_camera` (n, 4, 4). An estimate that is not finite is missing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,21 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from panopose.geometry.pose import invert
-from panopose.metrics.alignment import Alignment, align
+from panopose.metrics.alignment import Alignment, align, is_posed
 from panopose.metrics.poses import Summary, absolute_pose_metrics, rotation_errors_deg, summarise
-
-# JOINED: Drift as the KITTI odometry benchmark measures it (Geiger, Lenz and Urtasun 2012), and errors over short stretches.
-# JOINED: Each function takes `T_world_camera` (n, 4, 4) of truth and estimate. An estimate that is not finite is missing.
-
 
 SEGMENT_LENGTHS_M = range(100, 900, 100)
 SEGMENT_STRIDE = 10
 STRETCH_FRAMES = 200
+MAX_GAP = 10
 
 
 @dataclass(frozen=True)
 class Drift:
-    """With a value for each segment. The benchmark's figures are the means."""
+    """With a value for each segment. The benchmark's metrics are the means."""
 
     t_err_pct: Summary
     r_err_deg_per_100m: Summary
@@ -58,10 +58,6 @@ def stretch_metrics(T_true: np.ndarray, T_estimated: np.ndarray, alignment: Alig
     return StretchMetrics(Drift(*map(summarise, np.hstack(segments))), summarise(np.array(ates)))
 
 
-def is_posed(T: np.ndarray) -> np.ndarray:
-    return np.isfinite(T).all(axis=(1, 2))
-
-
 def travelled(T_world_camera: np.ndarray) -> np.ndarray:
     """The length of the path up to each frame."""
     return np.cumulative_sum(np.linalg.norm(np.diff(T_world_camera[:, :3, 3], axis=0), axis=1), include_initial=True)
@@ -79,19 +75,13 @@ def _segment_errors(T_true: np.ndarray, T_aligned: np.ndarray) -> np.ndarray:
 def _errors(T_one: np.ndarray, T_other: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The distances and degrees (2, n) by which two trajectories' motions differ.
 
-    KITTI's matrices are rounded, and published figures depend in their third digit on treating them just so:
-    a general inverse, the arccosine of the trace, and each figure's own order of truth and estimate.
+    KITTI's matrices are rounded, and published values depend in their third digit on treating them just so:
+    a general inverse, the arccosine of the trace, and each metric's own order of truth and estimate.
     """
     one, other = (np.linalg.inv(T[starts]) @ T[ends] for T in (T_one, T_other))
     error = np.linalg.inv(one) @ other
     cosines = (np.trace(error[:, :3, :3], axis1=1, axis2=2) - 1) / 2
     return np.stack([np.linalg.norm(error[:, :3, 3], axis=1), np.degrees(np.arccos(np.clip(cosines, -1, 1)))])
-
-
-# JOINED: Errors of a drive in metres, with no alignment: the camera's height is all that gives it scale.
-
-
-MAX_GAP = 10
 
 
 @dataclass(frozen=True)
@@ -115,6 +105,8 @@ class Mean:
 
 @dataclass(frozen=True)
 class DrivingMetrics:
+    """Nothing is aligned: the camera's height is all that gives the scale."""
+
     by_gap: dict[int, GapErrors]
     t_err_pct: Mean
     r_err_deg_per_100m: Mean

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from panopose.geometry.pose import angle_between, rotation_angle
-from panopose.metrics.alignment import Alignment, align
+from panopose.metrics.alignment import Alignment, align, is_posed
 
-# JOINED: Many errors as one record.
+STILL_SHARE = 1e-3
+"""A true step below this share of the mean step is no translation. A share, since truth may have any unit."""
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,6 @@ def summarise(errors: ArrayLike) -> Summary:
     return Summary(values.size, float(values.mean()), float(np.median(values)), float(np.sqrt(np.mean(values**2))))
 
 
-# JOINED: RRE, RTAE and RSE of relative poses: equations 1 to 4 of PanoPose's supplement.
-
-
-STILL_SHARE = 1e-3
-"""A true step below this share of the mean step is no translation. A share, since truth may have any unit."""
-ROUNDING = 1e-9
-
-
 @dataclass(frozen=True)
 class RelativePoseMetrics:
     rre_deg: Summary
@@ -48,7 +42,7 @@ class RelativePoseMetrics:
     """What the estimated translations were multiplied by for RSE."""
     pairs: int
     failed: int
-    """Pairs whose estimate is not finite. They are in no figure."""
+    """Pairs whose estimate is not finite. They are in no metric."""
     without_translation: int
     """Of the other pairs, those whose true camera stays in place. They have an RRE only."""
 
@@ -56,7 +50,7 @@ class RelativePoseMetrics:
 def relative_pose_metrics(T_true: np.ndarray, T_estimated: np.ndarray) -> RelativePoseMetrics:
     """Score the relative poses (n, 4, 4) of one test set, which share one scale."""
     assert T_true.shape == T_estimated.shape
-    solved = np.isfinite(T_estimated).all(axis=(1, 2))
+    solved = is_posed(T_estimated)
     scored = solved & translates(T_true)
     t_true, t_estimated = T_true[scored, :3, 3], T_estimated[scored, :3, 3]
     scale, scale_errors = _scale_errors(np.linalg.norm(t_true, axis=1), np.linalg.norm(t_estimated, axis=1))
@@ -94,9 +88,6 @@ def _scale_errors(true: np.ndarray, estimated: np.ndarray) -> tuple[float | None
     return scale, np.abs(scale * estimated - true) / true
 
 
-# JOINED: ARE and ATE of a trajectory: equation 5 of PanoPose's supplement, and the text before it.
-
-
 @dataclass(frozen=True)
 class AbsolutePoseMetrics:
     are_deg: Summary
@@ -105,7 +96,7 @@ class AbsolutePoseMetrics:
     alignment: Alignment
     frames: int
     failed: int
-    """Frames whose estimate is not finite. They are in no figure."""
+    """Frames whose estimate is not finite. They are in no metric."""
 
 
 def absolute_pose_metrics(
@@ -114,7 +105,7 @@ def absolute_pose_metrics(
     """Pool the errors of (true, estimated) trajectories, each `T_world_camera` (n, 4, 4) and aligned by itself."""
     T_true = np.concatenate([true for true, _ in trajectories])
     T_aligned = np.concatenate([align(true, estimated, alignment) for true, estimated in trajectories])
-    posed = np.isfinite(T_aligned).all(axis=(1, 2))
+    posed = is_posed(T_aligned)
     return AbsolutePoseMetrics(
         are_deg=summarise(rotation_errors_deg(T_true[posed], T_aligned[posed])),
         ate=summarise(np.linalg.norm(T_aligned[posed, :3, 3] - T_true[posed, :3, 3], axis=1)),

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from panopose.geometry.pose import invert
-from panopose.metrics.alignment import Alignment, align
-from panopose.metrics.driving import drift, is_posed, step_errors, stretch_metrics, travelled
+from panopose.metrics.alignment import Alignment, align, is_posed
+from panopose.metrics.driving import drift, step_errors, stretch_metrics, travelled
 from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics
 
 
-def trajectory_figures(T_true: np.ndarray, T_estimated: np.ndarray, alignment: Alignment) -> dict[str, Any]:
+def trajectory_metrics(T_true: np.ndarray, T_estimated: np.ndarray, alignment: Alignment) -> dict[str, Any]:
     """Of `T_world_camera` (n, 4, 4), where an estimate that is not finite is missing. None is not measurable."""
     posed = is_posed(T_estimated)
     T_aligned = align(T_true, T_estimated, alignment)

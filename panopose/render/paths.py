@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from panopose.geometry.pose import pose_from
 from panopose.render.scene import EYE_HEIGHT, Box, Scene, street
 
-# JOINED: The poses of a camera that is carried by hand.
+CAR_HEIGHT = 1.65
 
 
 def walk(scene: Scene, frames: int) -> np.ndarray:
@@ -32,14 +32,8 @@ def _sway(rng: np.random.Generator, time: np.ndarray, periods: tuple[float, floa
     return np.sin(2 * np.pi * (time[:, None] / rng.uniform(*periods, 3) + rng.uniform(0, 1, 3))).mean(axis=1)
 
 
-# JOINED: A straight street of houses, and the poses of a car that drives down it.
-
-
-CAR_HEIGHT = 1.65
-
-
 def avenue() -> Scene:
-    """It is free for 80 m along +z."""
+    """A straight street of houses, free for 80 m along +z."""
     houses = [Box((side * (7 + k % 3), -4, 7 * k - 10), (5, 8, 5.5), 0.1 * k) for side in (-1, 1) for k in range(14)]
     return replace(street(0), boxes=(Box((0, 0.5, 40), (200, 1, 200)), *houses))
 

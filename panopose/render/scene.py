@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# JOINED: The closed path that a scene keeps free and a walk follows.
+CLEARANCE = 0.45
+"""Nothing comes nearer than this to a camera that is carried along the route."""
+EYE_HEIGHT = 1.5
 
 
 @dataclass(frozen=True)
 class Route:
+    """The closed path that a scene keeps free and a walk follows."""
+
     points: np.ndarray
     """(x, z) on the floor, (n, 2). The last point is the first."""
 
@@ -35,22 +39,6 @@ class Route:
         """(x, z) at `right` metres to the right of the route."""
         yaw = self.heading(distance)
         return self.position(distance) + right * np.array([np.cos(yaw), -np.sin(yaw)])
-
-
-def winding_loop(rng: np.random.Generator, radius: float) -> Route:
-    """A loop around the origin that bends both ways."""
-    angles = np.linspace(0, 2 * np.pi, 2001)
-    bends = np.sin(np.outer(angles, [2, 3, 5]) + rng.uniform(0, 2 * np.pi, 3)) @ [0.12, 0.07, 0.05]
-    angles = rng.choice([-1, 1]) * angles + rng.uniform(0, 2 * np.pi)
-    return Route(radius * (1 + bends)[:, None] * np.stack([np.sin(angles), np.cos(angles)], axis=-1))
-
-
-# JOINED: Scenes made of upright boxes, laid out around a route.
-
-
-CLEARANCE = 0.45
-"""Nothing comes nearer than this to a camera that is carried along the route."""
-EYE_HEIGHT = 1.5
 
 
 @dataclass(frozen=True)
@@ -85,7 +73,7 @@ class Scene:
 def hall(seed: int, contrast: float = 1.0) -> Scene:
     """A tall hall with crates and pillars, whose route leads through low, narrow gates and the open space between."""
     rng = np.random.default_rng(seed)
-    route = winding_loop(rng, radius=5.0)
+    route = _winding_loop(rng, radius=5.0)
     side, height = rng.uniform(17, 20), rng.uniform(4.5, 5.5)
     spots = rng.uniform(-side / 2, side / 2, (40, 2))
     pillars = [_upright(spot, 0.5, 0.5, 0, height, 0) for spot in spots[:10]]
@@ -101,7 +89,7 @@ def hall(seed: int, contrast: float = 1.0) -> Scene:
 def street(seed: int, contrast: float = 1.0) -> Scene:
     """A street between houses under an open sky, with vans and posts close to the route."""
     rng = np.random.default_rng(seed)
-    route = winding_loop(rng, radius=14.0)
+    route = _winding_loop(rng, radius=14.0)
     ground = _upright(np.zeros(2), 120, 120, -1, 0, 0)
     houses = _row(rng, route, spacing=8, right=(7, 11), size=((5, 7), (5, 8), (5, 14)))
     vans = _row(rng, route, spacing=6.5, right=(1.5, 3.5), size=((1.5, 1.9), (1.8, 3), (1.3, 2.8)))
@@ -149,3 +137,11 @@ def _row(
 def _clear_of(route: Route, boxes: Iterable[Box], margin: float) -> list[Box]:
     eyes = np.insert(route.points, 1, -EYE_HEIGHT, axis=1)
     return [box for box in boxes if box.distance(eyes).min() > margin]
+
+
+def _winding_loop(rng: np.random.Generator, radius: float) -> Route:
+    """A loop around the origin that bends both ways."""
+    angles = np.linspace(0, 2 * np.pi, 2001)
+    bends = np.sin(np.outer(angles, [2, 3, 5]) + rng.uniform(0, 2 * np.pi, 3)) @ [0.12, 0.07, 0.05]
+    angles = rng.choice([-1, 1]) * angles + rng.uniform(0, 2 * np.pi)
+    return Route(radius * (1 + bends)[:, None] * np.stack([np.sin(angles), np.cos(angles)], axis=-1))

@@ -1,4 +1,7 @@
-"""Robust rotation and translation averaging, which finds the edges that are wrong and not merely noisy."""
+"""Robust rotation and translation averaging, which finds the edges that are wrong and not merely noisy.
+
+κ and τ may overstate or understate the noise by any factor, so an error is judged beside those of the other edges.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,20 +10,16 @@ import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, dijkstra
 from scipy.spatial.transform import Rotation
 
-from panopose.geometry.pose import pose_from, rotation_angle
-from panopose.sync.graph import (
-    Laplacian,
-    PoseGraph,
-    block_ends,
-    factorise,
-    nearest_rotations,
-    sine_vectors,
-    spanning_tree,
-)
+from panopose.geometry.pose import nearest_rotation, pose_from, rotation_angle, sine_vector
+from panopose.sync.graph import Laplacian, PoseGraph, block_ends, factorise, spanning_tree
 
-# JOINED: Which edges are wrong, and not merely noisy.
-# JOINED: κ and τ may overstate or understate the noise by any factor, so an error is judged beside those of the other edges.
-
+PHASES = ((0.5, 6), (1.0, 10))
+"""A power of the Cauchy weights, and the most reweightings with it. The root is a convex loss, and comes first so that
+no node settles on a wrong edge early."""
+SETTLED = 0.05
+"""A phase ends when no weight, from 0 to 1, changes by more."""
+WINDOW = 20_000
+"""The most nodes that one chordal solve takes."""
 
 HARMLESS_SIGMAS = 6.0
 HARMLESS_ANGLE = np.radians(1)
@@ -40,7 +39,7 @@ DRIFT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Noise:
+class _Noise:
     """Of either the angles or the distances."""
 
     sigmas: np.ndarray
@@ -49,19 +48,19 @@ class Noise:
     """An error below this is small in itself and agrees with the stated noise, however exact the other edges are."""
 
 
-def rotation_noise(graph: PoseGraph) -> Noise:
+def _rotation_noise(graph: PoseGraph) -> _Noise:
     sigmas = (2 * graph.kappa) ** -0.5
-    return Noise(sigmas, np.minimum(HARMLESS_SIGMAS * sigmas, HARMLESS_ANGLE))
+    return _Noise(sigmas, np.minimum(HARMLESS_SIGMAS * sigmas, HARMLESS_ANGLE))
 
 
-def translation_noise(graph: PoseGraph) -> Noise:
+def _translation_noise(graph: PoseGraph) -> _Noise:
     sigmas, lengths = graph.tau**-0.5, graph.lengths()
     moving = lengths[lengths > 1e-3 * lengths.mean()]
     small = HARMLESS_SHARE * np.median(moving) if len(moving) else np.inf
-    return Noise(sigmas, np.minimum(HARMLESS_SIGMAS * sigmas, small))
+    return _Noise(sigmas, np.minimum(HARMLESS_SIGMAS * sigmas, small))
 
 
-def cauchy_weights(errors: np.ndarray, noise: Noise) -> np.ndarray:
+def _cauchy_weights(errors: np.ndarray, noise: _Noise) -> np.ndarray:
     """From 1 down to nearly 0. The scale shrinks with the errors, so a rough start condemns no edge."""
     scales = np.maximum(CAUCHY_MEDIANS * np.median(_telling(errors, noise)) * noise.sigmas, noise.harmless / 2)
     return np.maximum(1 / (1 + (errors / scales) ** 2), 1e-8)
@@ -71,7 +70,7 @@ def find_outliers(graph: PoseGraph, T_world_node: np.ndarray) -> np.ndarray:
     """The edges that these poses miss grossly. The others still join all nodes."""
     angles, distances = graph.errors(T_world_node)
     excess = np.maximum(
-        angles / _fence(angles, rotation_noise(graph)), distances / _fence(distances, translation_noise(graph))
+        angles / _fence(angles, _rotation_noise(graph)), distances / _fence(distances, _translation_noise(graph))
     )
     outliers = excess > 1
     if excess.max() < TAIL_FENCES and outliers.mean() < TAIL_SHARE:
@@ -95,22 +94,22 @@ def lone_loops(graph: PoseGraph) -> np.ndarray:
     return lone
 
 
-def truncated_costs(graph: PoseGraph, rivals: list[np.ndarray]) -> np.ndarray:
+def truncated_costs(graph: PoseGraph, candidates: list[np.ndarray]) -> np.ndarray:
     """For each `T_world_node`, a sum of squares in which an edge beyond the tightest fence of any counts as 1."""
     shares = []
-    errors = np.stack([graph.errors(T_world_node) for T_world_node in rivals], axis=1)
-    for of_rivals, noise in zip(errors, (rotation_noise(graph), translation_noise(graph)), strict=True):
-        shares.append(of_rivals / np.min([_fence(of_one, noise) for of_one in of_rivals], axis=0))
+    errors = np.stack([graph.errors(T_world_node) for T_world_node in candidates], axis=1)
+    for of_all, noise in zip(errors, (_rotation_noise(graph), _translation_noise(graph)), strict=True):
+        shares.append(of_all / np.min([_fence(of_one, noise) for of_one in of_all], axis=0))
     return np.minimum(np.hypot(*shares) ** 2, 1).sum(axis=1)
 
 
-def _telling(errors: np.ndarray, noise: Noise) -> np.ndarray:
+def _telling(errors: np.ndarray, noise: _Noise) -> np.ndarray:
     """Errors in sigmas, without those of edges that lie on no cycle, which are always met."""
     telling = (errors / noise.sigmas)[errors > 1e-6 * noise.harmless]
     return telling if len(telling) else np.array([1e-12])
 
 
-def _fence(errors: np.ndarray, noise: Noise) -> np.ndarray:
+def _fence(errors: np.ndarray, noise: _Noise) -> np.ndarray:
     """A quartile fence on the errors' logarithms: about 10 σ for Gaussian noise, and further for a heavy tail."""
     sizes = _telling(errors, noise)
     median, upper = np.quantile(sizes[sizes <= 10 * np.median(sizes)], [0.5, 0.75])
@@ -138,21 +137,9 @@ def _closing_drift(graph: PoseGraph, outliers: np.ndarray, angles: np.ndarray, d
     return closing
 
 
-# JOINED: Rotation averaging, then translation averaging with the translations' own lengths.
-
-
-PHASES = ((0.5, 6), (1.0, 10))
-"""A power of the Cauchy weights, and the most reweightings with it. The root is a convex loss, and comes first so that
-no node settles on a wrong edge early."""
-SETTLED = 0.05
-"""A phase ends when no weight, from 0 to 1, changes by more."""
-WINDOW = 20_000
-"""The most nodes that one chordal solve takes."""
-
-
 def average(graph: PoseGraph, R_world_node: np.ndarray) -> np.ndarray:
-    """`T_world_node` that outliers have little hold on, starting from these rotations."""
-    R, noise = R_world_node, rotation_noise(graph)
+    """`T_world_node` that outliers have little hold on, starting from these rotations. Steps keep their lengths."""
+    R, noise = R_world_node, _rotation_noise(graph)
     corrections = _corrections(graph, R)
 
     def rotation_step(weights: np.ndarray) -> np.ndarray:
@@ -160,9 +147,9 @@ def average(graph: PoseGraph, R_world_node: np.ndarray) -> np.ndarray:
         nonlocal R, corrections
         R = turned(R, Laplacian(graph, weights * graph.kappa).fit(corrections))
         corrections = _corrections(graph, R)
-        return cauchy_weights(np.linalg.norm(corrections, axis=1), noise)
+        return _cauchy_weights(np.linalg.norm(corrections, axis=1), noise)
 
-    trust = _reweight(rotation_step, cauchy_weights(np.linalg.norm(corrections, axis=1), noise))
+    trust = _reweight(rotation_step, _cauchy_weights(np.linalg.norm(corrections, axis=1), noise))
     return pose_from(R, _average_translations(graph, graph.steps(R), trust))
 
 
@@ -187,17 +174,17 @@ def chordal_rotations(graph: PoseGraph) -> np.ndarray:
         sizes = np.linalg.svd(solved, compute_uv=False)
         sound = sizes[:, 1] > np.maximum(1e-10 * sizes[:, 0], 1e-250)
         sound[0] = True
-        R_node_world[window[sound]], known[window[sound]] = nearest_rotations(solved[sound]), True
+        R_node_world[window[sound]], known[window[sound]] = nearest_rotation(solved[sound]), True
     return R_node_world.mT.copy()
 
 
 def _average_translations(graph: PoseGraph, steps: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """Positions from the edges' `steps` in the world's axes. No edge gets a weight above its `trust`."""
-    t, noise = np.zeros((graph.count, 3)), translation_noise(graph)
+    t, noise = np.zeros((graph.count, 3)), _translation_noise(graph)
 
     def translation_step(weights: np.ndarray) -> np.ndarray:
         t[:] = Laplacian(graph, np.minimum(weights, trust) * graph.tau).fit(steps)
-        return cauchy_weights(np.linalg.norm(t[graph.second] - t[graph.first] - steps, axis=1), noise)
+        return _cauchy_weights(np.linalg.norm(t[graph.second] - t[graph.first] - steps, axis=1), noise)
 
     _reweight(translation_step, np.ones_like(trust))
     return t
@@ -216,7 +203,7 @@ def _reweight(step: Callable[[np.ndarray], np.ndarray], weights: np.ndarray) -> 
 def _corrections(graph: PoseGraph, R_world_node: np.ndarray) -> np.ndarray:
     """As rotation vectors. SciPy would check each matrix first, which costs more than the fit."""
     matrices = graph.corrections(R_world_node)
-    axes = sine_vectors(matrices) + 1e-20  # so that an exact half turn has some axis
+    axes = sine_vector(matrices) + 1e-20  # so that an exact half turn has some axis
     return axes * (rotation_angle(matrices) / np.linalg.norm(axes, axis=1))[:, None]
 
 

@@ -9,8 +9,6 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from panopose.geometry.pose import invert, rotation_angle
 
-# JOINED: A pose graph, and how well poses fit it.
-
 
 @dataclass(frozen=True)
 class PoseGraph:
@@ -74,9 +72,6 @@ class Solution:
     """True for each edge that was judged wrong and left out, (m,)."""
 
 
-# JOINED: Spanning trees, and the baseline that chains poses along one.
-
-
 def chain(graph: PoseGraph) -> Solution:
     """Compose the edges between consecutive nodes, and the next shortest ones where those are missing."""
     tree = graph.only(spanning_tree(graph, np.abs(graph.second - graph.first)))
@@ -97,9 +92,6 @@ def spanning_tree(graph: PoseGraph, costs: np.ndarray) -> np.ndarray:
     _, ranks = np.unique(low * graph.count + high, return_index=True)  # a matrix would add up repeated edges
     ranked = csr_array((ranks + 1.0, (low[ranks], high[ranks])), shape=(graph.count, graph.count))
     return order[minimum_spanning_tree(ranked).data.astype(int) - 1]
-
-
-# JOINED: The sparse linear algebra that the methods share.
 
 
 class Laplacian:
@@ -140,14 +132,3 @@ def factorise(positive_definite: sparray) -> SuperLU:
     return splu(
         positive_definite.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, panel_size=4, options={"SymmetricMode": True}
     )
-
-
-def nearest_rotations(matrices: np.ndarray) -> np.ndarray:
-    U, _, Vt = np.linalg.svd(matrices)
-    U[:, :, 2] *= np.sign(np.linalg.det(U @ Vt))[:, None]
-    return U @ Vt
-
-
-def sine_vectors(R: np.ndarray) -> np.ndarray:
-    """Each rotation's axis, times the sine of its angle."""
-    return (R[:, [2, 0, 1], [1, 2, 0]] - R[:, [1, 2, 0], [2, 0, 1]]) / 2

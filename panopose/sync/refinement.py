@@ -7,15 +7,14 @@ import numpy as np
 from scipy.sparse import block_array, diags_array, eye_array, kron
 from scipy.sparse.linalg import LinearOperator, cg
 
-from panopose.geometry.pose import pose_from
+from panopose.geometry.pose import pose_from, sine_vector
 from panopose.sync.averaging import average, chordal_rotations, find_outliers, lone_loops, truncated_costs, turned
-from panopose.sync.graph import Laplacian, PoseGraph, Solution, block_ends, ends, factorise, sine_vectors
+from panopose.sync.graph import Laplacian, PoseGraph, Solution, block_ends, ends, factorise
 
-# JOINED: Minimise a graph's cost by Gauss-Newton steps on the rotations, with the positions always at their best.
-# JOINED: Most graphs need only two matrices of one row per node, each factorised once. The whole system of six rows per node
-# JOINED: takes 36 times the memory, and loses its digits on a long path.
-
-
+ROUNDS = 4
+ROUGH_STEPS, FINAL_STEPS = 6, 50
+STRAINED = 3.0
+"""A cost this many times what the stated noise leads one to expect may come from a false loop."""
 CONVERGED = 1e-6
 """The share of the cost that a step must save for another to follow."""
 PATIENCE, MOST_ITERATIONS = 50, 1000
@@ -24,8 +23,68 @@ MOST_FACTOR_ENTRIES = 100_000_000
 """Each takes about 12 bytes."""
 
 
+@dataclass(frozen=True)
+class _Fit:
+    outliers: np.ndarray
+    refinement: "Refinement"
+    """Of the other edges."""
+
+
+def default(graph: PoseGraph) -> Solution:
+    start = chordal_rotations(graph)
+    averaged = average(graph, start)
+    fit = _without_outliers(graph, find_outliers(graph, averaged), start)
+    expected_cost = 6 * max(len(graph.first) - graph.count + 1, 1)
+    if fit.outliers.any() or graph.cost(fit.refinement.T_world_node) > STRAINED * expected_cost:
+        fit = _doubting_loops(graph, fit, start)
+    if fit.outliers.any() and _states_no_weights(graph):
+        fit = _without_outliers(_balanced(graph, averaged), fit.outliers, start)
+    return Solution(fit.refinement.descend(FINAL_STEPS), fit.outliers)
+
+
+def _without_outliers(graph: PoseGraph, suspects: np.ndarray, start: np.ndarray, known: _Fit | None = None) -> _Fit:
+    """Fit the other edges and judge all anew, until the same ones are out. `start` is the one from all edges."""
+    for _ in range(ROUNDS):
+        if known and (suspects == known.outliers).all():
+            return known
+        rest = graph.only(~suspects)
+        # Outliers may have wound `start` a whole turn round a loop, which no descent undoes.
+        fit = _Fit(suspects, Refinement(rest, chordal_rotations(rest) if suspects.any() else start))
+        suspects = find_outliers(graph, fit.refinement.descend(ROUGH_STEPS))
+        if (suspects == fit.outliers).all():
+            break
+    return fit
+
+
+def _doubting_loops(graph: PoseGraph, fit: _Fit, start: np.ndarray) -> _Fit:
+    """A long path bends to a false loop before the loop looks wrong. So start again without loops, and compare."""
+    suspects = lone_loops(graph)
+    if not suspects.any():
+        return fit
+    rest = graph.only(~suspects)
+    suspects[~suspects] = find_outliers(rest, average(rest, chordal_rotations(rest)))
+    other = _without_outliers(graph, suspects, start, fit)
+    cost, other_cost = truncated_costs(graph, [fit.refinement.T_world_node, other.refinement.T_world_node])
+    return other if other_cost < cost + 0.5 else fit  # where either a loop or one step is wrong, blame the loop
+
+
+def _states_no_weights(graph: PoseGraph) -> bool:
+    """The identity as every information matrix is a placeholder: it takes a radian for as bad as a metre."""
+    return np.allclose([2 * graph.kappa, graph.tau], graph.tau[0], atol=0)
+
+
+def _balanced(graph: PoseGraph, averaged: np.ndarray) -> PoseGraph:
+    """Weigh rotations against translations by their errors after averaging, where neither has bent the other."""
+    angle, distance = np.maximum(np.median(graph.errors(averaged), axis=1), 1e-9)
+    return replace(graph, kappa=graph.kappa * np.clip(distance / angle, 1e-2, 1e3) ** 2)
+
+
 class Refinement:
-    """`T_world_node` starts with the given rotations, and `descend` takes it towards the minimum."""
+    """Minimises a graph's cost by Gauss-Newton steps on the rotations, with the positions always at their best.
+
+    Most graphs need only two matrices of one row per node, each factorised once. The whole system of six rows per node
+    takes 36 times the memory, and loses its digits on a long path.
+    """
 
     def __init__(self, graph: PoseGraph, R_world_node: np.ndarray) -> None:
         self._graph, self._to_first = graph, ends(graph, graph.first).T
@@ -52,7 +111,7 @@ class Refinement:
 
     def _gauss_newton_step(self, R: np.ndarray) -> np.ndarray:
         """A rotation vector for each node, in the world's axes, by conjugate gradients on the Schur complement."""
-        levers, sines = self._graph.steps(R), sine_vectors(self._graph.corrections(R))
+        levers, sines = self._graph.steps(R), sine_vector(self._graph.corrections(R))
         descent = self._rotations.gather @ sines - self._torques(levers, levers)
         descent[0] = 0
 
@@ -99,68 +158,3 @@ def _operator(apply: Callable[[np.ndarray], np.ndarray], count: int) -> LinearOp
         return np.append(np.zeros(3), apply(vectors.reshape(-1, 3))[1:])
 
     return LinearOperator((3 * count, 3 * count), flat, dtype=float)
-
-
-# JOINED: Robust averaging finds the gross outliers. The result is the plain optimum of the other edges.
-
-
-ROUNDS = 4
-ROUGH_STEPS, FINAL_STEPS = 6, 50
-STRAINED = 3.0
-"""A cost this many times what the stated noise leads one to expect may come from a false loop."""
-
-
-@dataclass(frozen=True)
-class _Fit:
-    outliers: np.ndarray
-    refinement: Refinement
-    """Of the other edges."""
-
-
-def default(graph: PoseGraph) -> Solution:
-    start = chordal_rotations(graph)
-    averaged = average(graph, start)
-    fit = _without_outliers(graph, find_outliers(graph, averaged), start)
-    expected_cost = 6 * max(len(graph.first) - graph.count + 1, 1)
-    if fit.outliers.any() or graph.cost(fit.refinement.T_world_node) > STRAINED * expected_cost:
-        fit = _doubting_loops(graph, fit, start)
-    if fit.outliers.any() and _states_no_weights(graph):
-        fit = _without_outliers(_balanced(graph, averaged), fit.outliers, start)
-    return Solution(fit.refinement.descend(FINAL_STEPS), fit.outliers)
-
-
-def _without_outliers(graph: PoseGraph, suspects: np.ndarray, start: np.ndarray, known: _Fit | None = None) -> _Fit:
-    """Fit the other edges and judge all anew, until the same ones are out. `start` is the one from all edges."""
-    for _ in range(ROUNDS):
-        if known and (suspects == known.outliers).all():
-            return known
-        rest = graph.only(~suspects)
-        # Outliers may have wound `start` a whole turn round a loop, which no descent undoes.
-        fit = _Fit(suspects, Refinement(rest, chordal_rotations(rest) if suspects.any() else start))
-        suspects = find_outliers(graph, fit.refinement.descend(ROUGH_STEPS))
-        if (suspects == fit.outliers).all():
-            break
-    return fit
-
-
-def _doubting_loops(graph: PoseGraph, fit: _Fit, start: np.ndarray) -> _Fit:
-    """A long path bends to a false loop before the loop looks wrong. So start again without loops, and compare."""
-    suspects = lone_loops(graph)
-    if not suspects.any():
-        return fit
-    rest = graph.only(~suspects)
-    suspects[~suspects] = find_outliers(rest, average(rest, chordal_rotations(rest)))
-    rival = _without_outliers(graph, suspects, start, fit)
-    cost, rival_cost = truncated_costs(graph, [fit.refinement.T_world_node, rival.refinement.T_world_node])
-    return rival if rival_cost < cost + 0.5 else fit  # where either a loop or one step is wrong, blame the loop
-
-
-def _states_no_weights(graph: PoseGraph) -> bool:
-    """The identity as every information matrix is a placeholder: it takes a radian for as bad as a metre."""
-    return np.allclose([2 * graph.kappa, graph.tau], graph.tau[0], atol=0)
-
-
-def _balanced(graph: PoseGraph, averaged: np.ndarray) -> PoseGraph:
-    """Weigh rotations against translations by their errors after averaging, where neither has bent the other."""
-    angle, distance = np.maximum(np.median(graph.errors(averaged), axis=1), 1e-9)
-    return replace(graph, kappa=graph.kappa * np.clip(distance / angle, 1e-2, 1e3) ** 2)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 
-from panopose.geometry.pose import invert, pose_from
-from panopose.sync.graph import PoseGraph, Solution, block_ends, chain, factorise, nearest_rotations
+from panopose.geometry.pose import invert, nearest_rotation, pose_from
+from panopose.sync.graph import PoseGraph, Solution, block_ends, chain, factorise
 
 REWEIGHTINGS = 15
 SETTLED = 0.02
@@ -57,4 +57,4 @@ def _poses(vectors: np.ndarray) -> np.ndarray:
     blocks = (vectors @ np.column_stack([null_space, ones])).reshape(-1, 4, 4)
     blocks[:, 3] = [0, 0, 0, 1]
     blocks = blocks @ np.linalg.pinv(blocks[0])
-    return pose_from(nearest_rotations(blocks[:, :3, :3]), blocks[:, :3, 3])
+    return pose_from(nearest_rotation(blocks[:, :3, :3]), blocks[:, :3, 3])

@@ -6,7 +6,7 @@ import pytest
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.rays import lengths
 from panopose.metrics.driving import Drive, driving_metrics
-from panopose.metrics.trajectory import trajectory_figures
+from panopose.metrics.trajectory import trajectory_metrics
 from panopose.render import Box
 from panopose.render.paths import drive
 from panopose_storage.sources import open_sequence
@@ -75,7 +75,7 @@ def test_driving_metrics_by_hand():
 def test_kitti_03_in_metres_with_no_alignment(shared_data):
     sequence = open_sequence(shared_data / "kitti-odometry/sequences/03")
     result = tracked((frame.image for frame in sequence.frames(1242)), sequence.camera, camera_height=1.65)
-    found = trajectory_figures(sequence.true_poses(), result.T_world_camera, "none")
+    found = trajectory_metrics(sequence.true_poses(), result.T_world_camera, "none")
     assert found["missing_frames"] == 0
     assert found["t_err_pct"] < 2
     assert found["r_err_deg_per_100m"] < 0.2

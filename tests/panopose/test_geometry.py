@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_areas, pixel_rays
-from panopose.geometry.pose import angle_between, chain, invert, pose_from, rotation_angle, transform
+from panopose.geometry.pose import angle_between, chain, invert, nearest_rotation, pose_from, rotation_angle, transform
 
 CAMERAS = [Equirectangular(64, 32), Pinhole(80, 48, 60, 55, 41, 22)]
 seeds = st.integers(0, 2**32 - 1)
@@ -18,6 +18,13 @@ def random_poses(seed, size=1.0, count=5):
     rng = np.random.default_rng(seed)
     rotations = Rotation.from_rotvec(size * rng.normal(size=(count, 3)))
     return pose_from(rotations.as_matrix(), size * rng.normal(size=(count, 3)))
+
+
+@given(seeds, st.sampled_from([(3, 2, 1), (3, 2, 0), (3, 2, -1)]))
+def test_the_nearest_rotation_undoes_a_stretch_and_is_no_reflection(seed, stretch):
+    R, axes = random_poses(seed)[:, :3, :3], random_poses(seed + 1)[:, :3, :3]
+    stretched = R @ axes @ np.diag(stretch) @ axes.mT
+    assert np.allclose(nearest_rotation(stretched), R) and np.allclose(nearest_rotation(stretched[0]), R[0])
 
 
 @given(seeds, sizes, kinds)

@@ -13,8 +13,8 @@ import numpy as np
 from panopose.bench.rows import Row
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
-from panopose.metrics.driving import is_posed
-from panopose.metrics.trajectory import trajectory_figures
+from panopose.metrics.alignment import is_posed
+from panopose.metrics.trajectory import trajectory_metrics
 from panopose_flows.bench.process import PANOPOSE, cost_of
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_storage.sources import Sequence, open_sequence
@@ -96,7 +96,7 @@ def compare(ours: Outcome, baseline: Outcome, truth: np.ndarray | None) -> list[
 
 def _accuracy(T_true: np.ndarray, T_estimated: np.ndarray) -> dict[str, Any]:
     enough = is_posed(T_estimated).sum() >= 2
-    return trajectory_figures(T_true, T_estimated, "sim3") if enough else dict.fromkeys(ACCURACY)
+    return trajectory_metrics(T_true, T_estimated, "sim3") if enough else dict.fromkeys(ACCURACY)
 
 
 def _are_alike(folder: ImageFolder) -> bool:

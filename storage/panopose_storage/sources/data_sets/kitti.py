@@ -9,7 +9,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
-from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose_storage.files import Entry, describe, digest, list_folder, shown
 from panopose_storage.sources.folder import ImageFolder, check_several, folder_of, images_among, masks_among, one_size
 from panopose_storage.sources.lens import Intrinsics, checked_pinhole, has_shape
@@ -251,8 +251,7 @@ def _rotation(path: UPath, label: str) -> np.ndarray:
     R = read_labelled(path, label, 9, COPY_AGAIN).reshape(3, 3)
     if not np.allclose(R @ R.T, np.eye(3), atol=0.01) or np.linalg.det(R) < 0:
         raise PanoPoseError(f"{shown(path)}: `{label}:` is not a rotation. {COPY_AGAIN}")
-    U, _, Vt = np.linalg.svd(R)
-    return U @ Vt
+    return nearest_rotation(R)
 
 
 def _rigid(path: UPath) -> np.ndarray:
