@@ -3,3 +3,11 @@
 
 class PanoPoseError(Exception):
     """An expected failure. Its message is one line that names the file, the cause and the remedy."""
+
+
+def check_version(file: object, found: int, known: int, remedy: str = "Upgrade PanoPose") -> None:
+    """Every older format is read, and no newer one."""
+    if found > known:
+        raise PanoPoseError(
+            f"{file}: a newer PanoPose wrote this (format version {found}, and this one reads {known}). {remedy}."
+        )

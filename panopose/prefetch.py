@@ -1,10 +1,11 @@
-"""Overlap the making of items with their use."""
+"""Work in threads: on the next item while this one is used, or on many at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def prefetched(items: Iterator[T]) -> Iterator[T]:
@@ -14,3 +15,9 @@ def prefetched(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    """The results in order. The first item to fail in that order raises, and those not yet begun are dropped."""
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))

@@ -3,7 +3,7 @@
 from panopose.errors import PanoPoseError
 from panopose.sync import PoseGraph, Solution, check_method, solve
 from panopose_flows.runtime.terminal import conclude, console
-from panopose_storage.files import Location, replacing
+from panopose_storage.files import Location, write_file
 from panopose_storage.g2o import read_g2o
 from panopose_storage.runs.folder import check_spared, output_path
 from panopose_storage.trajectory import tum_text
@@ -34,9 +34,7 @@ def _write(path: Location, content: bytes, overwrite: bool) -> None:
     try:
         if path.exists() and not overwrite and path.read_bytes() != content:
             raise PanoPoseError(f"{path}: holds something else. Choose another --out, or pass --overwrite.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            partial.write_bytes(content)
+        write_file(path, content)
     except OSError as error:
         raise PanoPoseError(f"{path}: it cannot be written ({error.strerror}). Choose another --out.") from error
 

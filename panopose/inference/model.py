@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from panopose.config import Config, build_method
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, check_version
 from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.reframing import reframed, reframed_mask
@@ -50,8 +50,7 @@ class Model:
             version = int(header["panopose_format"])
         except (OSError, SafetensorError, KeyError) as error:
             raise PanoPoseError(f"{path}: no PanoPose model is there. Name the folder of a finished run") from error
-        if version > MODEL_FORMAT_VERSION:
-            raise PanoPoseError(f"{path}: a newer PanoPose wrote this model (format {version}). Upgrade PanoPose")
+        check_version(path, version, MODEL_FORMAT_VERSION)
         config = Config.model_validate_json(header["config"])
         method = build_method(config)
         method.load_state_dict(weights)

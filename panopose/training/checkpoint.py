@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
-from panopose.errors import PanoPoseError
+from panopose.errors import check_version
 from panopose.settings import TrainSettings
 
 FORMAT_VERSION, MODEL_FORMAT_VERSION = 1, 1
@@ -39,8 +39,7 @@ class State(BaseModel):
 
 def read_state(folder: str | Path) -> State:
     state = State.model_validate_json((Path(folder) / STATE).read_bytes())
-    if state.format_version > FORMAT_VERSION:
-        raise PanoPoseError(f"{folder}: a newer PanoPose wrote this checkpoint. Upgrade PanoPose")
+    check_version(folder, state.format_version, FORMAT_VERSION)
     return state
 
 

@@ -191,6 +191,13 @@ def replacing(path: Location) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_file(path: Location, content: bytes | str) -> None:
+    """Whole or not at all. Its folder is made if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 @contextmanager
 def staging(folder: Location) -> Iterator[Path]:
     """Yield an empty local folder, from which `move` takes a file to `folder` in one step."""

@@ -1,26 +1,24 @@
 """Rendered footage on disk, with its truth: a walk as a folder of frames, a drive in KITTI's layout."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 import simplejpeg
-from upath import UPath
 
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.geometry.pose import invert
+from panopose.prefetch import in_threads
 from panopose.render import Scene, hall, render_frame, walk
 from panopose.render.paths import avenue, drive
-from panopose_storage.files import Location, replacing
+from panopose_storage.files import Location, replacing, write_file
 from panopose_storage.trajectory import write_tum
-
-# JOINED: Rendered footage on disk, as a folder of frames with true poses and range.
-
 
 DEMO_SEED = 0
 DEMO_SIZES = {"tiny": (16, 128), "quick": (160, 512), "paper": (160, 1024)}
+DRIVE_SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
 """Frames and their width, for each preset."""
+FRAME_RATE = 10
 POSES = "poses.txt"
 """Written last."""
 RENDER_THREADS = 4
@@ -52,23 +50,14 @@ def write_footage(folder: Location, scene: Scene, T_world_camera: np.ndarray, ca
 
     for part in ("frames", "depth"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(RENDER_THREADS) as pool:
-        list(pool.map(write_frame, range(len(T_world_camera))))
+    in_threads(write_frame, range(len(T_world_camera)), RENDER_THREADS)
     with replacing(folder / POSES) as partial:
         write_tum(partial, np.arange(len(T_world_camera), dtype=float), T_world_camera)
 
 
-# JOINED: A rendered drive on disk, in the layout of KITTI's odometry data.
-
-
-SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
-"""Frames and their width, for each preset."""
-FRAME_RATE = 10
-
-
-def write_demo_drive(folder: Path | UPath, preset: str) -> Path | UPath:
+def write_demo_drive(folder: Location, preset: str) -> Location:
     """Render the drive into a folder below `folder`, unless it is there already, and return that."""
-    (frames, width), root = SIZES[preset], folder / f"avenue-{preset}"
+    (frames, width), root = DRIVE_SIZES[preset], folder / f"avenue-{preset}"
     sequence, truth = root / "sequences" / "00", root / "poses" / "00.txt"
     if (calibration := sequence / "calib.txt").exists():
         return root
@@ -81,13 +70,11 @@ def write_demo_drive(folder: Path | UPath, preset: str) -> Path | UPath:
 
     for made in (sequence / "image_2", truth.parent):
         made.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(write_frame, range(frames)))
+    in_threads(write_frame, range(frames), RENDER_THREADS)
     truth.write_text("".join(map(_line, (invert(T_world_camera[0]) @ T_world_camera)[:, :3])))
     (sequence / "times.txt").write_text("".join(map(_line, np.arange(frames) / FRAME_RATE)))
     projection = [[camera.fx, 0, camera.cx - 0.5, 0], [0, camera.fy, camera.cy - 0.5, 0], [0, 0, 1, 0]]
-    with replacing(calibration) as partial:  # last, since nothing reads the drive without it
-        partial.write_text("".join(f"P{k}: {_line(projection)}" for k in range(4)))
+    write_file(calibration, "".join(f"P{k}: {_line(projection)}" for k in range(4)))  # last: it makes this a drive
     return root
 
 

@@ -1,17 +1,16 @@
-"""Find the finished runs below a folder, from listings and two small files of each."""
+"""Finds the output folders below a folder, and the finished runs among them, from listings and two small files."""
 
 import json
 import logging
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from upath import UPath
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, check_version
 from panopose_storage.files import Entry, digest, list_folder, natural_key, reading, shown, to_path
 from panopose_storage.runs.folder import FORMAT_VERSION, RECORD
 
@@ -19,6 +18,23 @@ MAX_DEPTH = 3
 """Of folders below the parent. It ends loops of links, and keeps the search out of large trees of footage."""
 _METRICS, _MODEL = "metrics.json", "model.safetensors"
 _WHOLE = {RECORD, _METRICS, _MODEL, "metrics.parquet", "report.html"}
+
+
+@dataclass(frozen=True)
+class FoundFolder:
+    path: UPath
+    name: str
+    """Its path below the folder that was searched."""
+    entries: dict[str, Entry] = field(default_factory=dict)
+    record: dict[str, Any] | None = None
+    """Its `config.json`, if PanoPose wrote that."""
+    problem: str | None = None
+    """Why it cannot be read."""
+
+    @property
+    def is_ours(self) -> bool:
+        """A table of results may have been copied without the rest."""
+        return self.record is not None or not self.entries.keys().isdisjoint(("results.parquet", "metrics.parquet"))
 
 
 @dataclass(frozen=True)
@@ -41,44 +57,50 @@ def runs_root() -> str:
     return os.environ.get("PANOPOSE_RUNS") or "runs"
 
 
+def output_folders(root: UPath, passing_over: UPath | None = None) -> list[FoundFolder]:
+    """`root` if it is PanoPose's or holds nothing that is. Else the same for each of its folders, in natural order."""
+
+    def search(folder: UPath, below: tuple[str, ...]) -> list[FoundFolder]:
+        name = "/".join(below) or folder.name
+        try:
+            entries = {entry.path.name: entry for entry in list_folder(folder)}
+            record = _document(folder / RECORD) if RECORD in entries else {}
+        except PanoPoseError as error:  # such a folder as `lost+found` must not hide those beside it
+            if not below:
+                raise
+            return [FoundFolder(folder, name, problem=str(error))]
+        here = FoundFolder(folder, name, entries, record if {"format_version", "command"} <= record.keys() else None)
+        if here.is_ours or "zarr.json" in entries or len(below) == MAX_DEPTH:
+            return [here]
+        children = [entry.path for entry in entries.values() if entry.is_folder]
+        children = [child for child in children if str(to_path(child)) != str(passing_over)]
+        found = [one for child in children for one in search(child, (*below, child.name))]
+        return found if any(one.is_ours or one.problem for one in found) else [here]
+
+    return search(root, ())
+
+
 def finished_runs(folder: str | Path | UPath) -> list[FinishedRun]:
     """Oldest first, without the trials of studies. A folder that does not exist yet holds none."""
     root = to_path(folder)
     with reading(root):
-        root.fs.invalidate_cache()
         if not root.exists():
             return []
         if not root.is_dir():
             raise PanoPoseError(f"{shown(root)}: this is a file. Name the folder that holds the runs.")
-    return sorted(_search(root, ()), key=lambda run: (run.finished, natural_key(run.name)))
+    runs = filter(None, map(_run, output_folders(root)))
+    return sorted(runs, key=lambda run: (run.finished, natural_key(run.name)))
 
 
-def _search(folder: UPath, below: tuple[str, ...]) -> Iterator[FinishedRun]:
-    entries = {entry.path.name: entry for entry in list_folder(folder)}
-    record = _document(folder / RECORD) if RECORD in entries else {}
-    if {"format_version", "command"} <= record.keys():
-        is_run = record["command"] == "run" and entries.keys() >= _WHOLE
-        if is_run and (run := _run(folder, "/".join(below) or folder.name, record, entries[_MODEL])):
-            yield run
-    elif "zarr.json" not in entries and len(below) < MAX_DEPTH:
-        for name, entry in entries.items():
-            if entry.is_folder:
-                yield from _search_if_readable(entry.path, (*below, name))
-
-
-def _search_if_readable(folder: UPath, below: tuple[str, ...]) -> Iterator[FinishedRun]:
-    """Such a folder as `lost+found` must not hide the runs beside it. An object store's outage is still raised."""
-    if folder.protocol or os.access(folder.path, os.R_OK | os.X_OK):
-        yield from _search(folder, below)
-
-
-def _run(folder: UPath, name: str, record: dict[str, Any], model: Entry) -> FinishedRun | None:
+def _run(found: FoundFolder) -> FinishedRun | None:
     from panopose.config import Config  # it loads torch, which `runs_root` must not
 
+    folder, name, record = found.path, found.name, found.record
+    if record is None or record["command"] != "run" or not found.entries.keys() >= _WHOLE:
+        return None
     metrics = _document(folder / _METRICS)
     try:
-        if record["format_version"] > FORMAT_VERSION:
-            raise PanoPoseError(f"{shown(folder)}: a newer PanoPose wrote this. Upgrade PanoPose.")
+        check_version(shown(folder), record["format_version"], FORMAT_VERSION)
         if "source" in record["inputs"]:  # only a study's trial has one
             return None
         config = Config.model_validate({key: record[key] for key in Config.model_fields})
@@ -88,7 +110,7 @@ def _run(folder: UPath, name: str, record: dict[str, Any], model: Entry) -> Fini
         return None
     with reading(folder):
         finished = folder.fs.modified((folder / _METRICS).path)
-    stamp = digest(name, record, model.stamp)
+    stamp = digest(name, record, found.entries[_MODEL].stamp)
     return FinishedRun(folder, name, finished, config.method, config.camera_model, collapsed, stamp, record)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from upath import UPath
 
-from panopose.errors import PanoPoseError
-from panopose_storage.files import S3, Location, fetched, matching, remove_below, replacing, shown, to_path
+from panopose.errors import PanoPoseError, check_version
+from panopose_storage.files import S3, Location, fetched, matching, remove_below, replacing, shown, to_path, write_file
 from panopose_storage.remote.locks import locked
 from panopose_storage.runs.checkpoints import CHECKPOINT, Checkpoints
 from panopose_storage.sources.masks import mask_places
@@ -105,8 +105,7 @@ class OutputFolder:
                 remove_below(self.path, self._found())
             # Reports and the nightly history know a run by its record, so one that still holds is left as it is.
             if self.overwrite or (saved := read_record(self.path)) is None or self._difference(saved):
-                with replacing(self.path / RECORD) as partial:
-                    partial.write_text(json.dumps(self._wanted(), indent=2) + "\n")
+                write_file(self.path / RECORD, json.dumps(self._wanted(), indent=2) + "\n")
             yield
 
     def _wanted(self) -> dict[str, Any]:
@@ -125,13 +124,13 @@ class OutputFolder:
                 raise PanoPoseError(
                     f"{foreign[0]}: PanoPose did not write this and will not replace it. Choose another --out."
                 )
-        elif saved["format_version"] > FORMAT_VERSION:
-            raise PanoPoseError(f"{self.path}: a newer PanoPose wrote this. Upgrade PanoPose, or choose another --out.")
-        elif saved["command"] != self.command:
+            return
+        check_version(self.path, saved["format_version"], FORMAT_VERSION, "Upgrade PanoPose, or choose another --out")
+        if saved["command"] != self.command:
             raise PanoPoseError(
                 f"{self.path}: holds the results of `panopose {saved['command']}`. Choose another --out."
             )
-        elif found and not self.overwrite and (difference := self._difference(saved)):
+        if found and not self.overwrite and (difference := self._difference(saved)):
             self._check_inputs(found)  # or the remedy below would only lead to this refusal
             raise PanoPoseError(
                 f"{self.path}: holds other results ({difference}). Choose another --out, or pass --overwrite."

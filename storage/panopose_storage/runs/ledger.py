@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from panopose.errors import PanoPoseError
-from panopose_storage.files import Location, copy_file, fetched, move, remove_below, replacing, staging, stamps
-
-# JOINED: What PanoPose wrote into a folder. A file that has other content since is the user's, and is not replaced.
-
+from panopose_storage.files import Location, copy_file, fetched, move, remove_below, staging, stamps, write_file
 
 LEDGER = ".written.json"
+_INDEXES = (".bin", ".json", ".csv")
+"""Files that name the others. Whoever edited one may have taken images out of it, and deleted those on purpose."""
 
 
 @dataclass
@@ -43,8 +42,7 @@ class Ledger:
         return bool(self.written) and all(len(digests) < 2 for digests in self.written.values())
 
     def save(self) -> None:
-        with replacing(self.file) as partial:
-            partial.write_text(json.dumps({"recipe": self.recipe, "files": self.written, "seen": self.seen}))
+        write_file(self.file, json.dumps({"recipe": self.recipe, "files": self.written, "seen": self.seen}))
 
     def digests(self, names: Collection[str], trust_stamps: bool = False) -> dict[str, str]:
         """Of those that are there. A stamp can miss a change, so it is never trusted before a file is replaced."""
@@ -110,15 +108,10 @@ def _digest(path: Location) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-# JOINED: Subfolders of an output folder whose files are listed, since users edit an export and put their own files in it.
-
-
-_INDEXES = (".bin", ".json", ".csv")
-"""Files that name the others. Whoever edited one may have taken images out of it, and deleted those on purpose."""
-
-
 @dataclass(frozen=True)
 class ListedFolder:
+    """A subfolder whose files are listed, since users edit an export and put their own files in it."""
+
     path: Location
 
     @property

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from upath import UPath
 
-from panopose_storage.files import Location, digest, matching, replacing
+from panopose_storage.files import Location, digest, matching, write_file
 from panopose_storage.store import Span, Store, StoredSequence
 
 VERSION = 1
@@ -64,6 +64,4 @@ def _fetch_rows(file: UPath, rows: slice) -> np.ndarray:
 def write_labels(path: Location, labels: np.ndarray) -> None:
     file = io.BytesIO()  # NumPy's own writing does not say that a disk is full
     np.save(file, labels)
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as partial:
-        partial.write_bytes(file.getbuffer())
+    write_file(path, file.getvalue())

@@ -11,7 +11,7 @@ import zarr
 from pydantic import BaseModel, ConfigDict, ValidationError
 from upath import UPath
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, check_version
 from panopose.geometry.camera import CAMERAS, Camera
 from panopose.settings import DataSettings
 from panopose_storage.files import natural_key, reading, shown
@@ -203,12 +203,8 @@ def read_manifest(store: UPath) -> Manifest:
     attributes = read_attributes(store)
     if attributes.get("format") != FORMAT:
         raise PanoPoseError(f"{shown(store)}: this is not a PanoPose store. `panopose preprocess` makes one.")
-    version = attributes.get("format_version")
-    if isinstance(version, int) and version > VERSION:
-        raise PanoPoseError(
-            f"{shown(store)}: the store has format version {version}, and this PanoPose reads {VERSION}. "
-            "Upgrade PanoPose."
-        )
+    if isinstance(version := attributes.get("format_version"), int):
+        check_version(shown(store), version, VERSION)
     try:
         return Manifest.model_validate(attributes)
     except ValidationError:
