@@ -9,7 +9,7 @@ PRINT_VERSION := -c 'import sys; assert sys.version_info >= (3, 11); print("%d.%
 PRESENT := $(shell $(BIN)/python -c 'import pip' 2>/dev/null && $(BIN)/python $(PRINT_VERSION))
 WANTED := $(if $(filter file,$(origin PYTHON)),$(PRESENT),$(shell $(PYTHON) $(PRINT_VERSION) || true))
 
-.PHONY: venv install demo wheel test test-slow test-long test-cluster lint
+.PHONY: venv install demo wheel test test-slow test-long test-cluster pins lint
 
 install: $(INSTALLED) $(if $(shell command -v micromamba),.tools)
 	$(BIN)/panopose fetch-weights
@@ -37,6 +37,10 @@ test-long: $(INSTALLED)
 test-cluster: $(INSTALLED) .tools
 	unshare --net --pid --fork --mount-proc --kill-child \
 		sh -c 'ip link set lo up && $(BIN)/pytest -m cluster tests/cluster; exit $$?'
+
+# Renews the loss curves and poses that tests/pins compares with.
+pins: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.pins.renew
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
