@@ -9,26 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from panopose.errors import PanoPoseError
 
-# JOINED: The check of a camera's height as the user gives it.
-
-
 MAX_METRES = 40
 """A mast or a low drone is lower. In centimetres, nearly every camera is higher."""
-
-
-def check_camera_height(metres: float | None) -> None:
-    if metres is None or 0 < metres <= MAX_METRES:
-        return
-    for unit, in_a_metre in ("centimetres", 100), ("millimetres", 1000):
-        if MAX_METRES < metres < 10 * in_a_metre:
-            raise PanoPoseError(
-                f"--camera-height {metres:g}: that is probably {unit}. Give the camera's metres above the ground, "
-                f"at most {MAX_METRES}: --camera-height {metres / in_a_metre:g}"
-            )
-    raise PanoPoseError(f"--camera-height {metres:g}: give the camera's metres above the ground, such as 1.7.")
-
-
-# JOINED: The settings that every method shares. `panopose.config` resolves them from a preset and overrides.
 
 
 Projection: TypeAlias = Literal["equirectangular", "pinhole"]
@@ -121,9 +103,6 @@ class TrackSettings(Settings):
     """How a variant's pairs are synchronised. The paper's way is `spectral`."""
 
 
-# JOINED: `--set KEY=VALUE`, applied to any settings.
-
-
 S = TypeVar("S", bound=Settings)
 
 
@@ -138,16 +117,16 @@ def overridden(kind: type[S], values: dict[str, Any], overrides: list[str]) -> S
         raise PanoPoseError(f"--set {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
 
-def with_camera(
-    overrides: list[str] | None,
-    intrinsics: str | None,
-    camera_height: float | None,
-    projection: str | None = None,
-    mask: str | None = None,
-) -> list[str]:
-    """With the settings that have options of their own."""
-    given = {"intrinsics": intrinsics, "camera_height": camera_height, "projection": projection, "mask": mask}
-    return [*(overrides or []), *(f"data.{key}={value}" for key, value in given.items() if value is not None)]
+def check_camera_height(metres: float | None) -> None:
+    if metres is None or 0 < metres <= MAX_METRES:
+        return
+    for unit, in_a_metre in ("centimetres", 100), ("millimetres", 1000):
+        if MAX_METRES < metres < 10 * in_a_metre:
+            raise PanoPoseError(
+                f"--camera-height {metres:g}: that is probably {unit}. Give the camera's metres above the ground, "
+                f"at most {MAX_METRES}: --camera-height {metres / in_a_metre:g}"
+            )
+    raise PanoPoseError(f"--camera-height {metres:g}: give the camera's metres above the ground, such as 1.7.")
 
 
 def parse_intrinsics(text: str | None) -> tuple[float, float, float, float] | None:
@@ -172,7 +151,7 @@ def _assign(values: dict[str, Any], override: str) -> None:
     if key in ("method", "preset"):
         raise PanoPoseError(f"--set {override}: it has an option of its own. Write --{key} {text}")
     *parents, leaf = key.split(".")
-    if leaf == "camera_height":
+    if leaf == "camera_height":  # here and not in the model, which must open saved configs with any height
         with suppress(ValueError):  # what is not a number is named with the other settings
             check_camera_height(float(text))
     for parent in parents:

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from panopose.errors import PanoPoseError
+from panopose_flows.request import Request
 from panopose_flows.runtime.failures import discard, plain_failures, temporary_folder
 
 app = App(
@@ -40,7 +41,8 @@ Overrides = Annotated[
 Test = Annotated[list[str] | None, Parameter(help="Footage to test on, in place of a held-out part. May be repeated.")]
 Singles = Annotated[str | None, Parameter(help="A folder of unrelated panoramas, for rotation pre-training.")]
 Workers = Annotated[int | None, Parameter(help="Training workers. The default is one for each GPU, else one.")]
-Gpu = Annotated[bool, Parameter(help="Fail if there is no GPU. GPUs that are there are always used.")]
+Gpu = Annotated[bool, Parameter(help="Fail if there is no GPU. GPUs that work are used unasked.")]
+Cpu = Annotated[bool, Parameter(help="Train on the CPU even if there is a GPU.")]
 Intrinsics = Annotated[str | None, Parameter(help="FX,FY,CX,CY in pixels, for a dash camera's video or folder.")]
 Projection = Annotated[
     Literal["equirectangular", "pinhole"] | None,
@@ -72,27 +74,11 @@ def run(
     camera_height: CameraHeight = None,
     workers: Workers = None,
     gpu: Gpu = False,
+    cpu: Cpu = False,
     overwrite: Overwrite = False,
 ) -> int:
     """Train on footage without labels, evaluate, and write a report."""
-    from panopose.settings import with_camera
-    from panopose_flows import commands
-
-    with plain_failures(out):
-        outcome = commands.run(
-            sources,
-            out,
-            method=method,
-            preset=preset,
-            overrides=with_camera(overrides, intrinsics, camera_height, projection, mask),
-            model=model,
-            test=test,
-            singles=singles,
-            workers=workers,
-            gpu=gpu,
-            overwrite=overwrite,
-        )
-    return int(outcome.failed)
+    return _command("run", Request.of(**locals()))
 
 
 @app.command(sort_key=0)
@@ -104,14 +90,11 @@ def demo(
     overrides: Overrides = None,
     workers: Workers = None,
     gpu: Gpu = False,
+    cpu: Cpu = False,
     overwrite: Overwrite = False,
 ) -> int:
     """Render a walk, or a drive for `ground`, and train on it as `run` does."""
-    from panopose_flows import commands
-
-    with plain_failures(out):
-        outcome = commands.demo(out, preset, method, overrides, workers=workers, gpu=gpu, overwrite=overwrite)
-    return int(outcome.failed)
+    return _command("run", Request.of(**locals()))
 
 
 @app.command(sort_key=2)
@@ -181,12 +164,7 @@ def preprocess(
     camera_height: CameraHeight = None,
 ) -> None:
     """Turn footage into a Zarr store that many runs can share."""
-    from panopose.settings import with_camera
-    from panopose_flows import commands
-
-    overrides = with_camera(overrides, intrinsics, camera_height, projection, mask)
-    with plain_failures(out):
-        commands.preprocess(sources, out, preset, overrides, test, singles)
+    _command("preprocess", Request.of(**locals()))
 
 
 @app.command(sort_key=3.1)
@@ -207,18 +185,11 @@ def ablate(
     camera_height: CameraHeight = None,
     workers: Annotated[int | None, Parameter(help="Training workers for each trial: 1.")] = None,
     gpu: Gpu = False,
+    cpu: Cpu = False,
     overwrite: Overwrite = False,
 ) -> int:
     """Run a study on Ray Tune: many trainings, and one table of their results."""
-    from panopose.settings import with_camera
-    from panopose_flows import commands
-
-    overrides = with_camera(overrides, intrinsics, camera_height, projection, mask)
-    with plain_failures(out):
-        outcome = commands.ablate(
-            study, sources, out, overwrite, preset=preset, overrides=overrides, test=test, workers=workers, gpu=gpu
-        )
-    return int(outcome.failed)
+    return _command("ablate", Request.of(**locals()))
 
 
 @app.command(sort_key=3.2)
@@ -230,10 +201,7 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Gather runs and studies into one table and one report."""
-    from panopose_flows import commands
-
-    with plain_failures(out):
-        commands.report(folders, out, overwrite)
+    _command("report", Request(folders, out, overwrite=overwrite))
 
 
 @app.command(sort_key=3.3)
@@ -311,6 +279,14 @@ def bench(
 
     with plain_failures(temporary_folder()):
         bench(name, source, as_json)
+
+
+def _command(name: str, request: Request) -> int:
+    from panopose_flows import commands
+
+    with plain_failures(request.out):
+        outcome = getattr(commands, name)(request)
+    return int(bool(outcome and outcome.failed))
 
 
 def main() -> None:

@@ -1,48 +1,74 @@
-"""The Prefect flows. Their parameters are plain data, as a deployment's must be."""
+"""The recipes, and the Prefect flows that plan and run them. A deployment's parameters must be flat, plain data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import asdict
+from typing import Any, TypeVar
 
-from prefect import flow, get_run_logger
+from prefect import Flow, flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
+from prefect.utilities.annotations import quote
 
-from panopose.config import resolve_config
-from panopose.methods import DEFAULT_METHODS
-from panopose.settings import Projection, with_camera
+from panopose.settings import DataSettings, Projection
 from panopose_flows.aggregate import files
-from panopose_flows.aggregate.reading import find_results, plan_report
+from panopose_flows.aggregate.reading import Found, find_results, plan_report
 from panopose_flows.aggregate.schema import RESULTS
-from panopose_flows.plan import (
-    CAMERA_MODELS,
-    STORE,
-    Kind,
-    Outcome,
-    Unsuccessful,
-    camera_model_of,
-    demo_footage,
-    plan_run,
-    remember_start,
-    starting_run,
-)
+from panopose_flows.plan import STORE, Outcome, Plan, Unsuccessful, plan_run, plan_store
 from panopose_flows.report.page import publish as publish_files
 from panopose_flows.report.page import publishing
+from panopose_flows.request import Kind, Request, Texts, listed
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
-from panopose_flows.runtime.tasks import dated_folder, listed, reported, staged
-from panopose_flows.runtime.workers import count_gpus, default_preset
+from panopose_flows.runtime.tasks import dated_folder, reported, staged
 from panopose_flows.stages.evaluate import score
 from panopose_flows.stages.preprocess import store_footage
 from panopose_flows.stages.run import fit, publish
 from panopose_flows.stages.worker import Job
-from panopose_flows.studies.plan import gather_rows, plan_study, study_outcome
+from panopose_flows.studies.plan import StudyPlan, gather_rows, plan_study, study_outcome
 from panopose_flows.studies.search import label_trials, run_trials
-from panopose_storage.files import shown
+from panopose_storage.files import Location, shown
 from panopose_storage.runs.finished import runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path
 from panopose_storage.store import Store
-from panopose_storage.store.intake import take_in
+from panopose_storage.store.intake import Intake
 
-Texts = list[str] | str | None
+T = TypeVar("T")
+
+
+def run_training(plan: Plan, footage: Intake) -> Outcome:
+    """The caller holds the folder. Each stage resumes from what it finds there."""
+    plan.remember_base()
+    if (outcome := plan.finished()) is None:
+        plan.check_room()
+        with _on_ray(plan.folder.path, footage):
+            store = _preprocess(footage, plan.folder.path / STORE, plan.start.config.data)
+            checkpoint = fit(plan, Job(store, plan.folder.path), staged)
+            evaluation = staged(score)(plan, checkpoint, store)
+            staged(publish)(plan, checkpoint, evaluation)
+        outcome = Outcome(evaluation.verdict, evaluation.collapsed)
+    _show_tables(find_results([str(plan.folder.path)]).rows)
+    return _concluded(outcome, plan.folder.path)
+
+
+def run_study(plan: StudyPlan, footage: Intake) -> Outcome:
+    with _on_ray(plan.folder.path, footage):
+        store = _preprocess(footage, plan.folder.path / STORE, plan.data)
+        staged(label_trials)(plan, store)
+        errors = staged(run_trials)(plan, store)
+        rows = gather_rows(plan, store, errors)
+        staged(publish_results)(plan.folder, rows)
+    return _concluded(study_outcome(plan, errors, rows), plan.folder.path)
+
+
+def run_preprocessing(settings: DataSettings, footage: Intake, out: str) -> Store:
+    with _on_ray(output_path(out), footage):
+        store = _preprocess(footage, out, settings)
+    get_run_logger().info(f"The store is {shown(store.path)}")
+    return store
+
+
+def run_report(folder: OutputFolder, found: Found) -> Outcome:
+    staged(publish_results)(folder, found.rows, found.left_out)
+    return _concluded(Outcome(files.verdict(found.rows), failed=False), folder.path)
 
 
 @flow(name="preprocess")
@@ -60,17 +86,8 @@ def preprocess(
     mask: str | None = None,
 ) -> Store:
     """Add footage to the store at `out`, with the data settings for that kind of footage."""
-    folder = dated_folder()
-    out, test = out or f"{folder}/{STORE}", listed(test)
-    with reported(out):
-        changes = with_camera(listed(overrides), intrinsics, camera_height, projection, mask)
-        settings = resolve_config(DEFAULT_METHODS[CAMERA_MODELS[kind]], preset, changes).data
-        sources = listed(sources) or [demo_footage(folder, preset, kind)]
-        intake = take_in(sources, test, singles, *settings.reading)
-        with _on_ray(out, sources, test, singles):
-            store = staged(store_footage)(intake, out, settings)
-    get_run_logger().info(f"The store is {shown(store.path)}")
-    return store
+    with _requested(locals(), default_out=f"{dated_folder()}/{STORE}") as request:
+        return run_preprocessing(*plan_store(request, dated_folder()), request.out)
 
 
 @flow(name="train")
@@ -91,31 +108,13 @@ def train(
     kind: Kind | None = None,
     projection: Projection | None = None,
     mask: str | None = None,
+    cpu: bool = False,
 ) -> Outcome:
     """Learn depth and pose from unlabelled footage, and report how well it went. `kind` picks the demo footage."""
-    out, test, overrides = (
-        out or dated_folder(),
-        listed(test),
-        with_camera(listed(overrides), intrinsics, camera_height, projection, mask),
-    )
-    with reported(out):
-        sources = listed(sources) or [demo_footage(out, preset or default_preset(count_gpus(int(gpu))), kind, method)]
-        model = starting_run(model, out, camera_model_of(sources, overrides), method, overwrite)
-        plan = plan_run(sources, out, method, preset, overrides, model, test, singles, workers, gpu, overwrite)
+    with _requested(locals(), default_out=dated_folder()) as request:
+        plan, footage = plan_run(request)
         with plan.folder.claim():
-            remember_start(out, model)
-            if (outcome := plan.finished()) is None:
-                plan.check_room()
-                with _on_ray(out, sources, test, singles):
-                    data = plan.start.config.data
-                    intake = take_in(sources, test, singles, *data.reading)
-                    store = staged(store_footage)(intake, str(plan.folder.path / STORE), data)
-                    checkpoint = fit(plan, Job(store, plan.folder.path), staged)
-                    evaluation = staged(score)(plan, checkpoint, store)
-                    staged(publish)(plan, checkpoint, evaluation)
-                outcome = Outcome(evaluation.verdict, evaluation.collapsed)
-        _show_tables(find_results([out]).rows)
-    return _concluded(outcome, out)
+            return run_training(plan, footage)
 
 
 @flow(name="ablate")
@@ -133,25 +132,13 @@ def ablate(
     overwrite: bool = False,
     projection: Projection | None = None,
     mask: str | None = None,
+    cpu: bool = False,
 ) -> Outcome:
     """Run the trials of a study that are missing, and report on all of them."""
-    out, test, overrides = (
-        out or dated_folder(),
-        listed(test),
-        with_camera(listed(overrides), intrinsics, camera_height, projection, mask),
-    )
-    with reported(out):
-        kind: Kind = "kitti" if study == "ground" else "pano"
-        sources = listed(sources) or [demo_footage(out, preset or default_preset(count_gpus(int(gpu))), kind)]
-        plan = plan_study(study, sources, out, preset, overrides, test, workers, gpu, overwrite)
-        with plan.folder.claim(), _on_ray(out, sources, test, None):
-            intake = take_in(sources, test, None, *plan.data.reading)
-            store = staged(store_footage)(intake, str(plan.folder.path / STORE), plan.data)
-            staged(label_trials)(plan, store)
-            errors = staged(run_trials)(plan, store)
-            rows = gather_rows(plan, store, errors)
-            staged(publish_results)(plan.folder, rows)
-    return _concluded(study_outcome(plan, errors, rows), out)
+    with _requested(locals(), default_out=dated_folder()) as request:
+        plan, footage = plan_study(request)
+        with plan.folder.claim():
+            return run_study(plan, footage)
 
 
 @flow(name="aggregate")
@@ -161,8 +148,30 @@ def aggregate(folders: Texts = None, out: str | None = None, overwrite: bool = F
     with reported(out):
         folder, found = plan_report(listed(folders) or [runs_root()], out, overwrite)
         with folder.claim():
-            staged(publish_results)(folder, found.rows, found.left_out)
-    return _concluded(Outcome(files.verdict(found.rows), failed=False), out).verdict
+            return run_report(folder, found).verdict
+
+
+def run_as(served: Flow, request: Request, recipe: Callable[..., T], *plan: object) -> T:
+    """A run of that flow, for a command that has planned it before the servers started."""
+
+    @flow(name=served.name, description=served.description)
+    def planned(parameters: dict[str, Any]) -> T:
+        with reported(request.out):
+            return recipe(*plan)
+
+    return planned(asdict(request))
+
+
+@contextmanager
+def _requested(parameters: dict[str, Any], default_out: str) -> Iterator[Request]:
+    request = Request.of(**parameters | {"out": parameters["out"] or default_out})
+    with reported(request.out):
+        yield request
+
+
+def _preprocess(footage: Intake, store: object, settings: DataSettings) -> Store:
+    """Quoted, or Prefect would search every file's record for futures."""
+    return staged(store_footage)(quote(footage), str(store), settings)  # type: ignore[call-overload]
 
 
 def publish_results(folder: OutputFolder, rows: list[dict[str, Any]], left_out: Sequence[str] = ()) -> None:
@@ -176,14 +185,14 @@ def _show_tables(rows: list[dict[str, Any]]) -> None:
 
 
 @contextmanager
-def _on_ray(out: str, sources: list[str], test: list[str], singles: str | None) -> Iterator[None]:
+def _on_ray(out: Location, footage: Intake) -> Iterator[None]:
     with ray_cluster():
-        check_shared(output_path(out), [*sources, *test, *filter(None, [singles])])
+        check_shared(out, footage.inputs)
         yield
 
 
-def _concluded(outcome: Outcome, out: str) -> Outcome:
-    get_run_logger().info(f"{outcome.verdict} The results are in {shown(output_path(out))}")
+def _concluded(outcome: Outcome, out: Location) -> Outcome:
+    get_run_logger().info(f"{outcome.verdict} The results are in {shown(out)}")
     if outcome.failed:
         raise Unsuccessful(outcome.verdict)
     return outcome

@@ -1,35 +1,36 @@
-"""Everything about a run that can be checked before Ray and Prefect start."""
+"""A request becomes a plan, once: all that can be checked before Ray and Prefect start."""
 
 import json
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from panopose.config import Config, build_method, resolve_config
 from panopose.errors import PanoPoseError
-from panopose.geometry.camera import Pinhole
 from panopose.inference.model import FILE_NAME as MODEL
 from panopose.inference.model import PRE_TRAINED, Model
 from panopose.methods import DEFAULT_METHODS
+from panopose.settings import DataSettings
 from panopose_flows.report.page import publishing
+from panopose_flows.request import Request
 from panopose_flows.runtime.models import load_model
 from panopose_flows.runtime.terminal import console
-from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus, default_preset
+from panopose_flows.runtime.workers import Workers, choose_workers, default_preset, gpus_to_use
 from panopose_storage.files import Location, refuse_credentials, shown, to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.rendered import write_demo_drive, write_demo_footage
 from panopose_storage.runs.checkpoints import CHECKPOINT
 from panopose_storage.runs.finished import finished_runs, runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path, read_record, with_defaults
-from panopose_storage.sources import is_store, open_source
+from panopose_storage.sources import is_store
 from panopose_storage.store import Store
 from panopose_storage.store.intake import Intake, take_in
 
-# JOINED: Everything about a run that can be checked before Ray and Prefect start.
-
-
+CAMERA_MODELS = {"pano": "equirectangular", "kitti": "pinhole"}
+LATEST = "latest"
 STORE = "store"
 STARTED_FROM = "started-from.txt"
 PUBLISHED = ("report.html", "metrics.json", "metrics.parquet", MODEL)
@@ -64,6 +65,13 @@ class Plan:
     start: Model
     """The networks that training starts from, with the run's config."""
     workers: Workers
+    base: str | None = None
+    """The run that `start` comes from."""
+
+    def remember_base(self) -> None:
+        if self.base is not None:
+            with publishing(self.folder.path) as folder:
+                (folder / STARTED_FROM).write_text(shown(to_path(self.base)))
 
     def finished(self) -> Outcome | None:
         """How the run went, if it is over. Ask while holding the folder."""
@@ -87,36 +95,68 @@ class Plan:
             )
 
 
-def plan_run(
-    sources: list[str],
-    out: str,
-    method: str | None = None,
-    preset: str | None = None,
-    overrides: list[str] | None = None,
-    model: str | None = None,
-    test: list[str] | None = None,
-    singles: str | None = None,
-    workers: int | None = None,
-    gpu: bool = False,
-    overwrite: bool = False,
-) -> Plan:
-    """Check the settings, the sources and the weights, in that order, and write nothing."""
-    refuse_credentials(overrides)
-    path, gpus = output_path(out), count_gpus(gpu * (workers or 1))
-    base = _base_model(model, path) if model is not None else None
-    kind = camera_model_of(sources, overrides or [])
-    method = method or (DEFAULT_METHODS[kind] if kind and not base else None)
-    preset = preset or default_preset(gpus)
-    config = resolve_config(method, preset, overrides or [], base.config if base else None, kind)
-    chosen = choose_workers(workers, gpu, gpus, config.train.batch_size)
-    intake = take_in(sources, test or [], singles, *config.data.reading)
-    check_suits(config, intake)
-    record = config.model_dump(mode="json") | {"inputs": {"footage": intake.record(), "model": base and base.digest()}}
-    defaults = resolve_config(config.method, preset, [], base.config if base else None, kind).model_dump(mode="json")
+def plan_run(request: Request) -> tuple[Plan, Intake]:
+    """Check the settings, the sources and the weights. Nothing is written but demo footage."""
+    path, gpus = output_path(request.out), gpus_to_use(request.workers, request.gpu, request.cpu)
+    preset = request.preset or default_preset(gpus)
+    if not (request.sources or request.model or request.kind):  # before the demo footage is rendered
+        resolve_config(request.method, preset, request.overrides)
+    footage = list_footage(request, preset, request.method)
+    kind = footage.camera_model
+    run = _latest_run(request, kind) if request.model == LATEST else request.model
+    base = _base_model(run, path) if run is not None else None
+    method, inherited = request.method or (None if base else DEFAULT_METHODS[kind]), base.config if base else None
+    config = resolve_config(method, preset, request.overrides, inherited, kind)
+    workers = choose_workers(request.workers, gpus, config.train.batch_size)
+    check_suits(config, footage)
+    record = config.model_dump(mode="json") | {"inputs": {"footage": footage.record(), "model": base and base.digest()}}
+    defaults = resolve_config(config.method, preset, [], inherited, kind).model_dump(mode="json")
     results = (*RESULTS, STORE) if store_is_in_the_way(path, record, defaults) else RESULTS
-    inputs = (*sources, *(test or []), singles, config.data.mask, model)
-    folder = OutputFolder(path, "run", record, results, overwrite, defaults, inputs)
-    return Plan(folder, starting_model(config, base), chosen)
+    inputs = (*footage.inputs, config.data.mask, run)
+    folder = OutputFolder(path, "run", record, results, request.overwrite, defaults, inputs)
+    return Plan(folder, starting_model(config, base), workers, run), footage
+
+
+def plan_store(request: Request, demo_folder: str) -> tuple[DataSettings, Intake]:
+    method, preset = DEFAULT_METHODS[CAMERA_MODELS[request.kind or "pano"]], request.preset or "quick"
+    settings = resolve_config(method, preset, request.overrides).data
+    return settings, list_footage(replace(request, out=demo_folder), preset, method)
+
+
+def list_footage(request: Request, preset: str, method: str | None, beneath: Iterable[str] = ()) -> Intake:
+    """The one time that the sources are opened. The request's overrides win over those `beneath`.
+
+    The default method follows the footage, so only the settings that all methods share are checked first.
+    """
+    refuse_credentials(request.overrides)
+    shared = [one for one in (*beneath, *request.overrides) if one.startswith(("data.", "train."))]
+    config = resolve_config(method, preset, shared)
+    sources = request.sources or [_demo_footage(request, preset, config.camera_model)]
+    return take_in(sources, request.test, request.singles, *config.data.reading)
+
+
+def _demo_footage(request: Request, preset: str, camera_model: str) -> str:
+    is_drive = "pinhole" in (camera_model, CAMERA_MODELS[request.kind or "pano"])
+    console.print(f"Rendering a {'drive down a street' if is_drive else 'walk through a hall'}.")
+    with locked(folder := output_path(request.out) / "footage"):
+        return str((write_demo_drive if is_drive else write_demo_footage)(folder, preset))
+
+
+def _latest_run(request: Request, camera_model: str) -> str:
+    """The newest sound run for such footage that lies beside `out`, or else among the deployments' runs.
+
+    Once `out` is under way it stays the run that `out` started from, whatever has finished since.
+    """
+    path = output_path(request.out)
+    if (chosen := path / STARTED_FROM).exists() and not request.overwrite:
+        return chosen.read_text().strip()
+    for folder in (path.parent, to_path(runs_root())):
+        for run in reversed(finished_runs(folder)):
+            suits = request.method in (None, run.method) and run.camera_model == camera_model
+            if suits and not run.collapsed and str(run.path) != str(path):
+                console.print(f"Going on from {shown(run.path)}.")
+                return str(run.path)
+    raise PanoPoseError(f"model=latest: no run for such footage has finished in {shown(folder)}. Train one first.")
 
 
 def _base_model(run: str, out: Location) -> Model:
@@ -132,15 +172,6 @@ def starting_model(config: Config, base: Model | None) -> Model:
     else:
         method.load_pretrained()
     return Model(method, config)
-
-
-def camera_model_of(sources: list[str], overrides: list[str]) -> str | None:
-    """The kind of the footage. What is wrong with a source is said later, after what is wrong with the settings."""
-    if any(override.startswith("data.intrinsics=") for override in overrides):
-        return Pinhole.model
-    with suppress(PanoPoseError, IndexError):
-        return open_source(sources[0], projection="equirectangular").sequences[0].camera.model
-    return None
 
 
 def check_suits(config: Config, intake: Intake) -> None:
@@ -174,46 +205,3 @@ def store_is_in_the_way(out: Location, record: dict[str, Any], defaults: dict[st
 def _reads(record: dict[str, Any], store: Location) -> bool:
     footage = record["inputs"]["footage"]
     return str(to_path(store)) in footage["sources"] + footage["test"]
-
-
-# JOINED: What stands in for a parameter that is left out, or that is `latest`.
-
-
-Kind = Literal["pano", "kitti"]
-CAMERA_MODELS: dict[Kind | None, str] = {"pano": "equirectangular", "kitti": "pinhole"}
-LATEST = "latest"
-
-
-def demo_footage(out: str, preset: str, kind: Kind | None, method: str | None = None) -> str:
-    """Rendered below `out`: a drive for `kitti` or for a method that needs one, else a walk."""
-    is_drive = resolve_config(method, preset, []).camera_model == "pinhole" or kind == "kitti"
-    console.print(f"Rendering a {'drive down a street' if is_drive else 'walk through a hall'}.")
-    with locked(folder := output_path(out) / "footage"):
-        return str((write_demo_drive if is_drive else write_demo_footage)(folder, preset))
-
-
-def starting_run(
-    model: str | None, out: str, camera_model: str | None, method: str | None, overwrite: bool
-) -> str | None:
-    """`latest` is the newest sound run for such footage that lies beside `out`, or else among the deployments' runs.
-
-    Once `out` is under way it stays the run that `out` started from, whatever has finished since.
-    """
-    if model != LATEST:
-        return model
-    path = output_path(out)
-    if (chosen := path / STARTED_FROM).exists() and not overwrite:
-        return chosen.read_text().strip()
-    for folder in (path.parent, to_path(runs_root())):
-        for run in reversed(finished_runs(folder)):
-            suits = method in (None, run.method) and camera_model in (None, run.camera_model)
-            if suits and not run.collapsed and str(run.path) != str(path):
-                console.print(f"Going on from {shown(run.path)}.")
-                return str(run.path)
-    raise PanoPoseError(f"model=latest: no run for such footage has finished in {shown(folder)}. Train one first.")
-
-
-def remember_start(out: str, model: str | None) -> None:
-    if model is not None:
-        with publishing(output_path(out)) as folder:
-            (folder / STARTED_FROM).write_text(shown(to_path(model)))

@@ -3,10 +3,9 @@
 import asyncio
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from unittest.mock import patch
 
 from panopose.errors import PanoPoseError
 from panopose_flows.runtime.prefect_server import configured_url, lasting_server, served_profile
@@ -45,18 +44,30 @@ def serve(cron: str | None, nightly_test: list[str]) -> None:
             f"{_LOG_IN * is_ours}"
             f"The nightly evaluation runs at '{cron or NIGHTLY_CRON}', in UTC. Try: prefect deployment run train/pano"
         )
-        # Prefect's runner works in a folder of a fixed name there, which belongs to the first user who serves.
-        with private_folder() as folder, patch.object(tempfile, "tempdir", str(folder)):
-            _run(served, news)
+        _run(served, news, stack.enter_context(private_folder()))
 
 
-def _run(served: list["RunnerDeployment"], news: str) -> None:
+def runs_at_once() -> int:
+    """A run takes every GPU, so where there are any, runs queue."""
+    from prefect.settings import get_current_settings
+
+    from panopose_flows.runtime.workers import count_gpus
+
+    settings = get_current_settings().runner
+    with suppress(PanoPoseError):  # the cluster may come up later
+        if "process_limit" not in settings.model_fields_set and count_gpus():
+            return 1
+    return settings.process_limit
+
+
+def _run(served: list["RunnerDeployment"], news: str, scratch: Path) -> None:
     from httpx import HTTPError
     from prefect.runner import Runner
     from prefect.settings import PREFECT_API_URL
 
+    tempfile.tempdir = str(scratch)  # the runner's folder there has a fixed name, and belongs to the first who serves
     # Schedules pause when this ends, so that missed nights do not pile up. Starting again resumes them.
-    runner = Runner("panopose", query_seconds=POLL_S, prefetch_seconds=0)
+    runner = Runner("panopose", query_seconds=POLL_S, prefetch_seconds=0, limit=runs_at_once())
     try:
         for deployment in served:
             runner.add_deployment(deployment)

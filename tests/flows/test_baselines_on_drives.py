@@ -9,7 +9,6 @@ from panopose.geometry.camera import Pinhole
 from panopose.geometry.reframing import reframed
 from panopose.inference.model import Model
 from panopose.training.loop import Trainer
-from panopose_flows.plan import plan_run
 from panopose_flows.stages.evaluate import evaluate
 from panopose_flows.track import track
 from panopose_storage.files import to_path
@@ -19,6 +18,7 @@ from panopose_storage.store.intake import take_in
 from panopose_storage.store.stream import read_windows
 from panopose_storage.trajectory import write_kitti
 from tests.drives import CAMERA, plain_drive
+from tests.flows.planning import plan_run
 from tests.kitti_trees import line, write_numbered
 
 CAMERAS = {"00": CAMERA, "01": Pinhole(300, 100, 190, 195, 153, 46), "09": CAMERA}

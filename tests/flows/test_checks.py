@@ -1,6 +1,7 @@
 """What is refused before Ray or Prefect starts."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,9 +10,9 @@ import pytest
 import torch
 
 from panopose.errors import PanoPoseError
-from panopose_flows.plan import plan_run
-from panopose_flows.runtime.workers import Workers, choose_workers
+from panopose_flows.runtime.workers import Workers, choose_workers, gpus_to_use, local_gpus
 from panopose_flows.stages.preprocess import build_store
+from tests.flows.planning import plan_run, plan_study
 from tests.flows.running import PANOPOSE, TINY, call, refusal, succeed
 
 
@@ -57,16 +58,42 @@ def test_weights_that_cannot_be_downloaded_are_one_line(tmp_path, walk):
     ],
 )
 def test_workers_follow_the_gpus(count, gpus, expected):
-    assert choose_workers(count, False, gpus, batch_size=8) == expected
+    assert choose_workers(count, gpus, batch_size=8) == expected
 
 
 @pytest.mark.parametrize(
-    ("count", "gpu", "gpus", "words"),
-    [(9, False, 0, "batch_size=9"), (0, False, 0, "1 or more"), (1, True, 0, "no GPU"), (3, True, 2, "there are 2")],
+    ("count", "gpus", "words"), [(9, 0, "batch_size=9"), (0, 0, "1 or more"), (3, 2, "there are 2")]
 )
-def test_workers_that_could_not_train_are_refused(count, gpu, gpus, words):
+def test_workers_that_could_not_train_are_refused(count, gpus, words):
     with pytest.raises(PanoPoseError, match=words):
-        choose_workers(count, gpu, gpus, batch_size=8)
+        choose_workers(count, gpus, batch_size=8)
+
+
+def test_a_gpu_that_is_counted_but_cannot_compute_is_not_relied_on(monkeypatch, capfd, request):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    local_gpus.cache_clear()
+    request.addfinalizer(local_gpus.cache_clear)
+    assert gpus_to_use() == 0
+    assert re.search(r"No GPU is used, since one does not work \(\w*Error: ", capfd.readouterr().err)
+    with pytest.raises(PanoPoseError, match="no GPU here that works"):
+        gpus_to_use(gpu=True)
+
+
+def test_cpu_passes_over_the_gpus(monkeypatch, walk, tmp_path):
+    monkeypatch.setattr("panopose_flows.runtime.workers.count_gpus", lambda asked: 2)
+    assert plan_run([walk], str(tmp_path), preset="tiny").workers == Workers(2, gpu=True)
+    plan = plan_run([walk], str(tmp_path), cpu=True, overrides="model.pretrained=false")
+    assert (plan.workers, plan.start.config.preset) == (Workers(1, gpu=False), "quick")
+    assert plan_study("methods", [walk], str(tmp_path), "tiny", cpu=True).workers == Workers(1, gpu=False)
+    with pytest.raises(PanoPoseError, match="contradict"):
+        gpus_to_use(gpu=True, cpu=True)
+
+
+@pytest.mark.parametrize(("study", "kind"), [("ground", "pinhole"), ("components", "equirectangular")])
+def test_a_studys_methods_choose_its_demo_footage(tmp_path, study, kind):
+    assert plan_study(study, None, str(tmp_path), "tiny").trials[0].config.camera_model == kind
 
 
 def test_fine_tuning_starts_from_the_earlier_weights_and_skips_rotation(tmp_path, walk):

@@ -12,11 +12,11 @@ import panopose
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import invert
 from panopose.render.paths import drive
-from panopose_flows.plan import plan_run
 from panopose_flows.track import track
 from panopose_storage.trajectory import write_tum
 from tests.clips import write_folder
 from tests.drives import CAMERA, HEIGHT, INTRINSICS, film
+from tests.flows.planning import plan_run
 from tests.flows.running import PANOPOSE, PUBLISHED, TINY, names, succeed
 
 POSES = drive([0.3] * 29)

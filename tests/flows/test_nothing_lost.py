@@ -13,15 +13,14 @@ from panopose_flows import flows
 from panopose_flows import track as command
 from panopose_flows.aggregate.files import FILE_NAMES
 from panopose_flows.aggregate.reading import plan_report
-from panopose_flows.plan import plan_run
 from panopose_flows.report.page import publishing
 from panopose_flows.stages import run as stages
-from panopose_flows.studies.plan import plan_study
 from panopose_flows.sync import sync
 from panopose_storage.runs import ledger
 from panopose_storage.runs.folder import OutputFolder, check_spared
 from panopose_storage.runs.ledger import LEDGER
 from tests.clips import write_folder, write_video
+from tests.flows.planning import plan_run, plan_study
 from tests.flows.running import names
 from tests.flows.test_aggregate import trial
 from tests.storage.test_export_parts import broken_walk

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import panopose
 from panopose.errors import PanoPoseError
 from panopose_flows import commands
+from panopose_flows.request import Request
 from tests.flows.running import PANOPOSE, PUBLISHED, TINY, names, succeed
 
 
@@ -55,7 +56,7 @@ def test_a_lone_worker_gets_every_core(run):
 
 def test_a_finished_run_is_reused_only_with_the_same_settings(run, walk):
     before = (run / "report.html").stat().st_mtime_ns
-    assert not commands.run([walk], str(run), overwrite=False, preset="tiny").failed
+    assert not commands.run(Request([walk], str(run), "tiny")).failed
     with pytest.raises(PanoPoseError, match="seed was 0 and is now 1"):
-        commands.run([walk], str(run), overwrite=False, preset="tiny", overrides=["seed=1"])
+        commands.run(Request([walk], str(run), "tiny", ["seed=1"]))
     assert (run / "report.html").stat().st_mtime_ns == before

@@ -129,6 +129,18 @@ def test_train_takes_every_option_of_run(monkeypatch):
     assert cli.run.__annotations__.keys() - {"return"} <= flows.train.parameters.properties.keys()
 
 
+@pytest.mark.parametrize(("gpus", "limit", "expected"), [(0, None, 5), (1, None, 1), (8, None, 1), (1, 3, 3)])
+def test_runs_queue_where_there_are_gpus(monkeypatch, gpus, limit, expected):
+    monkeypatch.setenv("DO_NOT_TRACK", "1")
+    from prefect.settings import PREFECT_RUNNER_PROCESS_LIMIT, temporary_settings
+
+    from panopose_flows.serve import runs_at_once
+
+    monkeypatch.setattr("panopose_flows.runtime.workers.count_gpus", lambda: gpus)
+    with temporary_settings({PREFECT_RUNNER_PROCESS_LIMIT: limit} if limit else {}):
+        assert runs_at_once() == expected
+
+
 @pytest.mark.slow
 def test_the_literal_command_trains_on_the_demo_footage_into_a_dated_folder(service):
     result = service.prefect("deployment", "run", "train/pano", "-p", "preset=tiny", "--watch")
@@ -142,7 +154,12 @@ def test_the_literal_command_trains_on_the_demo_footage_into_a_dated_folder(serv
     stages = {"store_footage", "label_tracks", "train_networks", "score", "publish"}
     wait_for(lambda: {one["name"].split("-")[0] for one in service.find("task_runs", task_runs=own)} == stages, 60)
     assert any(line["message"].startswith("Training 10/10") for line in service.find("logs", logs=own))
-    [table] = service.find("artifacts", artifacts=own)
+    artifacts = service.find("artifacts", artifacts=own)
+    bars = {one["description"]: one for one in artifacts if one["type"] == "progress"}
+    assert [(bars[title]["data"], bool(bars[title]["task_run_id"])) for title in ("Storing frames", "Training")] == [
+        (100, True)
+    ] * 2
+    [table] = [one for one in artifacts if one["key"] == "results"]
     assert "Med RRE" in table["data"]
 
 
@@ -159,7 +176,7 @@ def test_a_drive_is_stored_and_trained_on_and_runs_are_gathered(service):
     assert "ground" in (runs / "report" / "tables.md").read_text()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_cancelling_a_run_ends_its_training(service, walk):
     out, idle = service.folder / "runs" / "endless", descendants(service.process.pid, living_processes())
     plant_run(out.with_name("earlier"))

@@ -13,7 +13,7 @@ from PIL import Image
 from panopose.render import hall
 from panopose.render import walk as route
 from panopose_flows.stages.preprocess import build_store
-from panopose_flows.studies.plan import plan_study
+from tests.flows.planning import plan_study
 from tests.flows.running import PANOPOSE, TINY, call, succeed
 from tests.walks import film
 

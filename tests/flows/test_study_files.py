@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from panopose.errors import PanoPoseError
-from panopose_flows.studies.plan import plan_study
 from panopose_flows.studies.study import built_in_names, read_study
 from panopose_flows.studies.trials import make_trials
+from tests.flows.planning import plan_study
 
 
 @pytest.fixture

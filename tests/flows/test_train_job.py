@@ -131,7 +131,7 @@ def test_a_job_for_gpus_waits_for_them_and_never_takes_the_cpu(ray_cluster, monk
     monkeypatch.setenv("PANOPOSE_GPU_WAIT_S", "2")
     assert (count_gpus(), count_gpus(asked=2)) == (0, 2)
     monkeypatch.setenv("PANOPOSE_GPUS", "16")
-    workers = choose_workers(None, False, count_gpus(), batch_size=8)
+    workers = choose_workers(None, count_gpus(), batch_size=8)
     assert workers == Workers(8, gpu=True)
     with pytest.raises(PanoPoseError, match="No GPU came free within 2 s"), plain_failures(tmp_path):
         on_workers(lambda: (tmp_path / "trained").touch(), workers, lambda: None)

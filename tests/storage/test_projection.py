@@ -9,9 +9,9 @@ from PIL import Image
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_rays
 from panopose.render import hall, render_frame, walk
-from panopose_flows.plan import plan_run
 from panopose_storage.sources import open_sequence, open_singles, open_source, video
 from tests.clips import difference, write_folder, write_video
+from tests.flows.planning import plan_run
 
 CAMERA = Equirectangular(512, 256)
 CARD = cv2.putText(np.full((256, 512, 3), 40, np.uint8), "A WALK", (180, 130), 0, 1, (255, 255, 255), 2)

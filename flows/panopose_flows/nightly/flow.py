@@ -33,7 +33,8 @@ from panopose_flows.nightly.scoring import (
 from panopose_flows.nightly.tables import night_markdown
 from panopose_flows.plan import Unsuccessful
 from panopose_flows.report.page import REPORT, publish, publishing
-from panopose_flows.runtime.tasks import listed, reported, staged
+from panopose_flows.request import listed
+from panopose_flows.runtime.tasks import reported, staged
 from panopose_flows.runtime.terminal import console
 from panopose_flows.stages.run import Staged
 from panopose_storage.files import shown, to_path

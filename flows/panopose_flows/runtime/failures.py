@@ -37,12 +37,14 @@ def plain_failures(out: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if message := _explained(list(_causes(error)), out):
+        if message := explain(error, out):
             raise PanoPoseError(message) from error
         raise
 
 
-def _explained(causes: list[BaseException], out: object) -> str | None:
+def explain(error: BaseException, out: object) -> str | None:
+    """The line with its cause and remedy, if it is a failure that has one."""
+    causes = list(_causes(error))
     # Ray's wrapper is a subclass, with the traceback in its message.
     ours = [cause for cause in causes if type(cause) in (PanoPoseError, StorageError)]
     others = {_words(cause): cause for cause in causes if cause not in ours}

@@ -15,10 +15,6 @@ from typing import Any
 from panopose.errors import PanoPoseError
 from panopose_flows.runtime.servers import HOST, bypass_proxy, private_folder
 
-# JOINED: While `serve` runs its own server, a Prefect profile points the user's `prefect` command at it, with the password.
-# JOINED: Without one, that command starts a temporary server, and `--watch` waits there for events that never come.
-
-
 SUFFIX = "-served"
 
 
@@ -33,7 +29,10 @@ def configured_url() -> str | None:
 
 @contextmanager
 def served_profile(client_settings: dict[Any, str]) -> Iterator[None]:
-    """A copy of the active profile is active meanwhile. Its name says which to go back to, even after a kill."""
+    """Point the user's `prefect` command at our server, or it starts its own and `--watch` waits there for ever.
+
+    A copy of the active profile is active meanwhile. Its name says which to go back to, even after a kill.
+    """
     from prefect.settings import PREFECT_PROFILES_PATH, Profile, load_profiles, save_profiles
 
     profiles = load_profiles()
@@ -52,9 +51,6 @@ def served_profile(client_settings: dict[Any, str]) -> Iterator[None]:
             profiles.set_active(own, check=False)
         profiles.profiles_by_name.pop(own + SUFFIX, None)
         save_profiles(profiles)
-
-
-# JOINED: Prefect for the length of a command: the server that the user configured, else one on loopback.
 
 
 @dataclass(frozen=True)

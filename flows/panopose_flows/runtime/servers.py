@@ -9,10 +9,9 @@ from pathlib import Path
 
 from panopose_flows.runtime.failures import check_temporary_room, is_foreseen
 
-# JOINED: Where the embedded servers listen.
-
-
 HOST = "127.0.0.1"
+# `read` returns when this process is gone, even by a kill. The pause lets its servers follow it.
+_SWEEP = 'read _; sleep 3; rm -rf "$0"'
 
 
 def bypass_proxy() -> None:
@@ -22,15 +21,9 @@ def bypass_proxy() -> None:
         os.environ.update(dict.fromkeys(["no_proxy", "NO_PROXY"], f"{others},{HOST}"))
 
 
-# JOINED: A server's temporary folder: no other user can enter it, and it goes however the command ends.
-
-
-# `read` returns when this process is gone, even by a kill. The pause lets its servers follow it.
-_SWEEP = 'read _; sleep 3; rm -rf "$0"'
-
-
 @contextmanager
 def private_folder(parent: str | None = None) -> Iterator[Path]:
+    """No other user can enter it, and it goes however the command ends."""
     check_temporary_room(parent := parent or tempfile.gettempdir())
     folder = tempfile.TemporaryDirectory(prefix="panopose-", dir=parent, ignore_cleanup_errors=True)
     sweeper = subprocess.Popen(

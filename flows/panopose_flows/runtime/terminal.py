@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from rich.console import Console
@@ -75,12 +76,26 @@ def _flush() -> None:
             stream.flush()
 
 
+Watcher = Callable[[str], Callable[[float], None]]
+"""Is given a progress bar's title, and returns what is to be told its percentage."""
+_watcher = ContextVar[Watcher]("watcher", default=lambda title: lambda percent: None)
+
+
+@contextmanager
+def watching_progress(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Yield `show(done, total, note="")`. Where there is no terminal, it prints a line at every tenth of the work."""
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     note_column = TextColumn("{task.fields[note]}", markup=False)
-    tenth = -1
+    tenth, tell = -1, _watcher.get()(title)
     with Progress(
         *columns,
         note_column,
@@ -95,6 +110,7 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
         def show(done: int, total: int, note: str = "") -> None:
             nonlocal tenth
             bar.update(task, completed=done, total=total, note=note)
+            tell(100 * done / max(total, 1))
             if not console.is_terminal and tenth != (tenth := 10 * done // max(total, 1)):
                 console.print(f"{title} {done}/{total} {note}".rstrip())
 

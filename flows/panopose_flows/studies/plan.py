@@ -9,6 +9,7 @@ from typing import Any
 from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
 from panopose.evaluation.results import FIVE_POINT
+from panopose.methods import METHODS
 from panopose.settings import DataSettings
 from panopose_flows.aggregate.files import FILE_NAMES, verdict
 from panopose_flows.aggregate.schema import FAILED, FINISHED, STOPPED
@@ -17,22 +18,20 @@ from panopose_flows.plan import (
     RESULTS,
     STORE,
     Outcome,
-    camera_model_of,
     check_suits,
+    list_footage,
     store_is_in_the_way,
 )
-from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus, default_preset
+from panopose_flows.request import Request
+from panopose_flows.runtime.workers import Workers, choose_workers, default_preset, gpus_to_use
 from panopose_flows.studies.study import Study, read_study
-from panopose_flows.studies.trials import Source, Trial, crossed, crossed_sources, make_trials
+from panopose_flows.studies.trials import Source, Trial, as_text, crossed, crossed_sources, make_trials
 from panopose_storage.files import Location, digest, shown
 from panopose_storage.remote.locks import LOCK
 from panopose_storage.runs.folder import RECORD, OutputFolder, output_path
 from panopose_storage.runs.ledger import LEDGER
 from panopose_storage.store import Store
-from panopose_storage.store.intake import take_in
-
-# JOINED: Everything about a study that can be checked before its first trial starts.
-
+from panopose_storage.store.intake import Intake
 
 TRIALS = "trials"
 STOPPED_MARK = "stopped"
@@ -71,40 +70,31 @@ class StudyPlan:
         return crossed(store, self.crossing, trial.source, self.data) if trial.source else store
 
 
-def plan_study(
-    study: str,
-    sources: list[str],
-    out: str,
-    preset: str | None = None,
-    overrides: list[str] | None = None,
-    test: list[str] | None = None,
-    workers: int | None = None,
-    gpu: bool = False,
-    overwrite: bool = False,
-) -> StudyPlan:
-    """Check the study, every trial's settings and the sources, and write nothing."""
-    (name, spec), path, gpus = read_study(study), output_path(out), count_gpus(gpu * (workers or 1))
-    preset, overrides, test = preset or default_preset(gpus), overrides or [], test or []
-    if (kind := camera_model_of(sources, [*overrides, *(f"{key}=" for key in spec.set)])) is None:
-        kind = next(iter(take_in(sources, test, None, projection="equirectangular").sequences.values())).camera.model
+def plan_study(request: Request) -> tuple[StudyPlan, Intake]:
+    """Check the study, every trial's settings and the sources. Nothing is written but demo footage."""
+    study, overrides, path = request.study, request.overrides, output_path(request.out)
+    (name, spec), gpus = read_study(study), gpus_to_use(request.workers, request.gpu, request.cpu)
+    preset = request.preset or default_preset(gpus)
+    footage = list_footage(request, preset, _first_method(spec), _reading(spec))
+    kind = footage.camera_model
     try:
         trials = make_trials(spec, preset, overrides, kind)
     except PanoPoseError as error:
         raise PanoPoseError(f"{shown(study)}: {error}") from None
     configs = [trial.config for trial in trials if trial.config]
-    chosen = choose_workers(1 if workers is None else workers, gpu, gpus, min(c.train.batch_size for c in configs))
+    count = 1 if request.workers is None else request.workers
+    chosen = choose_workers(count, gpus, min(config.train.batch_size for config in configs))
     data = configs[0].data
-    intake = take_in(sources, test, None, *data.reading)
-    check_suits(configs[0], intake)
+    check_suits(configs[0], footage)
     trials = [replace(one, config=one.config and one.config.model_copy(update={"data": data})) for one in trials]
-    crossing = crossed_sources(sources, test, data) if spec.cross_dataset else {}
+    crossing = crossed_sources(footage.sources, request.test, data) if spec.cross_dataset else {}
     trials = [replace(one, source=at) for at, source in crossing.items() if source.train for one in trials] or trials
     record = {
         "study": name,
         "preset": preset,
         "overrides": sorted(overrides),
         "data": data.model_dump(mode="json"),
-        "inputs": {"footage": intake.record()},
+        "inputs": {"footage": footage.record()},
     }
     defaults = {"data": resolve_config(configs[0].method, preset, [], camera_model=kind).data.model_dump(mode="json")}
     results = (
@@ -112,11 +102,22 @@ def plan_study(
         *(f"{TRIALS}/*-{'[0-9a-f]' * 8}/{name}" for name in (*RESULTS, STOPPED_MARK, LEDGER, LOCK, RECORD)),
         *[STORE] * store_is_in_the_way(path, record, defaults),
     )
-    folder = OutputFolder(path, "ablate", record, results, overwrite, defaults, (study, *sources, *test, data.mask))
-    return StudyPlan(name, spec, folder, trials, data, chosen, crossing)
+    folder = OutputFolder(
+        path, "ablate", record, results, request.overwrite, defaults, (study, *footage.inputs, data.mask)
+    )
+    return StudyPlan(name, spec, folder, trials, data, chosen, crossing), footage
 
 
-# JOINED: A study's table of results, read from its trials' folders.
+def _first_method(study: Study) -> str | None:
+    """It decides which demo footage is rendered. A name that is no method is refused with the study's other faults."""
+    named = (changes.get("method", study.method) for changes in study.points().values())
+    return next((str(name) for name in named if str(name) in METHODS), None)
+
+
+def _reading(study: Study) -> list[str]:
+    """What the study's `set` says of the footage."""
+    keys = ("data.intrinsics", "data.projection", "data.mask")
+    return [f"{key}={as_text(study.set[key])}" for key in keys if key in study.set]
 
 
 def gather_rows(plan: StudyPlan, store: Store, errors: dict[str, str]) -> list[dict[str, Any]]:

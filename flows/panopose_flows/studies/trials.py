@@ -66,7 +66,7 @@ def _stages(config: Config) -> list[tuple[str, int, str | None]]:
 
 def make_trials(study: Study, preset: str, overrides: list[str], camera_model: str) -> list[Trial]:
     """A point's own settings win over `overrides`, and those over the study's `set`."""
-    shared = {key: _text(value) for key, value in study.set.items()} | dict(map(_split, overrides))
+    shared = {key: as_text(value) for key, value in study.set.items()} | dict(map(_split, overrides))
     seeds = [shared.pop("seed")] if "seed" in shared else list(dict.fromkeys(map(str, study.seeds)))
     points = [_resolve(study, one, preset, shared, camera_model) for one in study.points().items()]
     if not (trainable := [point for point in points if point.config]):
@@ -94,7 +94,7 @@ def _resolve(study: Study, point: tuple[str, Changes], preset: str, shared: dict
     known = set(keys_of(plain.model_dump(mode="json"))) - {f"model.{key}" for key in plain.model.fixed}
     settings = {key: text for key, text in shared.items() if key in known}
     trial = Trial(label or method, plain, _systems(method, systems))
-    return _with(trial, settings | {key: _text(value) for key, value in changes.items()})
+    return _with(trial, settings | {key: as_text(value) for key, value in changes.items()})
 
 
 def _with(trial: Trial, changes: dict[str, str], seed: str = "0") -> Trial:
@@ -136,7 +136,7 @@ def _split(override: str) -> tuple[str, str]:
     return key, text
 
 
-def _text(value: Value) -> str:
+def as_text(value: Value) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else "null" if value is None else str(value)
 
 
