@@ -12,8 +12,8 @@ from panopose.inference.model import PRE_TRAINED, Model
 from panopose.inference.odometry import VARIANTS, estimate_pairs, fitter_for, trajectory
 from panopose.sync import METHODS
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
-from panopose_flows.clip import Clip
 from panopose_flows.runtime.models import load_model
+from panopose_flows.track.clip import Clip
 from panopose_storage.files import Location, to_path
 
 

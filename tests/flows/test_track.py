@@ -14,8 +14,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.pose import invert
 from panopose.inference.model import Model
 from panopose.render import hall, render_frame, walk
-from panopose_flows import clip as chaining
-from panopose_flows.track import track
+from panopose_flows.track import chaining, track
 from panopose_storage.sources import open_sequence
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.picking import frames_at

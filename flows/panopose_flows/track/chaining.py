@@ -1,8 +1,8 @@
-"""The part of a sequence that is tracked, at the width at which it is tracked."""
+"""`track --network-only`: the network's poses, joined end to end."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,75 +11,25 @@ from pydantic import BaseModel
 from panopose.errors import PanoPoseError
 from panopose.frames.ego_mask import SAMPLES, WIDTH, find_ego_mask
 from panopose.frames.picture import Picture
-from panopose.geometry.camera import Camera
 from panopose.geometry.pose import chain
-from panopose.settings import TrackSettings
-from panopose.tracking.guide import Guide, dense_ranges
+from panopose.tracking.guide import Guide
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose.tracking.views import View
 from panopose_flows.runtime.terminal import console
-from panopose_storage.exports import Scene
-from panopose_storage.exports.scene import Ranges, dense_samples
+from panopose_flows.track.clip import Clip
+from panopose_storage.exports.scene import dense_samples
 from panopose_storage.files import Location
 from panopose_storage.remote.mirror import appending
-from panopose_storage.sources import Frame, Sequence
-from panopose_storage.sources.picking import frames_at, pictured
-
-# JOINED: The part of a sequence that is tracked, at the width at which it is tracked.
-
-
-@dataclass(frozen=True)
-class Clip:
-    sequence: Sequence
-    settings: TrackSettings
-    start: int = 0
-    stop: int | None = None
-    show: Callable[[int, int], None] = lambda *_: None
-
-    @property
-    def camera(self) -> Camera:
-        return self.sequence.camera.resized(min(self.sequence.camera.width, self.settings.width))
-
-    @property
-    def auto_mask(self) -> bool:
-        return self.settings.auto_mask
-
-    @property
-    def length(self) -> int:
-        """A video's is an estimate."""
-        return (self.stop or self.sequence.length) - self.start
-
-    def frames(self, from_index: int = 0) -> Iterator[tuple[FrameRecord, Picture]]:
-        """Those of a video that cannot be decoded are left out, so a frame's place does not tell its index."""
-        for frame in self.sequence.frames(self.camera.width, max(self.start, from_index), self.stop):
-            yield pictured(frame)
-            done = frame.index + 1 - self.start
-            self.show(done, max(done, self.length))
-
-    def spread(self, count: int, width: int) -> Iterator[Frame]:
-        indices = np.unique(np.linspace(self.start, self.start + self.length - 1, count).astype(int))
-        return frames_at(self.sequence, width, indices.tolist())
-
-    def ranges(self, tracked: Tracked, guide: Guide) -> Ranges:
-        def of(places: Iterable[int]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-            place_of = {tracked.frames[place].index: place for place in places}
-            frames = frames_at(self.sequence, self.camera.width, list(place_of))
-            return dense_ranges(((place_of[one.index], Picture(one.image, one.mask)) for one in frames), tracked, guide)
-
-        return of
-
-
-# JOINED: `track --network-only`: the network's poses, joined end to end.
-
+from panopose_storage.sources.picking import frames_at
 
 STEPS = ".steps.jsonl"
 """The work so far, a line for each frame."""
 _GROUND_FRAMES, _UNIT_FRAMES, _POINTS_PER_FRAME = 40, 8, 1000
 
 
-class Step(BaseModel):
+class _Step(BaseModel):
     frame: FrameRecord
     T_previous_frame: list[list[float]] | None = None
     """From the last frame that has one. None for a blank frame."""
@@ -111,39 +61,40 @@ def chain_network(clip: Clip, guide: Guide, camera_height: float | None, out: Lo
 
 
 def _ego_mask(clip: Clip) -> np.ndarray | None:
-    if not clip.auto_mask:
+    if not clip.settings.auto_mask:
         return None
-    frames = list(clip.spread(SAMPLES, min(clip.camera.width, WIDTH)))
+    indices = np.unique(np.linspace(clip.start, clip.start + clip.length - 1, SAMPLES).astype(int))
+    frames = frames_at(clip.sequence, min(clip.camera.width, WIDTH), indices.tolist())
     mask = find_ego_mask((frame.image for frame in frames), clip.camera)
     return None if mask.all() else mask
 
 
-def _earlier_steps(path: Path) -> list[Step]:
+def _earlier_steps(path: Path) -> list[_Step]:
     """A last line without its end was cut short, and is taken back."""
     text = path.read_bytes() if path.exists() else b""
     with path.open("ab") as file:
         file.truncate(text.rfind(b"\n") + 1)
-    return [Step.model_validate(json.loads(line)) for line in text.split(b"\n")[:-1]]
+    return [_Step.model_validate(json.loads(line)) for line in text.split(b"\n")[:-1]]
 
 
-def _steps(clip: Clip, guide: Guide, ego_mask: np.ndarray | None, done: list[Step]) -> Iterator[Step]:
+def _steps(clip: Clip, guide: Guide, ego_mask: np.ndarray | None, done: list[_Step]) -> Iterator[_Step]:
     start, before = max((k for k, step in enumerate(done) if step.T_previous_frame), default=0), None
     for place, (record, picture) in enumerate(clip.frames(done[start].frame.index if done else 0), start):
-        after, step = picture.masked(ego_mask), Step(frame=record)
+        after, step = picture.masked(ego_mask), _Step(frame=record)
         if not View.of(after).is_blank:
             step, before = _step(record, before, after, guide, clip), after
         if place >= len(done):
             yield step
 
 
-def _step(record: FrameRecord, before: Picture | None, after: Picture, guide: Guide, clip: Clip) -> Step:
+def _step(record: FrameRecord, before: Picture | None, after: Picture, guide: Guide, clip: Clip) -> _Step:
     if before is None:
-        return Step(frame=record, T_previous_frame=np.eye(4).tolist())
+        return _Step(frame=record, T_previous_frame=np.eye(4).tolist())
     relation = guide.predict(before, after)
     if not np.isfinite(relation.T_first_second).all():
         raise PanoPoseError(f"{clip.sequence.location}: the model gives NaN at {record.name}. Use another --model.")
     explained = guide.explains(relation, before, after)
-    return Step(frame=record, T_previous_frame=relation.T_first_second.tolist(), explained=explained)
+    return _Step(frame=record, T_previous_frame=relation.T_first_second.tolist(), explained=explained)
 
 
 def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: float | None) -> Tracked:
@@ -151,13 +102,11 @@ def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: flo
     [segment] = tracked.segments
     spread = np.linspace(0, 1, _GROUND_FRAMES if camera_height else _UNIT_FRAMES)
     frames = np.unique(np.quantile(segment.frames, spread, method="lower"))
-    scene = Scene(clip.sequence, tracked, ranges=clip.ranges(tracked, guide))
-    samples = list(dense_samples(scene, frames, _POINTS_PER_FRAME * len(frames)))
+    samples = list(dense_samples(clip.scene(tracked, guide), frames, _POINTS_PER_FRAME * len(frames)))
     points, rays = np.concatenate([one.points for one in samples]), np.concatenate([one.rays for one in samples])
     seen = Observations.of(np.repeat(frames, [len(one.rays) for one in samples]), np.arange(len(rays)), rays)
-    place_of = {tracked.frames[place].index: place for place in looked_at(segment.frames, segment.moves)}
-    shown = frames_at(clip.sequence, clip.camera.width, list(place_of))
-    pictures = {place_of[one.index]: Picture(one.image, one.mask).masked(tracked.ego_mask) for one in shown}
+    shown = clip.pictures(tracked, looked_at(segment.frames, segment.moves))
+    pictures = {place: picture.masked(tracked.ego_mask) for place, picture in shown}
     world, scale = levelled(replace(segment, points=points, observations=seen), pictures, clip.camera, camera_height)
     height = world.camera_height if camera_height else None
     segment = replace(segment, T_world_camera=world.T_world_camera, camera_height=height)

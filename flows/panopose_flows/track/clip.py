@@ -1,0 +1,55 @@
+"""The part of a sequence that is tracked, at the width at which it is tracked."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from panopose.frames.picture import Picture
+from panopose.geometry.camera import Camera
+from panopose.settings import TrackSettings
+from panopose.tracking.guide import Guide, dense_ranges
+from panopose.tracking.result import FrameRecord, Segment, Tracked
+from panopose_storage.exports import MAX_FRAMES, Scene
+from panopose_storage.sources import Sequence
+from panopose_storage.sources.picking import frames_at, pictured
+
+
+@dataclass(frozen=True)
+class Clip:
+    sequence: Sequence
+    settings: TrackSettings
+    start: int = 0
+    stop: int | None = None
+    show: Callable[[int, int], None] = lambda *_: None
+
+    @property
+    def camera(self) -> Camera:
+        return self.sequence.camera.resized(min(self.sequence.camera.width, self.settings.width))
+
+    @property
+    def length(self) -> int:
+        """A video's is an estimate."""
+        return (self.stop or self.sequence.length) - self.start
+
+    def frames(self, from_index: int = 0) -> Iterator[tuple[FrameRecord, Picture]]:
+        """Those of a video that cannot be decoded are left out, so a frame's place does not tell its index."""
+        for frame in self.sequence.frames(self.camera.width, max(self.start, from_index), self.stop):
+            yield pictured(frame)
+            done = frame.index + 1 - self.start
+            self.show(done, max(done, self.length))
+
+    def pictures(self, tracked: Tracked, places: Iterable[int]) -> Iterator[tuple[int, Picture]]:
+        """Those at ascending places in `tracked.frames`, read again."""
+        place_of = {tracked.frames[place].index: place for place in places}
+        for frame in frames_at(self.sequence, self.camera.width, list(place_of)):
+            yield place_of[frame.index], Picture(frame.image, frame.mask)
+
+    def scene(self, tracked: Tracked, guide: Guide | None, max_frames: int = MAX_FRAMES) -> Scene:
+        """What the exports are made from. With a guide, it has dense ranges."""
+
+        def of(segment: Segment) -> Scene:
+            part = replace(tracked, segments=[segment])
+            ranges = guide and (lambda places: dense_ranges(self.pictures(part, places), part, guide))
+            return Scene(self.sequence, part, max_frames, ranges)
+
+        main, *others = map(of, tracked.segments)
+        return replace(main, others=tuple(others))
