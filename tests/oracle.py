@@ -7,6 +7,8 @@ import numpy as np
 
 from panopose.evaluation.footage import HeldOutSet, Stretch, View
 from panopose.evaluation.metrics import METRICS
+from panopose.evaluation.scoring import score_set
+from panopose.evaluation.systems import constant_motion, measure_network
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular
 from panopose.geometry.pose import invert, pose_from
@@ -32,9 +34,22 @@ def footage(parts=(range(12),), truth=True, name="hall", edit=lambda view: view)
             lambda: iter(views),
             lambda: (Picture(v.image, v.mask) for v in views),
             POSES[list(part)] if truth else None,
+            is_pictured=True,
         )
 
     return HeldOutSet(name, "0123", CAMERA, CAMERA, [stretch(part) for part in parts])
+
+
+def evaluate_sets(networks, test_sets):
+    """The rows of each predictor in `networks`, and of constant motion."""
+
+    def measured(one):
+        rows = {
+            name: [measure_network(predict, one, part) for part in one.stretches] for name, predict in networks.items()
+        }
+        return rows | {"constant-motion": [constant_motion(one, part)["constant-motion"] for part in one.stretches]}
+
+    return [score_set(one, measured(one)) for one in test_sets]
 
 
 def oracle(edit=lambda estimate, first, second: estimate):

@@ -40,6 +40,7 @@ class Stretch:
     """The same at the store's width, without truth."""
     T_world_camera: np.ndarray | None = None
     """The truth, (length, 4, 4)."""
+    is_pictured: bool = False
 
     @property
     def true_steps(self) -> np.ndarray | None:
@@ -54,13 +55,18 @@ class HeldOutSet:
     fingerprint: str
     camera: Camera
     stored_camera: Camera
-    stretches: Sequence[Stretch]
+    stretches: list[Stretch]
     camera_height: float | None = None
 
     @property
     def true_steps(self) -> np.ndarray | None:
         steps = [known for stretch in self.stretches if (known := stretch.true_steps) is not None]
         return np.concatenate(steps) if len(steps) == len(self.stretches) else None
+
+    @property
+    def has_metres(self) -> bool:
+        """Whether it is a drive with true poses, on which lengths are scored with no alignment."""
+        return not self.camera.wraps and self.true_steps is not None
 
 
 def choose_stretches(spans: Sequence[range], most: int = MAX_FRAMES) -> list[tuple[int, range]]:

@@ -10,6 +10,8 @@ from panopose.metrics.poses import AbsolutePoseMetrics, RelativePoseMetrics, Sum
 
 TRAINED, UNTRAINED, CONSTANT_MOTION = "trained", "untrained", "constant-motion"
 FITTED, FIVE_POINT = "fitted", "five-point"
+EARLIER = "pre-trained"
+"""The networks before they learned from labels of their own making."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Consistency:
 
 @dataclass(frozen=True)
 class Checks:
-    """Figures that need no truth."""
+    """Metrics that need no truth."""
 
     pairs: int
     failed: int

@@ -1,88 +1,125 @@
-"""The rows of an evaluation. A system is a function from a test set to its result."""
+"""The systems that are evaluated. Each makes a pass over one stretch of footage, so that passes can run side by side.
+
+A pass keeps a few numbers for each pair of frames. Networks see frames at their own width, geometry at the store's.
+"""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import compress, islice, pairwise
 from typing import TypeAlias
 
+import cv2
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 
 from panopose.evaluation.footage import HeldOutSet, Stretch, View
-from panopose.evaluation.results import CONSTANT_MOTION, Checks, Consistency, Picture, SetResult, SystemResult
+from panopose.evaluation.results import (
+    CONSTANT_MOTION,
+    EARLIER,
+    FITTED,
+    FIVE_POINT,
+    TRAINED,
+    UNTRAINED,
+    Picture,
+    RoadPicture,
+)
+from panopose.evaluation.scoring import Appearance, Measured, steps_of
 from panopose.geometry.camera import Camera, pixel_areas
-from panopose.geometry.pose import chain, invert, nearest_rotation, pose_from, rotation_angle
+from panopose.geometry.pose import invert, pose_from, rotation_angle
 from panopose.geometry.warp import warp
-from panopose.inference.model import Estimate
+from panopose.inference.model import Estimate, Model
 from panopose.losses import photometric_error
-from panopose.metrics.alignment import align
-from panopose.metrics.depth import DepthErrors, depth_errors, depth_metrics
-from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics, summarise
+from panopose.methods import variants_of
+from panopose.metrics.depth import DepthErrors, depth_errors
+from panopose.metrics.driving import MAX_GAP
+from panopose.tracking.features.matching import detect, five_point_baseline
+from panopose.tracking.guide import Guide, dense_ranges
+from panopose.tracking.result import FrameRecord, Tracked
+from panopose.tracking.tracker import track_frames
 
-# JOINED: Run a system along a stretch, keeping a few numbers for each pair and at most three frames.
-
-
+Pass: TypeAlias = Callable[[HeldOutSet, Stretch], dict[str, Measured]]
+"""Measures one system or more, by their names."""
 Predict: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Estimate]
 """Two images and their two masks, as `Model.predict` takes them."""
 
 LOOP_EVERY = 4
 """Loops cost two more predictions, so only every fourth pair starts them."""
+ROAD_PICTURES, PICTURED_GAP = 3, 5
 FAILED = np.full((4, 4), np.nan)
 
 
-@dataclass(frozen=True)
-class Appearance:
-    photometric: float
-    photometric_no_warp: float
-    log_range_spread: float
-    median_range: float
+def systems_of(method: str) -> list[str]:
+    """Those that a study can ask of a method, in the order of a drive's rows."""
+    return [*(variants_of(method) or [TRAINED]), FITTED, UNTRAINED, CONSTANT_MOTION]
 
 
-@dataclass(frozen=True)
-class PairRecord:
-    T_first_second: np.ndarray
-    """All NaN if the pose or the range is not usable."""
-    appearance: Appearance | None
-    """None for a failed pair, and where the masks leave nothing to compare."""
-    depth: list[DepthErrors | None]
-    """One entry if the first frame has true range."""
-    single_image_depth: list[DepthErrors | None]
-    loops: list[np.ndarray]
-    """Poses (legs, 4, 4) whose product should be the identity."""
+def passes(footage: HeldOutSet, models: Mapping[str, Model], systems: Collection[str]) -> list[Pass]:
+    """Those of `models`, each by its system's name, and of the other `systems` that the footage's truth can score."""
+    chosen: list[Pass] = [
+        partial(_network, name, model, systems)
+        for name, model in models.items()
+        if name != EARLIER or (footage.has_metres and name in model.method.variants)
+    ]
+    if FITTED in systems and (footage.camera.wraps or footage.has_metres):
+        chosen.append(partial(_guided_tracker, models[TRAINED]) if footage.camera.wraps else _road_tracker)
+    if FIVE_POINT in systems and footage.camera.wraps and footage.true_steps is not None:
+        chosen.append(_five_point)
+    return [*chosen, constant_motion] if CONSTANT_MOTION in systems else chosen
 
 
-def measure_pairs(predict: Predict, stretch: Stretch, camera: Camera) -> Iterator[tuple[PairRecord, Picture | None]]:
+def _network(
+    name: str, model: Model, systems: Collection[str], footage: HeldOutSet, stretch: Stretch
+) -> dict[str, Measured]:
+    camera, variants, own = footage.stored_camera, model.method.variants, Measured()
+    if name != EARLIER:
+        own = measure_network(partial(model.predict, camera=footage.camera), footage, stretch)
+    if name == TRAINED and variants and own.picture:
+        own.road_pictures = list(_road_pictures(model, footage, stretch))
+    if not footage.has_metres:
+        return {name: own}
+    if not variants:
+        steps = [model.pose(first.image, second.image, camera) for first, second in pairwise(stretch.pictures())]
+        return {name: replace(own, steps=np.stack(steps), needs_scale=True)}
+    wanted = {name: variants.get(name, variants[TRAINED])}
+    if name != UNTRAINED:
+        wanted |= {key: one for key, one in variants.items() if key in systems and one.fine_tuned == (name == TRAINED)}
+    assert footage.camera_height
+    found = model.method.odometry(stretch.pictures(), camera, footage.camera_height, list(wanted.values()), MAX_GAP)
+    rows = {name: replace(own, depth=[], single_image_depth=[])}  # its range is only that of the road's plane
+    return {
+        key: replace(rows.get(key, Measured()), steps=one.steps, path=one.T_world_camera, pairs=one.pairs)
+        for key, one in zip(wanted, found, strict=True)
+    }
+
+
+def measure_network(predict: Predict, footage: HeldOutSet, stretch: Stretch) -> Measured:
     def relate(first: View, second: View) -> Estimate:
         return predict(first.image, second.image, first.mask, second.mask)
 
-    areas = pixel_areas(camera)
-    views: deque[View] = deque(maxlen=3)
-    T_previous = FAILED
+    found, steps, views, areas = Measured(), list[np.ndarray](), deque[View](maxlen=3), pixel_areas(footage.camera)
     for index, view in enumerate(stretch.views()):
         views.append(view)
         if index == 0:
             continue
         first, estimate = views[-2], relate(views[-2], view)
-        picture = _rebuild(first, view, estimate, camera) if _usable(estimate) else None
-        T_first_second = estimate.T_first_second if picture else FAILED
-        loops = []
+        picture = _rebuild(first, view, estimate, footage.camera) if _usable(estimate) else None
+        steps.append(estimate.T_first_second if picture else FAILED)
         if index % LOOP_EVERY == 1:
-            loops.append(np.stack([T_first_second, relate(view, first).T_first_second]))
+            found.loops.append(np.stack([steps[-1], relate(view, first).T_first_second]))
         if index % LOOP_EVERY == 2:
-            loops.append(np.stack([T_previous, T_first_second, invert(relate(views[0], view).T_first_second)]))
-        appearance = _appearance(picture, estimate, areas) if picture else None
-        depths = (score_range(first, range_) for range_ in (estimate.range_first, estimate.range_first_alone))
-        yield PairRecord(T_first_second, appearance, next(depths), next(depths), loops), picture
-        T_previous = T_first_second
-
-
-def score_range(view: View, estimated: np.ndarray | None) -> list[DepthErrors | None]:
-    """The errors on the pixels that have a true range and show the scene; no entry if there are none."""
-    if estimated is None or view.true_range is None or not (true := view.true_range * view.mask).any():
-        return []
-    return [depth_errors(true, estimated)]
+            found.loops.append(np.stack([*steps[-2:], invert(relate(views[0], view).T_first_second)]))
+        found.failed += picture is None
+        found.appearances.append(_appearance(picture, estimate, areas) if picture else None)
+        found.depth += _range_errors(first, estimate.range_first)
+        found.single_image_depth += _range_errors(first, estimate.range_first_alone)
+        # The first pair with true range, else the first of all: never one chosen for how well it went.
+        is_first = not found.picture or (found.picture.true_range is None and first.true_range is not None)
+        if stretch.is_pictured and picture and is_first:
+            found.picture = picture
+    return replace(found, steps=np.stack(steps))
 
 
 def _usable(estimate: Estimate) -> bool:
@@ -120,120 +157,78 @@ def _appearance(picture: Picture, estimate: Estimate, areas: np.ndarray) -> Appe
         photometric=float(np.average(picture.error, weights=weights)),
         photometric_no_warp=float(np.average(picture.error_no_warp, weights=weights)),
         log_range_spread=float(np.log(ranges).std()),
-        median_range=float(np.median(ranges)),
+        turn=float(rotation_angle(estimate.T_first_second[:3, :3])),
+        parallax=float(np.linalg.norm(estimate.T_first_second[:3, 3]) / np.median(ranges)),
     )
 
 
-# JOINED: The rows of an evaluation. A system is a function from a test set to its result.
+def _range_errors(view: View, estimated: np.ndarray | None) -> list[DepthErrors | None]:
+    """On the pixels that have a true range and show the scene; no entry if there are none."""
+    if estimated is None or view.true_range is None or not (true := view.true_range * view.mask).any():
+        return []
+    return [depth_errors(true, estimated)]
 
 
-PICTURED_SETS = 3
-"""Only so many test sets keep a picture, so that memory and the report stay small."""
+def _road_pictures(model: Model, footage: HeldOutSet, stretch: Stretch) -> Iterator[RoadPicture]:
+    """Of pairs that are evenly spread, and never chosen for how well they went."""
+    assert footage.camera_height
+    gap, true = min(PICTURED_GAP, stretch.length - 1), stretch.T_world_camera
+    for start in np.unique(np.linspace(0, stretch.length - 1 - gap, ROAD_PICTURES + 2)[1:-1].astype(int)).tolist():
+        first, second = islice(stretch.pictures(), start, start + gap + 1, gap)
+        T_true = None if true is None else invert(true[start]) @ true[start + gap]
+        if images := model.method.road_pictures(first, second, footage.stored_camera, footage.camera_height, T_true):
+            yield RoadPicture(start, start + gap, images)
 
 
-System = Callable[[HeldOutSet], SystemResult]
+def _guided_tracker(model: Model, footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
+    """What `panopose track --model` gives. Each stretch has a unit of its own, so it gets its own scale for RSE."""
+    if stretch.true_steps is None and all(view.true_range is None for view in stretch.views()):
+        return {}
+    guide = Guide(model, footage.stored_camera)
+    tracked = _tracked(footage, stretch, guide)
+    found = Measured(steps := steps_of(tracked.T_world_camera), tracked.T_world_camera)
+    lengths = np.nan_to_num(np.linalg.norm(steps[:, :3, 3], axis=1))
+    if (true := stretch.true_steps) is not None and lengths.any():
+        steps[:, :3, 3] *= lengths @ np.linalg.norm(true[:, :3, 3], axis=1) / (lengths @ lengths)
+    return {FITTED: replace(found, depth=list(_dense_errors(tracked, guide, stretch)))}
 
 
-def evaluate_sets(
-    networks: Mapping[str, Predict], test_sets: Sequence[HeldOutSet], others: Sequence[System] = ()
-) -> list[SetResult]:
-    """Score each network. Where there is truth, score the `others` and the constant-motion guess beside them."""
-    return [evaluate_set(networks, others, footage, index < PICTURED_SETS) for index, footage in enumerate(test_sets)]
+def _dense_errors(tracked: Tracked, guide: Guide, stretch: Stretch) -> Iterator[DepthErrors | None]:
+    """Of the posed frames among those that the network is scored on."""
+    posed = np.isfinite(tracked.T_world_camera[:, 0, 0])
+    if any(view.true_range is not None for view in compress(stretch.views(), posed)):
+        ranges = dense_ranges(compress(enumerate(stretch.pictures()), posed), tracked, guide)
+        for view, (_, _, range_) in zip(compress(stretch.views(), posed[:-1]), ranges, strict=False):
+            size = view.mask.shape[::-1]
+            yield from _range_errors(view, cv2.resize(range_, size, interpolation=cv2.INTER_NEAREST_EXACT))
 
 
-def evaluate_set(
-    networks: Mapping[str, Predict], others: Sequence[System], footage: HeldOutSet, pictured: bool
-) -> SetResult:
-    results = [score_network(name, predict, footage) for name, predict in networks.items()]
-    results = results if pictured else [replace(result, picture=None) for result in results]
-    if (guess := score_constant_motion(footage)).pose or guess.depth:
-        results += [result for system in others if (result := system(footage)).pose or result.depth]
-        results.append(guess)
-    return SetResult(
-        name=footage.name,
-        fingerprint=footage.fingerprint,
-        frames=sum(stretch.length for stretch in footage.stretches),
-        true_path=footage.stretches[0].T_world_camera,
-        systems={result.system: result for result in results},
-    )
+def _road_tracker(footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
+    """What `panopose track` gives on a drive, with no model. A path that is not in metres has failed."""
+    tracked = _tracked(footage, stretch, None)
+    path = tracked.T_world_camera * (1 if tracked.is_metric else np.nan)
+    return {FITTED: Measured(steps_of(path), path)}
 
 
-def score_network(system: str, predict: Predict, footage: HeldOutSet) -> SystemResult:
-    records: list[PairRecord] = []
-    shown: Picture | None = None
-    for stretch in footage.stretches:
-        for record, picture in measure_pairs(predict, stretch, footage.camera):
-            records.append(record)
-            # The first pair with true range, else the first of all: never one chosen for how well it went.
-            if picture and (shown is None or (shown.true_range is None and picture.true_range is not None)):
-                shown = picture
-    steps = np.stack([record.T_first_second for record in records])
-    result = score_estimates(system, footage, steps, [errors for record in records for errors in record.depth])
-    alone = [errors for record in records for errors in record.single_image_depth]
-    single_image_depth = depth_metrics(alone) if alone else None
-    return replace(result, single_image_depth=single_image_depth, checks=_checks(records), picture=shown)
+def _tracked(footage: HeldOutSet, stretch: Stretch, guide: Guide | None) -> Tracked:
+    frames = ((FrameRecord(k, k, str(k)), picture) for k, picture in enumerate(stretch.pictures()))
+    height = None if footage.camera.wraps else footage.camera_height
+    return track_frames(frames, footage.stored_camera, guide=guide, auto_mask=False, camera_height=height)
 
 
-def score_constant_motion(footage: HeldOutSet) -> SystemResult:
-    """A yardstick that sees no image: the test set's mean true step for every pair, and one range for every pixel."""
-    sphere = np.ones((footage.camera.height, footage.camera.width))
-    firsts = (view for stretch in footage.stretches for view in islice(stretch.views(), stretch.length - 1))
-    depth = [errors for view in firsts for errors in score_range(view, sphere)]
-    if (true := footage.true_steps) is None:
-        return SystemResult(CONSTANT_MOTION, depth=depth_metrics(depth) if depth else None)
-    return score_estimates(CONSTANT_MOTION, footage, np.broadcast_to(mean_step(true), true.shape), depth)
+def _five_point(footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
+    features = (detect(picture, footage.stored_camera) for picture in stretch.pictures())
+    fits = (five_point_baseline(first, second, footage.stored_camera) for first, second in pairwise(features))
+    return {FIVE_POINT: Measured(np.stack([fit.T_first_second if fit else FAILED for fit in fits]))}
 
 
-def mean_step(steps: np.ndarray) -> np.ndarray:
-    return pose_from(nearest_rotation(steps[:, :3, :3].sum(axis=0)), steps[:, :3, 3].mean(axis=0))
-
-
-def score_estimates(
-    system: str,
-    footage: HeldOutSet,
-    steps: np.ndarray,
-    depth: list[DepthErrors | None],
-    paths: list[np.ndarray] | None = None,
-) -> SystemResult:
-    """Compare with the truth the poses of all consecutive pairs, and each stretch's path: by default, their chain."""
-    ends = np.cumsum([stretch.length - 1 for stretch in footage.stretches])
-    paths = paths or [chain(part) for part in np.split(steps, ends[:-1])]
-    result = SystemResult(system, depth=depth_metrics(depth) if depth else None, path=paths[0])
-    if (true_steps := footage.true_steps) is None:
-        return result
-    true_paths = [stretch.T_world_camera for stretch in footage.stretches if stretch.T_world_camera is not None]
-    # A similarity lays any two positions exactly on two others, which would read as a perfect score.
-    compared = [
-        (true, path) for true, path in zip(true_paths, paths, strict=True) if np.isfinite(path[:, 0, 0]).sum() > 2
-    ]
-    return replace(
-        result,
-        pose=relative_pose_metrics(true_steps, steps),
-        trajectory=absolute_pose_metrics(compared, "sim3") if compared else None,
-        path=align(true_paths[0], paths[0], "sim3"),
-    )
-
-
-def _checks(records: list[PairRecord]) -> Checks:
-    seen = [(record.T_first_second, record.appearance) for record in records if record.appearance]
-    loops = [loop for record in records for loop in record.loops if np.isfinite(loop).all()]
-    return Checks(
-        pairs=len(records),
-        failed=sum(not np.isfinite(record.T_first_second).all() for record in records),
-        photometric=summarise([look.photometric for _, look in seen]),
-        photometric_no_warp=summarise([look.photometric_no_warp for _, look in seen]),
-        forward_backward=_consistency([loop for loop in loops if len(loop) == 2]),
-        three_frame=_consistency([loop for loop in loops if len(loop) == 3]),
-        log_range_spread=summarise([look.log_range_spread for _, look in seen]),
-        turn=summarise([rotation_angle(T[:3, :3]) for T, _ in seen]),
-        parallax=summarise([np.linalg.norm(T[:3, 3]) / look.median_range for T, look in seen]),
-    )
-
-
-def _consistency(loops: list[np.ndarray]) -> Consistency:
-    ends = [reduce(np.matmul, loop) for loop in loops]
-    legs = [np.linalg.norm(loop[:, :3, 3], axis=1).mean() for loop in loops]
-    return Consistency(
-        rotation_deg=summarise([np.degrees(rotation_angle(end[:3, :3])) for end in ends]),
-        translation=summarise([np.linalg.norm(end[:3, 3]) / (leg or 1) for end, leg in zip(ends, legs, strict=True)]),
-    )
+def constant_motion(footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
+    """A baseline that sees no image: the test set's mean true step for every pair, and one range for every pixel."""
+    found, sphere = Measured(), np.ones((footage.camera.height, footage.camera.width))
+    if (true := footage.true_steps) is not None:
+        step = pose_from(Rotation.from_matrix(true[:, :3, :3]).mean().as_matrix(), true[:, :3, 3].mean(axis=0))
+        found.steps = np.tile(step, (stretch.length - 1, 1, 1))
+    if not footage.has_metres:
+        for view in islice(stretch.views(), stretch.length - 1):
+            found.depth += _range_errors(view, sphere)
+    return {CONSTANT_MOTION: found}

@@ -1,4 +1,4 @@
-"""Say in plain words how a run went. With several test sets, every figure here is the median over them."""
+"""Say in plain words how a run went. With several test sets, every metric here is the median over them."""
 
 from collections.abc import Iterable, Iterator
 from statistics import median
@@ -11,7 +11,7 @@ MAX_FAILED_SHARE = 0.1
 MIN_IMAGE_CHANGE = 0.03
 """Below this photometric error without a warp, consecutive frames count as the same picture."""
 MARGIN = 0.02
-"""A figure is better or worse when it differs from the untrained network's by more than this share."""
+"""A metric is better or worse when it differs from the untrained network's by more than this share."""
 
 WITH_TRUTH = {
     "rre_median_deg": "median rotation error {:.3g}°",
@@ -22,8 +22,8 @@ WITH_TRUTH = {
 }
 WITHOUT_TRUTH = {"photometric_mean": "photometric error {:.3g}"}
 NOT_HELD_OUT = {
-    "validation": "These figures are not held out: there are no test frames, and these frames chose the model.",
-    "train": "These figures are not held out: there are no test frames, and the networks trained on these.",
+    "validation": "These metrics are not held out: there are no test frames, and these frames chose the model.",
+    "train": "These metrics are not held out: there are no test frames, and the networks trained on these.",
 }
 
 
@@ -46,14 +46,14 @@ def find_collapse(test_sets: list[SetResult]) -> str | None:
 
 
 def write_verdict(test_sets: list[SetResult], collapse: str | None, evaluated_on: str, available_frames: int) -> str:
-    trained, untrained = _typical_figures(test_sets, TRAINED), _typical_figures(test_sets, UNTRAINED)
+    trained, untrained = _typical_metrics(test_sets, TRAINED), _typical_metrics(test_sets, UNTRAINED)
     has_truth = trained.keys() & WITH_TRUTH.keys()
     shown = {name: text for name, text in (WITH_TRUTH if has_truth else WITHOUT_TRUTH).items() if name in trained}
     comparable = [(trained[name], untrained[name]) for name in shown if name in untrained]
     sentences = [
         f"The run collapsed: {collapse}. Do not use this model." if collapse else _judgement(comparable),
         NOT_HELD_OUT.get(evaluated_on, ""),
-        _figures_sentence(test_sets, shown, trained, untrained, evaluated_on),
+        _metrics_sentence(test_sets, shown, trained, untrained, evaluated_on),
         *_caveats(test_sets, trained, available_frames),
     ]
     return " ".join(filter(None, sentences))
@@ -68,7 +68,7 @@ def _below(limit: float, values: Iterable[float | None]) -> bool:
     return (typical := _typical(values)) is not None and typical < limit
 
 
-def _typical_figures(test_sets: list[SetResult], system: str) -> dict[str, float]:
+def _typical_metrics(test_sets: list[SetResult], system: str) -> dict[str, float]:
     rows = [metric_values(test_set.systems[system]) for test_set in test_sets]
     return {name: value for name in rows[0] if (value := _typical(row[name] for row in rows)) is not None}
 
@@ -82,11 +82,11 @@ def _judgement(errors: list[tuple[float, float]]) -> str:
     if better <= worse:
         return "The trained network is no better than the untrained one."
     if better < len(errors):
-        return f"Training helped in part: the network beats the untrained one on {better} of {len(errors)} figures."
+        return f"Training helped in part: the network beats the untrained one on {better} of {len(errors)} metrics."
     return "Training helped: the network beats the untrained one."
 
 
-def _figures_sentence(
+def _metrics_sentence(
     test_sets: list[SetResult],
     shown: dict[str, str],
     trained: dict[str, float],
@@ -113,7 +113,7 @@ def _caveats(test_sets: list[SetResult], trained: dict[str, float], available_fr
     if all(test_set.true_path is None for test_set in test_sets):
         yield "The footage has no true poses, so their accuracy was not measured."
     if failed := _total(test_sets, "failed_pairs"):
-        yield f"Failed pairs, which are in no figure: {failed}."
+        yield f"Failed pairs, which are in no metric: {failed}."
     if (frames := sum(test_set.frames for test_set in test_sets)) < available_frames:
         yield f"{frames} of the {available_frames} frames were evaluated."
 

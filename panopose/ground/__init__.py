@@ -1,1 +1,1 @@
-"""Pose relative to the road (Muller and Smith, WACV 2023). Only `odometry` needs torch."""
+"""Pose relative to the road (Muller and Smith, WACV 2023)."""

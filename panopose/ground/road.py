@@ -1,9 +1,7 @@
 """Where the road is, and how its plane warps one frame onto another."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from threading import Lock
 
 import cv2
 import numpy as np
@@ -13,10 +11,16 @@ from panopose.geometry.camera import Pinhole, pixel_centres, pixel_rays
 from panopose.geometry.ground_relative import cameras, from_pose, homography
 from panopose.geometry.rays import lengths, normalised
 
-# JOINED: Where the road is taken to be, and how its plane warps one frame onto another.
-
-
+FULL_FLOW_PIXELS = 4
+"""The flow that is drawn in full colour."""
 _HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+_DOWN = np.array([0.0, 1, 0])
+_ROAD = 0
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_STRIDE = 32
+_FIXED_INPUT = re.compile(r"<Input> \w+ \[\w+ x 3 x (\d+) x (\d+)\]")
+"""OpenCV tells an input's shape only in its description of the network."""
+_REMEDY = "Give a Cityscapes segmenter in ONNX that takes (1, 3, h, w) and returns each class's scores, or labels."
 
 
 def road_ahead(rays: np.ndarray, normal: np.ndarray, half_width: float, reach: float) -> np.ndarray:
@@ -38,37 +42,26 @@ def mapped(pixels: np.ndarray, H: np.ndarray) -> np.ndarray:
     return moved[..., :2] / np.where(moved[..., 2:] > 1e-9, moved[..., 2:], np.nan)
 
 
-# JOINED: The road, as a Cityscapes segmenter in ONNX sees it. OpenCV runs the model.
+class Segmenter:
+    """A Cityscapes segmenter in ONNX, which OpenCV runs. A pickled one brings its file along."""
 
-
-_ROAD = 0
-_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
-_STRIDE = 32
-_FIXED_INPUT = re.compile(r"<Input> \w+ \[\w+ x 3 x (\d+) x (\d+)\]")
-"""OpenCV tells an input's shape only in its description of the network."""
-_REMEDY = "Give a Cityscapes segmenter in ONNX that takes (1, 3, h, w) and returns each class's scores, or labels."
-
-
-def load_segmenter(path: str) -> Callable[[np.ndarray], np.ndarray]:
-    """From an RGB uint8 image to a mask of its size, True on the road."""
-    segmenter = _Segmenter(path)
-    segmenter(np.zeros((4 * _STRIDE, 4 * _STRIDE, 3), np.uint8))  # so that an unfit model is refused before any work
-    return segmenter
-
-
-class _Segmenter:
-    def __init__(self, path: str) -> None:
-        if not Path(path).is_file():
+    def __init__(self, path: str, content: bytes | None = None) -> None:
+        if content is None and not Path(path).is_file():
             raise PanoPoseError(f"{path}: no such file. {_REMEDY}")
+        self._path, self._content = path, content or Path(path).read_bytes()
         try:
-            self._network = cv2.dnn.readNetFromONNX(path)
+            self._network = cv2.dnn.readNetFromONNX(np.frombuffer(self._content, np.uint8))
             fixed = _FIXED_INPUT.search(self._network.dump())
         except cv2.error:
             raise PanoPoseError(f"{path}: not an ONNX model that OpenCV can read. {_REMEDY}") from None
-        self._path, self._lock = path, Lock()
         self._size = (int(fixed[2]), int(fixed[1])) if fixed else None
+        self(np.zeros((4 * _STRIDE, 4 * _STRIDE, 3), np.uint8))  # so that an unfit model is refused before any work
+
+    def __reduce__(self) -> tuple[type, tuple[str, bytes]]:
+        return Segmenter, (self._path, self._content)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
+        """From an RGB uint8 image to a mask of its size, True on the road."""
         height, width = image.shape[:2]
         size = self._size or (_rounded(width), _rounded(height))
         pixels = cv2.resize(image, size, interpolation=cv2.INTER_AREA if size[0] < width else cv2.INTER_LINEAR)
@@ -77,9 +70,8 @@ class _Segmenter:
 
     def _run(self, batch: np.ndarray) -> np.ndarray:
         try:
-            with self._lock:
-                self._network.setInput(np.ascontiguousarray(batch))
-                return self._network.forward().copy()
+            self._network.setInput(np.ascontiguousarray(batch))
+            return self._network.forward().copy()
         except cv2.error as error:
             cause = " ".join(error.err.split())[:80]
             raise PanoPoseError(f"{self._path}: OpenCV cannot run it on an image ({cause}). {_REMEDY}") from None
@@ -96,14 +88,6 @@ class _Segmenter:
 
 def _rounded(length: int) -> int:
     return _STRIDE * max(1, round(length / _STRIDE))
-
-
-# JOINED: Pictures of how well a pose and the road's plane align two frames.
-
-
-FULL_FLOW_PIXELS = 4
-"""The flow that is drawn in full colour."""
-_DOWN = np.array([0.0, 1, 0])
 
 
 def over_level_road(T_i_j: np.ndarray, height: float) -> np.ndarray:
@@ -127,6 +111,5 @@ def flow_picture(image: np.ndarray, flow: np.ndarray, road: np.ndarray) -> np.nd
     """On the road, hue is the flow's direction and white is none. The rest is the image, darkened."""
     hue = np.degrees(np.arctan2(flow[..., 1], flow[..., 0])) % 360
     hsv = np.stack([hue, (lengths(flow) / FULL_FLOW_PIXELS).clip(max=1), np.ones_like(hue)], axis=-1)
-    return np.where(road[..., None], 255 * cv2.cvtColor(hsv.astype(np.float32), cv2.COLOR_HSV2RGB), image / 2).astype(
-        np.uint8
-    )
+    coloured = 255 * cv2.cvtColor(hsv.astype(np.float32), cv2.COLOR_HSV2RGB)
+    return np.where(road[..., None], coloured, image / 2).astype(np.uint8)

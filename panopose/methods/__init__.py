@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from panopose.errors import PanoPoseError
 
 if TYPE_CHECKING:
-    from panopose.methods.method import Method
+    from panopose.methods.method import Method, Variant
 
 METHODS = {
     "panopose": "panopose.methods.panopose:PanoPose",
@@ -29,3 +29,8 @@ def method_type(name: str) -> type[Method]:
     if name not in METHODS:
         raise PanoPoseError(f"{name!r} is not a method. Choose from {', '.join(METHODS)}")
     return resolve_name(METHODS[name])
+
+
+def variants_of(name: str) -> dict[str, Variant]:
+    """A method that has some finds a drive's lengths in metres. Saved results may name one that is not in the table."""
+    return method_type(name).variants if name in METHODS else {}

@@ -14,8 +14,7 @@ from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.geometry.image import resize
 from panopose.geometry.pose import invert
 from panopose.geometry.warp import warp
-from panopose.methods.ground import ABOVE, BELOW, HALF_WIDTH
-from panopose.methods.method import Method, MethodSettings, Prediction, Stage
+from panopose.methods.method import DRIVE_DATA, TINY_TRAINING, Method, MethodSettings, Prediction, Stage, drive_view
 from panopose.networks.baselines.convolutional import Backbone, PoseRegressor, ResNet
 from panopose.networks.pretrained import normalise
 from panopose.training.augment import jitter_colours
@@ -55,11 +54,7 @@ class AnyCameraSettings(BaselineSettings):
         return self.camera
 
     def view(self) -> Camera:
-        """For drives it has the field of view of `ground`, to which any camera is brought."""
-        if self.camera == Equirectangular.model:
-            return super().view()
-        fx, fy = self.width / (2 * HALF_WIDTH), self.pinhole_height / (ABOVE + BELOW)
-        return Pinhole(self.width, self.pinhole_height, fx, fy, self.width / 2, fy * ABOVE)
+        return drive_view(self.width, self.pinhole_height) if self.camera == Pinhole.model else super().view()
 
 
 class ResNetSettings(BaselineSettings):
@@ -90,7 +85,7 @@ def presets(tiny: dict[str, Any], quick: dict[str, Any], paper: dict[str, Any]) 
         "tiny": {
             "data": {"width": 128},
             "model": {"width": 64, "photometric_steps": 10, **tiny},
-            "train": {"batch_size": 2, "learning_rate": 1e-3, "checkpoint_every": 4, "validation_windows": 2},
+            "train": TINY_TRAINING,
         },
         "quick": {
             "model": {"width": 256, "photometric_steps": 420, **quick},
@@ -101,11 +96,10 @@ def presets(tiny: dict[str, Any], quick: dict[str, Any], paper: dict[str, Any]) 
 
 
 def drive_presets(paper_size: tuple[int, int]) -> dict[str, dict[str, Any]]:
-    """What changes for a drive. The store's settings are those of `ground`, so that both are tested alike."""
+    """What changes for a drive."""
     sizes = {"tiny": (96, 32), "quick": (320, 96), "paper": paper_size}
-    data = {"tiny": {"width": 320}, "quick": {"width": 640, "test_share": 0.25}, "paper": {"width": 1280}}
     return {
-        name: {"data": data[name], "model": {"camera": Pinhole.model, "width": width, "pinhole_height": height}}
+        name: {"data": DRIVE_DATA[name], "model": {"camera": Pinhole.model, "width": width, "pinhole_height": height}}
         for name, (width, height) in sizes.items()
     }
 
@@ -207,6 +201,5 @@ def augmented(batch: Batch) -> tuple[Frames, Float[Tensor, "b n 3 h w"]]:
     images = batch.images.flip(-1).where(mirrored.view(-1, 1, 1, 1, 1), batch.images)
     masks = batch.masks.flip(-1).where(mirrored.view(-1, 1, 1, 1), batch.masks)
     as_one_image = jitter_colours(replace(batch, images=images.movedim(1, 2).flatten(2, 3)[:, None]))[:, 0]
-    return Frames(images, masks, batch.camera), normalise(
-        as_one_image.unflatten(2, (images.shape[1], -1)).movedim(2, 1)
-    )
+    inputs = as_one_image.unflatten(2, (images.shape[1], -1)).movedim(2, 1)
+    return Frames(images, masks, batch.camera), normalise(inputs)

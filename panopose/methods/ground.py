@@ -1,7 +1,9 @@
 """Ground-relative pose with homography fitting (Muller and Smith, WACV 2023)."""
 
-import os
-from pathlib import Path
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,24 +12,41 @@ from jaxtyping import Float
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.ground_relative import HEIGHT, cameras, from_pose, plane_vector, relative_pose
 from panopose.geometry.image import ray_grid, resize
 from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.reframing import reframed
 from panopose.geometry.warp import warp
-from panopose.ground.hem import AHEAD, MASKS, HomographyFitter
-from panopose.methods.method import Method, MethodSettings, Prediction, Stage
+from panopose.ground.hem import AHEAD, MASKS, Flow, HomographyFitter, Road, dis_flow
+from panopose.ground.odometry import estimate_pairs, trajectory
+from panopose.ground.road import Segmenter, composition, flow_picture, over_level_road
+from panopose.methods.method import (
+    DRIVE_DATA,
+    TINY_TRAINING,
+    File,
+    Method,
+    MethodSettings,
+    Odometry,
+    Prediction,
+    Stage,
+    Variant,
+    absolute,
+    drive_view,
+)
 from panopose.networks.ground import GroundNet, Perception
 from panopose.networks.pretrained import load_hub_weights
+from panopose.tracking.result import FrameRecord
 from panopose.training.augment import Changes, jitter_colours, shaken
-from panopose.training.batch import Batch
+from panopose.training.batch import Batch, image_tensor
 from panopose.training.windows import WindowSpec
 
 MAX_GAP = 5
 LABEL = np.dtype([("index", np.int64), ("known", bool, MAX_GAP), ("parameters", float, (MAX_GAP, 9))])
 """A frame's fits with each of the next five."""
-HALF_WIDTH, ABOVE, BELOW = 0.78, 0.21, 0.24
-"""The network's view, in focal lengths from the axis: a little less than KITTI's. Any camera is brought to it."""
+WIDE_PAIRS_EVERY = 4
+"""Pairs that are wider than a trajectory needs start at every fourth frame only."""
 _MARGIN_SHARE = 1 / 16
 """Training frames are delivered wider by this on each side, so that they can be turned."""
 FAR_M = 1000
@@ -61,15 +80,13 @@ class GroundSettings(MethodSettings):
     """Steps of fine-tuning on the HEM's fits."""
     road: str = AHEAD
     """Where the HEM looks: `ahead` on the plane, in the footage's own `masks`, or as a Cityscapes ONNX file says."""
-    raft: str | None = None
+    raft: File | None = None
     """A file of torchvision's RAFT weights, in place of DIS flow."""
 
-    @field_validator("road", "raft")
+    @field_validator("road")
     @classmethod
-    def _from_any_folder(cls, value: str | None) -> str | None:
-        if value is None or value in (AHEAD, MASKS):
-            return value
-        return str(Path(os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~x)
+    def _from_any_folder(cls, value: str) -> str:
+        return value if value in (AHEAD, MASKS) else absolute(value)
 
     @model_validator(mode="after")
     def _fits_the_convolutions(self) -> Self:
@@ -84,22 +101,34 @@ class Ground(Method):
     heavy = r"network\.backbone"
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": {
-            "data": {"width": 320},
+            "data": DRIVE_DATA["tiny"],
             "model": {
                 **{"width": 96, "height": 48, "backbone": "resnet18", "layers": 1, "pretrained": False},
                 **{"reach": 2, "both_ways": True, "hidden": 16, "perceptual_steps": 4, "hem_steps": 4},
             },
-            "train": {"batch_size": 2, "learning_rate": 1e-3, "checkpoint_every": 4, "validation_windows": 2},
+            "train": TINY_TRAINING,
         },
         "quick": {
-            "data": {"width": 640, "test_share": 0.25},
+            "data": DRIVE_DATA["quick"],
             "model": {
                 **{"width": 224, "height": 96, "backbone": "resnet18", "layers": 2, "frozen": True, "both_ways": True},
                 **{"reach": 6, "hidden": 256, "perceptual_reduction": 2, "perceptual_steps": 200, "hem_steps": 1600},
             },
             "train": {"batch_size": 8, "learning_rate": 1e-3, "checkpoint_every": 200, "validation_windows": 48},
         },
-        "paper": {"data": {"width": 1280}, "train": {"batch_size": 16, "optimiser": "sgd", "max_gradient_norm": 100}},
+        "paper": {
+            "data": DRIVE_DATA["paper"],
+            "train": {"batch_size": 16, "optimiser": "sgd", "max_gradient_norm": 100},
+        },
+    }
+    variants: ClassVar[dict[str, Variant]] = {
+        "pre-trained": Variant("pre-trained", fine_tuned=False),
+        "trained": Variant("hem-train"),
+        "hem-test": Variant("hem-test", fine_tuned=False, fits=True),
+        "hem-train-test": Variant("hem-train-test", fits=True),
+        "spectral-sync": Variant(None, fits=True, sync="spectral"),
+        "chained": Variant(None, fits=True, sync="chain", max_gap=1),
+        **{f"gaps-to-{gap}": Variant(None, fits=True, max_gap=gap) for gap in range(2, MAX_GAP)},
     }
 
     def __init__(self, settings: GroundSettings) -> None:
@@ -110,23 +139,26 @@ class Ground(Method):
         )
         self.network.backbone.requires_grad_(not settings.frozen)
         self.perception = Perception()
-        fx, fy = settings.width / (2 * HALF_WIDTH), settings.height / (ABOVE + BELOW)
-        self.camera: Pinhole = Pinhole(settings.width, settings.height, fx, fy, settings.width / 2, fy * ABOVE)
+        self.camera: Pinhole = drive_view(settings.width, settings.height)
 
     def load_pretrained(self) -> None:
-        HomographyFitter(self.camera, self.settings.road, self.settings.raft)  # a bad file is named before stage 1
+        self.load_files()  # a bad file is named before stage 1
         if self.settings.pretrained:
             load_hub_weights(self.network.backbone, f"{self.settings.backbone}.tv_in1k")
             load_hub_weights(self.perception, Perception.NAME)
+
+    def load_files(self) -> None:
+        self._fitter(self.camera)
 
     def stages(self) -> list[Stage]:
         own = self.camera
         x, y = round(_MARGIN_SHARE * own.width), round(_MARGIN_SHARE * own.height)
         wide = Pinhole(own.width + 2 * x, own.height + 2 * y, own.fx, own.fy, own.cx + x, own.cy + y)
-        pairs: dict[str, Any] = {"length": 2, "width": wide.width, "gaps": (1, MAX_GAP), "camera": wide}
+        pairs = WindowSpec(2, wide.width, gaps=(1, MAX_GAP), camera=wide)
+        labelled = replace(pairs, labels=True)
         return [
-            Stage("perceptual", self.settings.perceptual_steps, WindowSpec(**pairs), self._perceptual_losses),
-            Stage("hem", self.settings.hem_steps, WindowSpec(**pairs, labels="homography"), self._hem_losses),
+            Stage("perceptual", self.settings.perceptual_steps, pairs, self._perceptual_losses),
+            Stage("hem", self.settings.hem_steps, labelled, self._hem_losses, self.label, label_needs_model=True),
         ]
 
     def predict(self, images: Tensor, masks: Tensor, camera: Camera) -> Prediction:
@@ -140,6 +172,77 @@ class Ground(Method):
 
     def predict_range(self, images: Tensor, camera: Camera) -> Tensor:
         return self.predict(images[:, None].expand(-1, 2, -1, -1, -1), images, camera).range_target
+
+    def odometry(
+        self, pictures: Iterable[Picture], camera: Camera, height: float, variants: Sequence[Variant], max_gap: int = 0
+    ) -> list[Odometry]:
+        """Each frame is paired with the next five, and the pairs are synchronised."""
+        fitter, max_gap = self._fitter(camera) if any(one.fits for one in variants) else None, max(max_gap, MAX_GAP)
+        pairs = list(estimate_pairs(self._predictions(pictures, camera, max_gap), fitter, max_gap))
+        inliers = np.array([0, *(pair.inliers for pair in pairs if pair.second - pair.first == 1)])
+        found = []
+        for one in variants:
+            near = [pair for pair in pairs if pair.second - pair.first <= (one.max_gap or MAX_GAP)]
+            poses = {(pair.first, pair.second): pair.T_first_second(height, one.fits) for pair in pairs}
+            found.append(Odometry(trajectory(near, height, one.sync, one.fits), poses, inliers * one.fits))
+        return found
+
+    def road_pictures(
+        self, first: Picture, second: Picture, camera: Camera, height: float, T_true: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        fitter = self._fitter(camera)
+        [pair] = estimate_pairs(self._predictions([first, second], camera, 1), fitter, 1)
+        if not np.isfinite(pair.predicted).all():
+            return {}
+        poses = {"Network": pair.predicted, "After the HEM": pair.refined}
+        poses |= {} if T_true is None else {"True pose": over_level_road(T_true, height)}
+        images = {title: composition(first.image, second.image, one, fitter.source) for title, one in poses.items()}
+        flow, road = fitter.road_flow(fitter.prepare(first), after := fitter.prepare(second), pair.predicted)
+        return images | {"Flow on the road after the network's warp": flow_picture(after.image, flow, road)}
+
+    def label(self, frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera) -> np.ndarray:
+        """The HEM's fits, as a `LABEL` for each frame."""
+        predictions = self._predictions((picture for _, picture in frames), camera, MAX_GAP)
+        pairs = list(estimate_pairs(predictions, self._fitter(camera), MAX_GAP, from_parts=True))
+        labels = np.zeros(pairs[-1].second + 1 if pairs else 1, LABEL)
+        labels["index"] = np.arange(len(labels))
+        for pair in pairs:
+            place = pair.first, pair.second - pair.first - 1
+            labels["known"][place], labels["parameters"][place] = pair.inliers, pair.refined
+        return labels
+
+    @torch.no_grad()
+    def _predictions(
+        self, pictures: Iterable[Picture], camera: Camera, max_gap: int
+    ) -> Iterator[tuple[Picture, dict[int, np.ndarray]]]:
+        """Each frame, with the parameters of its pairs with earlier frames by their gap."""
+        network, device, earlier = self.eval().network, next(self.parameters()).device, deque[Tensor](maxlen=max_gap)
+        for index, picture in enumerate(pictures):
+            features = network.features(image_tensor(reframed(picture.image, camera, self.camera)[None], device))
+            gaps = [
+                gap for gap in range(1, len(earlier) + 1) if gap <= MAX_GAP or (index - gap) % WIDE_PAIRS_EVERY == 0
+            ]
+            by_gap = {}
+            if gaps:
+                firsts = torch.cat([earlier[-gap] for gap in gaps])
+                by_gap = dict(
+                    zip(gaps, network(firsts, features.expand_as(firsts)).cpu().double().numpy(), strict=True)
+                )
+            yield picture, by_gap
+            earlier.append(features)
+
+    def _fitter(self, camera: Camera) -> HomographyFitter:
+        assert isinstance(camera, Pinhole)
+        return HomographyFitter(camera, *self._flow_and_road)
+
+    @cached_property
+    def _flow_and_road(self) -> tuple[Flow, Road]:
+        road = self.settings.road if self.settings.road in (AHEAD, MASKS) else Segmenter(self.settings.road)
+        if self.settings.raft is None:
+            return dis_flow, road
+        from panopose.networks.raft import load_raft  # nothing else needs torchvision, which is slow to import
+
+        return load_raft(self.settings.raft), road
 
     def _parameters_of(self, images: Float[Tensor, "b 2 3 h w"]) -> Float[Tensor, "b 9"]:
         return self.network(*self.network.features(images.flatten(0, 1)).unflatten(0, (-1, 2)).unbind(1))

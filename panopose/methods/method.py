@@ -1,15 +1,40 @@
-"""What a method is: its networks, its training stages with their losses, and `predict`."""
+"""What a method is: its networks, its training stages with their labels and losses, and its predictions."""
 
+import os
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from jaxtyping import Bool, Float
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
-from panopose.geometry.camera import Camera
+from panopose.frames.picture import Picture
+from panopose.geometry.camera import Camera, Pinhole
 from panopose.settings import Settings
 from panopose.training.stage import Prediction, Stage
+
+TINY_TRAINING = {"batch_size": 2, "learning_rate": 1e-3, "checkpoint_every": 4, "validation_windows": 2}
+DRIVE_DATA = {"tiny": {"width": 320}, "quick": {"width": 640, "test_share": 0.25}, "paper": {"width": 1280}}
+"""Each preset's store of a drive, so that all methods are tested alike."""
+
+
+def absolute(file: str) -> str:
+    """So that a saved config names the same file from any folder."""
+    return file and str(Path(os.path.expanduser(file)).absolute())  # noqa: PTH111 (Path's raises on ~x)
+
+
+File = Annotated[str, AfterValidator(absolute)]
+
+
+def drive_view(width: int, height: int) -> Pinhole:
+    """What networks see of a drive: a little less than KITTI's field of view. Any camera is brought to it."""
+    half_width, above, below = 0.78, 0.21, 0.24  # in focal lengths from the axis
+    fy = height / (above + below)
+    return Pinhole(width, height, width / (2 * half_width), fy, width / 2, fy * above)
 
 
 class MethodSettings(Settings):
@@ -32,6 +57,34 @@ class MethodSettings(Settings):
         return None
 
 
+@dataclass(frozen=True)
+class Variant:
+    """One way in which a method finds the path of a drive, in metres and without the tracker."""
+
+    name: str | None
+    """For `track --variant`. One without a name is evaluated only in a study that asks for it."""
+    fine_tuned: bool = True
+    """False for the networks as they were before the stage whose labels need the model."""
+    fits: bool = False
+    """Whether geometry refines each prediction."""
+    sync: str = "default"
+    max_gap: int | None = None
+    """Of the pairs that are synchronised, if less than the method's own."""
+
+
+@dataclass(frozen=True)
+class Odometry:
+    T_world_camera: np.ndarray
+    pairs: dict[tuple[int, int], np.ndarray]
+    """`T_first_second`, as it was estimated for each pair of frames."""
+    inliers: np.ndarray
+    """Of each frame's fit with the one before. 0 where there is none."""
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.stack([self.pairs[k, k + 1] for k in range(len(self.T_world_camera) - 1)])
+
+
 class Method(nn.Module, ABC):
     """Built from its settings alone, with random weights and no download."""
 
@@ -48,6 +101,8 @@ class Method(nn.Module, ABC):
     """A pattern for the names of the modules that may train in bfloat16. They hold no geometry."""
     fused: ClassVar[str] = "(?!)"
     """A pattern for the names of the modules that a long stage may compile. By default there are none."""
+    variants: ClassVar[dict[str, Variant]] = {}
+    """By their system's name in metrics, `trained` among them. A method with variants implements `odometry`."""
 
     def __init__(self, settings: MethodSettings) -> None:
         super().__init__()
@@ -60,6 +115,9 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def load_pretrained(self) -> None:
         """Load the weights that training starts from, downloading those that are not cached."""
+
+    def load_files(self) -> None:
+        """Read the user's files that its labels and variants need, so that a copy of it works on any node."""
 
     @abstractmethod
     def stages(self) -> list[Stage]: ...
@@ -79,3 +137,15 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def predict_range(self, images: Float[Tensor, "b 3 h w"], camera: Camera) -> Float[Tensor, "b h w"]: ...
+
+    def odometry(
+        self, pictures: Iterable[Picture], camera: Camera, height: float, variants: Sequence[Variant], max_gap: int = 0
+    ) -> list[Odometry]:
+        """For each variant, of a camera at that `height`. Some pairs up to `max_gap` apart are estimated too."""
+        raise NotImplementedError
+
+    def road_pictures(
+        self, first: Picture, second: Picture, camera: Camera, height: float, T_true: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """Images by their titles, which show in a report how its variants relate two frames of a drive."""
+        return {}

@@ -1,25 +1,28 @@
 """PanoPose (Tu et al., CVPR 2024): a depth-net and a pose-net that share one scale."""
 
-import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from panopose.frames.picture import Picture
 from panopose.geometry.alignment import Alignment
 from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.image import resize
 from panopose.geometry.pose import invert, pose_from
 from panopose.losses import range_disagreement, range_errors_at, reprojection_loss, smoothness_loss, sphere_mean
-from panopose.methods.method import Method, MethodSettings, Prediction, Stage
+from panopose.methods.method import TINY_TRAINING, File, Method, MethodSettings, Prediction, Stage
 from panopose.networks.croco import StackSettings
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize
 from panopose.networks.pose import PoseNet, SolverHead
 from panopose.networks.pretrained import load_hub_weights
+from panopose.tracking.result import FrameRecord, labels_of
+from panopose.tracking.tracker import track_frames
 from panopose.training.augment import jitter_colours, reorient, repaint, rotation_pairs
 from panopose.training.batch import Batch, Fitted, picked
 from panopose.training.windows import WindowSpec
@@ -49,7 +52,7 @@ class PanoPoseSettings(MethodSettings):
     """Whether the transformer sees the depth-net's range."""
     encoder: StackSettings = StackSettings(width=768, depth=12, heads=12)
     decoder: StackSettings = StackSettings(width=512, depth=8, heads=16)
-    croco: str | None = None
+    croco: File | None = None
     """A CroCo v2 checkpoint to start the transformer from. Its weights are for non-commercial use only."""
     depth_net: str = "resnet18"
     """One of `DEPTH_NETS`."""
@@ -90,11 +93,6 @@ class PanoPoseSettings(MethodSettings):
             raise ValueError(f"{value!r} is not a depth-net. Choose from {', '.join(DEPTH_NETS)}")
         return value
 
-    @field_validator("croco")
-    @classmethod
-    def _from_any_folder(cls, value: str | None) -> str | None:
-        return value and str(Path(os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~x)
-
     @field_validator("parallax_deg")
     @classmethod
     def _is_a_range(cls, value: tuple[float, float]) -> tuple[float, float]:
@@ -129,7 +127,7 @@ class PanoPose(Method):
                 "photometric_steps": 6,
                 "fitted_steps": 2,
             },
-            "train": {"batch_size": 2, "learning_rate": 1e-3, "checkpoint_every": 4, "validation_windows": 2},
+            "train": TINY_TRAINING,
         },
         "quick": {
             "model": {
@@ -178,7 +176,7 @@ class PanoPose(Method):
         return [
             Stage("rotation", settings.rotation_steps, singles, self._rotation_losses),
             Stage("photometric", settings.photometric_steps, triplets, self._photometric_losses),
-            Stage("fitted", settings.fitted_steps, replace(triplets, labels="tracked"), self._photometric_losses),
+            Stage("fitted", settings.fitted_steps, replace(triplets, labels=True), self._photometric_losses, _tracked),
         ]
 
     def predict(self, images: Tensor, masks: Tensor, camera: Camera) -> Prediction:
@@ -296,6 +294,10 @@ class PanoPose(Method):
             "taught_range": self.settings.teaching * taught,
             "taught_pose": self.settings.teaching * _pose_distance(motion.regressed, motion.T_source_target.detach()),
         }
+
+
+def _tracked(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera) -> np.ndarray:
+    return labels_of(track_frames(frames, camera, auto_mask=False))  # the store has masked them
 
 
 def _resized(maps: Float[Tensor, "b y x"], camera: Camera) -> Float[Tensor, "b h w"]:

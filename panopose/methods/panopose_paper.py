@@ -60,7 +60,7 @@ class PaperPanoPose(PanoPose):
         del self.log_height  # only fitted labels would train it
 
     def stages(self) -> list[Stage]:
-        return [stage for stage in super().stages() if stage.windows.labels is None]
+        return [stage for stage in super().stages() if not stage.label]
 
     def _reoriented(self, batch: Batch) -> Batch:
         """Mirror half of the windows, as Godard et al. 2019 do."""

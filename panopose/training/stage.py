@@ -1,15 +1,21 @@
 """What the loop needs of a method: its stages, and predictions by which to tell a collapse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, TypeAlias
 
+import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
+from panopose.tracking.result import FrameRecord
 from panopose.training.batch import Batch
 from panopose.training.windows import WindowSpec
+
+Labeller: TypeAlias = Callable[[Iterable[tuple[FrameRecord, Picture]], Camera], np.ndarray]
+"""From consecutive frames of training footage, with no truth, to a record for each."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,10 @@ class Stage:
     windows: WindowSpec
     losses: Callable[[Batch], dict[str, Tensor]]
     """Named, weighted terms with one value per window. Their sum is minimised."""
+    label: Labeller | None = None
+    """For windows with `labels`."""
+    label_needs_model: bool = False
+    """Whether `label` uses the networks, as the stages before this one left them."""
 
 
 @dataclass(frozen=True)

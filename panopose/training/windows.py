@@ -1,7 +1,6 @@
 """The contract between a training stage and the stream that feeds it."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -24,8 +23,8 @@ class WindowSpec:
     """In place of `parallax_deg`, each window draws the number of frames between its own from this range."""
     camera: Camera | None = None
     """The view that frames are brought to. By default they are only resized."""
-    labels: Literal["tracked", "homography"] | None = None
-    """What windows come with: the tracker's poses and points, or the HEM's fits. Both are from the images alone."""
+    labels: bool = False
+    """Whether frames come with the labels of their stage."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""SfMLearner and MonoDepth2 on a KITTI tree with two cameras, from the plan to the figures, without Ray."""
+"""SfMLearner and MonoDepth2 on a KITTI tree with two cameras, from the plan to the metrics, without Ray."""
 
 import numpy as np
 import pytest
@@ -54,7 +54,7 @@ def store(kitti, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [pytest.param("sfmlearner", marks=pytest.mark.slow), "monodepth2"])
-def test_a_baseline_learns_from_two_cameras_and_gets_the_driving_figures(name, kitti, store, tmp_path):
+def test_a_baseline_learns_from_two_cameras_and_gets_the_driving_metrics(name, kitti, store, tmp_path):
     def read(stage, steps=range(1)):
         return read_windows(store, "train", stage.windows, seed=0, stage=stage.name, batch_size=2, steps=steps)
 

@@ -6,7 +6,8 @@ import pytest
 from panopose.config import build_method, resolve_config
 from panopose.evaluation.metrics import METRICS, counts, metric_values
 from panopose.inference.model import Model
-from panopose_flows.stages.evaluate import evaluate, held_out_sets
+from panopose_flows.stages import fan_out
+from panopose_flows.stages.evaluate import evaluate, held_out_sets, model_sets, score_sets
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.rendered import write_demo_footage
 from panopose_storage.store import Span
@@ -46,6 +47,28 @@ def test_the_test_frames_are_scored_against_their_own_truth(store, footage, mode
     assert sum(part.stop - part.start for part in evaluation.split) == 16
 
 
+def test_actors_give_the_same_rows_in_the_same_order(store, model, monkeypatch):
+    parts = {group: [Part(0, 2, "train"), Part(2, 8, "test"), Part(8, 12, "test")] for group in store.manifest.parts}
+    two_stretches = replace(store, manifest=store.manifest.model_copy(update={"parts": parts}))
+    [here] = evaluate(model, model, two_stretches, None).test_sets
+    monkeypatch.setattr(fan_out, "FRAMES_PER_ACTOR", 1)
+    [there] = evaluate(model, model, two_stretches, None).test_sets
+    assert list(there.systems) == ["trained", "untrained", "fitted", "five-point", "constant-motion"]
+    for system, row in there.systems.items():
+        assert metric_values(row) == pytest.approx(metric_values(here.systems[system]), rel=1e-3, abs=1e-4)
+        assert counts(row) == counts(here.systems[system])
+    np.testing.assert_array_equal(there.systems["trained"].picture.first, here.systems["trained"].picture.first)
+
+
+def test_one_network_can_be_scored_alone(store, model):
+    [alone], [whole] = (
+        score_sets({"trained": model}, model_sets(store, model)),
+        evaluate(model, model, store, None).test_sets,
+    )
+    assert list(alone.systems) == ["trained"]
+    assert metric_values(alone.systems["trained"]) == metric_values(whole.systems["trained"])
+
+
 @pytest.mark.parametrize("split", ["validation", "train"])
 def test_without_test_frames_the_verdict_says_so(store, model, split):
     parts = {group: [Part(0, 2, "train"), Part(2, 4, split)] for group in store.manifest.parts}
@@ -53,7 +76,7 @@ def test_without_test_frames_the_verdict_says_so(store, model, split):
         model, model, replace(store, manifest=store.manifest.model_copy(update={"parts": parts})), None
     )
     assert (evaluation.evaluated_on, evaluation.held_out) == (split, False)
-    assert "These figures are not held out" in evaluation.verdict
+    assert "These metrics are not held out" in evaluation.verdict
 
 
 def test_a_collapse_in_training_decides_the_verdict(store, model):

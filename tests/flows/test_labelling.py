@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 import torch
 
+from panopose.config import build_method, resolve_config
 from panopose.geometry.image import sample
 from panopose.geometry.pose import invert, transform
 from panopose.settings import DataSettings
 from panopose.training.augment import reorient
 from panopose.training.batch import Batch, Fitted
 from panopose.training.windows import WindowSpec
-from panopose_flows.stages.label import fit_tracks
+from panopose_flows.stages.label import label
 from panopose_flows.stages.preprocess import build_store
+from panopose_flows.stages.worker import Job
 from panopose_storage.rendered import write_footage
-from panopose_storage.store.labels import Labels
 from panopose_storage.store.stream import stream_windows
 from tests.walks import CAMERA, HALL, plain_walk
 
@@ -25,9 +26,9 @@ def labelled(ray_cluster, tmp_path_factory):
     write_footage(folder / "walk", HALL, plain_walk()[1], CAMERA)
     (folder / "walk" / "poses.txt").write_text("".join(f"{k} 0 0 0 0 0 0 1\n" for k in range(16)))
     store = build_store([str(folder / "walk")], str(folder / "store"), DataSettings())
-    labels = Labels.of(store, folder / "fitted")
-    fit_tracks(labels, lambda *_: None)
-    return store, labels
+    job, stage = Job(store, folder), build_method(resolve_config(None, "tiny", [])).stages()[-1]
+    label(job, stage)
+    return store, job.labels(stage)
 
 
 def test_labels_are_in_camera_heights_cached_and_never_of_test_frames(labelled):
@@ -35,13 +36,13 @@ def test_labels_are_in_camera_heights_cached_and_never_of_test_frames(labelled):
     [train], [test], poses = store.spans("train"), store.spans("test"), plain_walk()[1]
     first, last = labels.read(train.sequence, [0, 9])["T_world_camera"]
     np.testing.assert_allclose(1.5 * (invert(first) @ last)[:3, 3], (invert(poses[0]) @ poses[9])[:3, 3], atol=0.02)
-    assert labels.missing() == []
+    assert labels.missing() == [] and labels.folder.name == "fitted"
     assert max(piece.stop for piece in labels.pieces[train.sequence.fingerprint()]) <= test.start
 
 
 def test_labels_stay_true_to_their_frames_through_the_stream_and_augmentation(labelled):
     store, labels = labelled
-    spec = WindowSpec(3, 512, (3, 5), labels="tracked")
+    spec = WindowSpec(3, 512, (3, 5), labels=True)
     [windows] = stream_windows(store, "train", spec, seed=0, stage="s", batch_size=8, steps=range(1), labels=labels)
     batch = reorient(Batch.from_windows(windows, "cpu"))
     fitted = Fitted.from_labels(batch.labels, "cpu")

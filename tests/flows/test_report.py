@@ -16,14 +16,13 @@ from scipy.spatial.transform import Rotation
 
 from panopose.config import resolve_config
 from panopose.evaluation.results import Evaluation, SkippedClip, SplitPart
-from panopose.evaluation.systems import evaluate_sets
 from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.geometry.pose import pose_from
 from panopose.inference.model import Estimate
 from panopose.tracking.result import Segment, Status
 from panopose_flows.report.run import publish_run_report, top_view
 from panopose_flows.report.track import publish_track_report
-from tests.oracle import DRIVING, POSES, careless, footage, oracle
+from tests.oracle import DRIVING, POSES, careless, evaluate_sets, footage, oracle
 from tests.true_walk import tracked_poses
 
 AWKWARD = r'<script>alert("é")</script> {{ 7 * 7 }} $\oops$'

@@ -8,11 +8,18 @@ from scipy.spatial.transform import Rotation
 
 from panopose.evaluation.footage import MAX_FRAMES, choose_stretches
 from panopose.evaluation.metrics import METRICS, counts, metric_values
-from panopose.evaluation.systems import evaluate_sets, score_constant_motion, score_network
 from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.geometry.pose import chain, pose_from
 from panopose.inference.model import Estimate
-from tests.oracle import DRIVING, careless, footage, oracle
+from tests.oracle import DRIVING, careless, evaluate_sets, footage, oracle
+
+
+def score_network(predict, test_set):
+    return evaluate_sets({"trained": predict}, [test_set])[0].systems["trained"]
+
+
+def score_constant_motion(test_set):
+    return evaluate_sets({}, [test_set])[0].systems["constant-motion"]
 
 
 def judged(trained, untrained, test_set=None, split="test"):
@@ -23,7 +30,7 @@ def judged(trained, untrained, test_set=None, split="test"):
 
 
 def test_exact_estimates_in_another_unit_score_no_error():
-    result = score_network("trained", oracle(), footage([range(7), range(8, 12)]))
+    result = score_network(oracle(), footage([range(7), range(8, 12)]))
     found = metric_values(result)
     assert found.pop("photometric_mean") < 0.4 * found.pop("photometric_no_warp_mean")
     expected = (
@@ -42,9 +49,7 @@ def test_exact_estimates_in_another_unit_score_no_error():
 def test_loops_measure_a_bias_without_truth():
     bias = pose_from(Rotation.from_euler("y", 1, degrees=True).as_matrix(), np.zeros(3))
     bias[:3, 3] = [0, 0.1, 0]
-    found = metric_values(
-        score_network("trained", oracle(lambda e, i, j: replace(e, T_first_second=bias)), footage(truth=False))
-    )
+    found = metric_values(score_network(oracle(lambda e, i, j: replace(e, T_first_second=bias)), footage(truth=False)))
     assert found["rre_median_deg"] is found["depth_mre"] is None
     # There and back applies the step twice. Round three frames it is applied twice and undone once.
     assert (
@@ -54,19 +59,19 @@ def test_loops_measure_a_bias_without_truth():
     assert (found["three_frame_rotation_median_deg"], found["three_frame_translation_median"]) == pytest.approx((1, 1))
 
 
-def test_masked_pixels_are_in_no_figure():
+def test_masked_pixels_are_in_no_metric():
     def operator(shade):
         def paint(view):
             image, mask, true_range = view.image.copy(), view.mask.copy(), view.true_range.copy()
             image[52:], true_range[52:], mask[48:] = shade, shade, False
             return replace(view, image=image, mask=mask, true_range=true_range)
 
-        return metric_values(score_network("trained", oracle(), footage([range(3)], edit=paint)))
+        return metric_values(score_network(oracle(), footage([range(3)], edit=paint)))
 
     assert operator(1) == pytest.approx(operator(255), abs=1e-6)
 
 
-def test_wholly_masked_frames_give_no_figure_and_no_collapse():
+def test_wholly_masked_frames_give_no_metric_and_no_collapse():
     hidden = footage([range(3)], truth=False, edit=lambda view: replace(view, mask=~view.mask))
     collapse, verdict = judged(oracle(), oracle(), hidden)
     assert collapse is None
@@ -84,14 +89,14 @@ def test_constant_motion_is_exact_on_constant_motion():
 
 
 def test_two_frames_have_no_trajectory_error():
-    found = metric_values(score_network("trained", oracle(careless), footage([range(2)])))
+    found = metric_values(score_network(oracle(careless), footage([range(2)])))
     assert found["rre_median_deg"] > 0
     assert found["ate_mean"] is found["three_frame_translation_median"] is None
 
 
 def test_a_failed_pair_is_counted_and_named():
     once = oracle(lambda e, i, j: replace(e, T_first_second=e.T_first_second * np.nan) if i == 6 else e)
-    tally = counts(score_network("trained", once, footage()))
+    tally = counts(score_network(once, footage()))
     assert (tally["pairs"], tally["failed_pairs"], tally["rre_pairs"]) == (11, 1, 10)
     assert (tally["trajectory_frames"], tally["trajectory_failed_frames"]) == (7, 5)
     collapse, verdict = judged(once, oracle(careless), footage())

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +6,8 @@ from safetensors.torch import save_file
 from torchvision.models.optical_flow import raft_large, raft_small
 
 from panopose.errors import PanoPoseError
-from panopose.ground.hem import load_flow
+from panopose.ground.hem import dis_flow
+from panopose.networks.raft import load_raft
 from tests.kitti_trees import frames
 
 
@@ -17,14 +15,9 @@ from tests.kitti_trees import frames
 def test_dis_finds_a_fraction_of_a_pixel(size):
     (first,) = frames(1, size=size)
     second = cv2.warpAffine(first, np.array([[1, 0, 1.25], [0, 1, -0.5]]), size, borderMode=cv2.BORDER_REFLECT)
-    flow = load_flow(None)(first, second)
+    flow = dis_flow(first, second)
     assert (flow.shape, flow.dtype) == ((size[1], size[0], 2), np.float32)
     assert np.median(np.linalg.norm(flow - [1.25, -0.5], axis=-1)) < 0.1
-
-
-def test_dis_needs_no_torch():
-    code = "import sys; from panopose.ground.hem import load_flow; load_flow(None); print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
 
 
 @pytest.mark.parametrize(
@@ -34,7 +27,7 @@ def test_raft_is_torchvisions_with_the_files_weights(tmp_path, build, name, save
     torch.manual_seed(0)
     network, pair = build().eval(), frames(2, size=(136, 128))
     save({key: value.clone() for key, value in network.state_dict().items()}, tmp_path / name)
-    flow = load_flow(str(tmp_path / name))
+    flow = load_raft(str(tmp_path / name))
     with torch.no_grad():
         expected = network(*(torch.from_numpy(image).permute(2, 0, 1)[None] / 255 * 2 - 1 for image in pair))[-1]
     np.testing.assert_allclose(flow(*pair), expected[0].permute(1, 2, 0), atol=0.01)
@@ -58,4 +51,4 @@ def test_unfit_weights_get_one_line(tmp_path, name, content, cause):
     elif content is not None:
         torch.save(content, tmp_path / name)
     with pytest.raises(PanoPoseError, match=rf"^\S+{name}: .*{cause}.*raft_small.*$"):
-        load_flow(str(tmp_path / name))
+        load_raft(str(tmp_path / name))

@@ -16,9 +16,8 @@ from panopose.geometry.pose import invert, rotation_angle, transform
 from panopose.geometry.rays import lengths
 from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.ground.hem import HomographyFitter
+from panopose.ground.odometry import PairEstimate, trajectory
 from panopose.ground.road import composition, mapped, over_level_road
-from panopose.inference.model import Model
-from panopose.inference.odometry import PairEstimate, homography_labels, trajectory
 from panopose.methods.ground import LABEL, changed_labels
 from panopose.render import render_frame
 from panopose.render.paths import drive
@@ -93,9 +92,9 @@ def test_the_hem_recovers_a_known_pose_from_a_rendered_road(first, second, shado
     (images, poses), fitter = plain_drive(), HomographyFitter(CAMERA)
     frames = [fitter.prepare(Picture((with_shadow(images) if shadow else images)[k])) for k in (first, second)]
     true = true_parameters(poses, first, second)
-    fit = fitter.refine(*frames, true + np.array([0, 0, 0, 0.05, 0.2, 0.01, 0.004, -0.004, 0.008]))
-    turn, shift = errors(fit.parameters, true)
-    assert fit.inliers
+    fit, inliers = fitter.refine(*frames, true + np.array([0, 0, 0, 0.05, 0.2, 0.01, 0.004, -0.004, 0.008]))
+    turn, shift = errors(fit, true)
+    assert inliers
     assert turn < (0.3 if shadow else 0.15)
     assert shift < 0.04 + 0.03 * abs(true[4])
 
@@ -103,8 +102,8 @@ def test_the_hem_recovers_a_known_pose_from_a_rendered_road(first, second, shado
 def test_without_a_road_the_hem_keeps_the_prediction():
     fitter = HomographyFitter(CAMERA)
     white = fitter.prepare(Picture(np.full((CAMERA.height, CAMERA.width, 3), 255, np.uint8)))
-    fit = fitter.refine(white, white, predicted := LEVEL + np.eye(9)[4])
-    assert (fit.inliers, fit.parameters.tolist()) == (0, predicted.tolist())
+    fit, inliers = fitter.refine(white, white, predicted := LEVEL + np.eye(9)[4])
+    assert (inliers, fit.tolist()) == (0, predicted.tolist())
 
 
 def test_a_composition_is_grey_where_the_pose_is_right():
@@ -148,8 +147,8 @@ def test_labels_stay_true_to_the_augmented_pairs():
         fitter.refine(*(fitter.prepare(Picture(one)) for one in pair), label)
         for pair, label in zip(pairs, wanted, strict=True)
     ]
-    turn, shift = np.max([errors(fit.parameters, label) for fit, label in zip(fits, wanted, strict=True)], axis=0)
-    assert known.all() and all(fit.inliers for fit in fits)
+    turn, shift = np.max([errors(fit, label) for (fit, _), label in zip(fits, wanted, strict=True)], axis=0)
+    assert known.all() and all(inliers for _, inliers in fits)
     assert turn < 0.4 and shift < 0.2
     assert wanted[:, 4].min() < 0 < wanted[:, 4].max()
 
@@ -185,7 +184,7 @@ def test_losses_fall_and_every_weight_but_vggs_is_trained(optimiser, rate):
 
 def test_labels_reach_wide_gaps_from_a_network_that_knows_nothing():
     poses, run = drive([0.3] * 6), trainer()
-    labels = homography_labels(Model(run.method, run.config), map(Picture, film(poses)), 7, CAMERA)
+    labels = run.method.label(((None, Picture(image)) for image in film(poses)), CAMERA)
     assert labels["known"].sum(axis=0).tolist() == [6, 5, 4, 3, 2]
     assert errors(labels["parameters"][0, 4], true_parameters(poses, 0, 5)) < (0.15, 0.08)
 

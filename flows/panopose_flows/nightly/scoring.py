@@ -18,7 +18,7 @@ from panopose_flows.plan import STORE
 from panopose_flows.runtime.models import load_model
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.terminal import console
-from panopose_flows.stages.evaluate import evaluate, held_out_sets
+from panopose_flows.stages.evaluate import held_out_sets, model_sets, score_sets
 from panopose_flows.stages.preprocess import store_footage
 from panopose_storage.files import digest, shown, to_path
 from panopose_storage.rendered import DEMO_SEED, write_footage
@@ -133,5 +133,5 @@ def score_model(run: FinishedRun, store: Store, history: list[Row]) -> list[Row]
         | {"collapsed": run.collapsed or find_collapse([one]) is not None}
         | metric_values(one.systems[TRAINED])
         | counts(one.systems[TRAINED])
-        for one in evaluate(model, model, store, None, extras=()).test_sets
+        for one in score_sets({TRAINED: model}, model_sets(store, model))
     ]

@@ -1,15 +1,15 @@
 """Evaluate a trained model on a store's held-out frames."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from panopose.evaluation.driving import with_driving
-from panopose.evaluation.fitting import score_fitted, score_five_point
 from panopose.evaluation.footage import MAX_DRIVING_FRAMES, MAX_FRAMES, HeldOutSet, Stretch, View, choose_stretches
 from panopose.evaluation.results import (
+    CONSTANT_MOTION,
+    EARLIER,
     FITTED,
     FIVE_POINT,
     TRAINED,
@@ -19,14 +19,15 @@ from panopose.evaluation.results import (
     SkippedClip,
     SplitPart,
 )
-from panopose.evaluation.systems import PICTURED_SETS, System, evaluate_set, evaluate_sets
+from panopose.evaluation.scoring import Measured, score_set
+from panopose.evaluation.systems import passes, systems_of
 from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.frames.picture import Picture
 from panopose.inference.model import PRE_TRAINED, Model
 from panopose.training.checkpoint import BEST
 from panopose_flows.plan import Plan
 from panopose_flows.runtime.models import load_model, state_of
-from panopose_flows.runtime.terminal import console
+from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_storage.files import Location, digest
 from panopose_storage.store import Span, Split, Store, StoredSequence
 
@@ -34,6 +35,15 @@ DRIVE_WIDTH = 384
 """At which a drive's checks without truth are made."""
 SPLITS: tuple[Split, ...] = ("test", "validation", "train")
 """The first that holds frames is evaluated. A store always has some to train on."""
+PICTURED_SETS = 3
+"""Only so many test sets keep pictures, so that memory and the report stay small."""
+
+
+def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str] = (FITTED, FIVE_POINT)) -> Evaluation:
+    earlier = plan.folder.path / PRE_TRAINED
+    pre_trained = load_model(earlier) if earlier.exists() else None
+    collapse, gpus = state_of(checkpoint).collapse, plan.workers.count * plan.workers.gpu
+    return evaluate(load_model(checkpoint / BEST), plan.start, store, collapse, pre_trained, extras, gpus)
 
 
 def evaluate(
@@ -43,17 +53,19 @@ def evaluate(
     collapse: str | None,
     pre_trained: Model | None = None,
     extras: Collection[str] = (FITTED, FIVE_POINT),
+    gpus: int = 0,
 ) -> Evaluation:
     """Score `model` beside `untrained`. `collapse` is what training found, if it stopped for that.
 
     `extras` names the optional systems to score too.
     """
-    split = evaluated_split(store)
-    spans = store.spans(split)
-    for network in (model, untrained):
-        network.method.eval()
-    score = _panoramas if model.camera.wraps else partial(_drives, pre_trained=pre_trained)
-    test_sets = [one for group in store.span_groups(split) for one in score(model, untrained, group, extras)]
+    models = {TRAINED: model, UNTRAINED: untrained} | ({EARLIER: pre_trained} if pre_trained else {})
+    systems = {*extras, CONSTANT_MOTION, *(system for system, one in model.method.variants.items() if one.name)}
+    footage = model_sets(store, model)
+    for one in footage[:PICTURED_SETS]:
+        one.stretches[0] = replace(one.stretches[0], is_pictured=True)
+    test_sets = score_sets(models, footage, systems if model.camera.wraps else {*systems, FITTED}, gpus)
+    spans = store.spans(split := evaluated_split(store))
     collapse = collapse or find_collapse(test_sets)
     return Evaluation(
         verdict=write_verdict(test_sets, collapse, split, sum(span.stop - span.start for span in spans)),
@@ -65,27 +77,37 @@ def evaluate(
     )
 
 
+def score_sets(
+    models: Mapping[str, Model], test_sets: list[HeldOutSet], systems: Collection[str] = (), gpus: int = 0
+) -> list[SetResult]:
+    """The rows of `models`, each by its system's name, and of the other `systems`."""
+    jobs = [
+        (place, Piece(stretch.length, partial(measure, footage, stretch)))
+        for place, footage in enumerate(test_sets)
+        for measure in passes(footage, models, systems)
+        for stretch in footage.stretches
+    ]
+    methods = [model.method.eval() for model in models.values()]
+    results = dict(fan_out("Evaluating", [piece for _, piece in jobs], methods, gpus))
+    measured: list[dict[str, list[Measured]]] = [{} for _ in test_sets]
+    for index, (place, _) in enumerate(jobs):
+        for system, part in results[index].items():
+            measured[place].setdefault(system, []).append(part)
+    if models and not models[TRAINED].camera.wraps:
+        order = systems_of(models[TRAINED].config.method)
+        measured = [{system: rows[system] for system in order if system in rows} for rows in measured]
+    return list(map(score_set, test_sets, measured))
+
+
 def evaluated_split(store: Store) -> Split:
     return next(split for split in SPLITS if store.spans(split))
 
 
-def _panoramas(model: Model, untrained: Model, spans: list[Span], extras: Collection[str]) -> list[SetResult]:
-    networks = {TRAINED: model.predict, UNTRAINED: untrained.predict}
-    optional: dict[str, System] = {FITTED: partial(score_fitted, model), FIVE_POINT: score_five_point}
-    others = [system for name, system in optional.items() if name in extras]
-    return evaluate_sets(networks, held_out_sets(spans, model.camera.width, model.config.data.evaluated_frames), others)
-
-
-def _drives(
-    model: Model, untrained: Model, spans: list[Span], extras: Collection[str], pre_trained: Model | None
-) -> list[SetResult]:
-    results = []
-    for index, footage in enumerate(held_out_sets(spans, DRIVE_WIDTH, MAX_DRIVING_FRAMES)):
-        networks = {TRAINED: model, UNTRAINED: untrained}
-        predictors = {name: partial(network.predict, camera=footage.camera) for name, network in networks.items()}
-        result = evaluate_set(predictors, (), footage, pictured=index < PICTURED_SETS)
-        results.append(with_driving(result, footage, model, untrained, pre_trained, extras))
-    return results
+def model_sets(store: Store, model: Model) -> list[HeldOutSet]:
+    """The store's test sets, as that model is evaluated on them."""
+    panoramas = model.camera.width, model.config.data.evaluated_frames
+    width, most = panoramas if model.camera.wraps else (DRIVE_WIDTH, MAX_DRIVING_FRAMES)
+    return [one for spans in store.span_groups(evaluated_split(store)) for one in held_out_sets(spans, width, most)]
 
 
 def held_out_sets(spans: list[Span], width: int, most: int = MAX_FRAMES) -> list[HeldOutSet]:
@@ -134,11 +156,3 @@ def _views(sequence: StoredSequence, part: range, width: int) -> Iterator[View]:
 
 def _pictures(sequence: StoredSequence, part: range) -> Iterator[Picture]:
     return (Picture(one.image, one.mask) for one in sequence.frames(sequence.camera.width, part.start, part.stop))
-
-
-def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str] = (FITTED, FIVE_POINT)) -> Evaluation:
-    console.print("Evaluating.")
-    earlier = plan.folder.path / PRE_TRAINED
-    pre_trained = load_model(earlier) if earlier.exists() else None
-    collapse = state_of(checkpoint).collapse
-    return evaluate(load_model(checkpoint / BEST), plan.start, store, collapse, pre_trained, extras)

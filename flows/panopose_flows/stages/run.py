@@ -9,7 +9,6 @@ from typing import Any
 
 from panopose.evaluation.results import Evaluation
 from panopose.inference.model import FILE_NAME as MODEL
-from panopose.inference.model import PRE_TRAINED
 from panopose.training.checkpoint import BEST
 from panopose_flows.plan import Plan
 from panopose_flows.report.page import publishing
@@ -17,7 +16,7 @@ from panopose_flows.report.run import publish_run_report
 from panopose_flows.runtime.models import state_of
 from panopose_flows.runtime.terminal import console
 from panopose_flows.stages.fit import train_networks
-from panopose_flows.stages.label import label_homographies, label_tracks
+from panopose_flows.stages.label import label
 from panopose_flows.stages.worker import Job
 from panopose_storage.files import Location, copy_file
 
@@ -33,11 +32,12 @@ def fit(plan: Plan, job: Job, staged: Staged = lambda stage: stage) -> Location:
     if latest := job.checkpoints.latest():
         state = state_of(latest)
         console.print(f"Resuming from step {state.done}, in the {state.stage} stage ({latest}).")
-    for one in (one for one in plan.start.method.stages() if one.steps and one.windows.labels):
-        if one.windows.labels == "tracked":
-            staged(label_tracks)(job.labels(one))
-        elif not state_of(checkpoint := staged(train_networks)(plan, replace(job, until=one.name))).finished:
-            staged(label_homographies)(job.labels(one), checkpoint, plan.folder.path / PRE_TRAINED)
+    for one in (one for one in plan.start.method.stages() if one.steps and one.label):
+        if (
+            not one.label_needs_model
+            or not state_of(staged(train_networks)(plan, replace(job, until=one.name))).finished
+        ):
+            staged(label)(job, one, plan.workers.count * plan.workers.gpu)
     return staged(train_networks)(plan, job)
 
 

@@ -41,8 +41,8 @@ class Job:
     folder: Location
     until: str | None = None
     """The stage to stop before."""
-    fitted: Location | None = None
-    """Where the tracker's labels lie, if other jobs share them."""
+    shared: Location | None = None
+    """The folder in which jobs share the labels that need no model."""
     concurrent: int = 1
     """How many jobs share the cores."""
     is_raced: bool = False
@@ -65,10 +65,9 @@ class Job:
         return f"panopose/position/{self.folder}"
 
     def labels(self, stage: Stage) -> Labels:
-        """The tracker's depend on the footage alone, and outlast the checkpoints."""
-        if stage.windows.labels == "tracked":
-            return Labels.of(self.store, self.fitted or self.folder / "fitted")
-        return Labels.of(self.store, self.checkpoints.path / "labels")
+        """Those that need no model depend on the footage alone, and outlast the checkpoints."""
+        kept = (self.shared or self.folder) / stage.name
+        return Labels.of(self.store, self.checkpoints.path / "labels" if stage.label_needs_model else kept)
 
     @property
     def tensorboard(self) -> Location:

@@ -17,26 +17,23 @@ from ray.tune.integration.ray_train import TuneReportCallback
 from ray.tune.schedulers import ASHAScheduler
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.fitting import score_five_point
 from panopose.evaluation.metrics import counts, metric_values
-from panopose.evaluation.results import FIVE_POINT
+from panopose.evaluation.results import FIVE_POINT, SystemResult
 from panopose_flows.plan import RESULTS, Plan, starting_model
 from panopose_flows.report.metrics_files import FORMAT_VERSION
 from panopose_flows.report.page import publish as publish_files
 from panopose_flows.runtime.failures import plain_failures, root_cause
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.runtime.workers import Workers, count_gpus
-from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score
-from panopose_flows.stages.label import label_tracks
+from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score, score_sets
+from panopose_flows.stages.label import label
 from panopose_flows.stages.run import fit, publish
 from panopose_flows.stages.worker import WARP_ERROR, Job, cpus_of_this_node
 from panopose_flows.studies.plan import STOPPED_MARK, StudyPlan
 from panopose_flows.studies.study import Asha
 from panopose_flows.studies.trials import Trial
-from panopose_storage.files import Location
 from panopose_storage.runs.folder import OutputFolder
 from panopose_storage.store import Store
-from panopose_storage.store.labels import Labels
 
 # JOINED: What one trial does, in the process that Ray Tune gives it.
 
@@ -60,10 +57,6 @@ def run_trial(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> s
     return None
 
 
-def fitted_folder(plan: StudyPlan) -> Location:
-    return plan.folder.path / "fitted"
-
-
 def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
     assert trial.config
     inputs = {"footage": study.folder.record["inputs"]["footage"], "model": None, "source": trial.source}
@@ -73,7 +66,7 @@ def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> Non
     workers = replace(study.workers, callbacks=(_ToTune(),) if study.study.asha else ())
     plan = Plan(folder, starting_model(trial.config, None), workers)
     job = Job(
-        store, folder.path, fitted=fitted_folder(study), concurrent=concurrent, is_raced=study.study.asha is not None
+        store, folder.path, shared=study.folder.path, concurrent=concurrent, is_raced=study.study.asha is not None
     )
     with folder.claim():
         checkpoint = fit(plan, job)
@@ -83,14 +76,16 @@ def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> Non
 
 def _five_point(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
     split = evaluated_split(store)
+    width = store.sequences[0].camera.width
+    sets = [
+        one for spans in store.span_groups(split) for one in held_out_sets(spans, width, plan.data.evaluated_frames)
+    ]
     rows = [
-        {"method": FIVE_POINT, "system": FIVE_POINT, "test_set": footage.name, "test_fingerprint": footage.fingerprint}
-        | {"held_out": split == "test", "collapsed": False, "width": footage.stored_camera.width}
-        | {"frames": sum(stretch.length for stretch in footage.stretches)}
-        | metric_values(result := score_five_point(footage))
+        {"method": FIVE_POINT, "system": FIVE_POINT, "test_set": one.name, "test_fingerprint": one.fingerprint}
+        | {"held_out": split == "test", "collapsed": False, "width": footage.stored_camera.width, "frames": one.frames}
+        | metric_values(result := one.systems.get(FIVE_POINT, SystemResult(FIVE_POINT)))
         | counts(result)
-        for spans in store.span_groups(split)
-        for footage in held_out_sets(spans, spans[0].sequence.camera.width, plan.data.evaluated_frames)
+        for footage, one in zip(sets, score_sets({}, sets, [FIVE_POINT]), strict=True)
     ]
     document = {"format_version": FORMAT_VERSION, "results": rows}
     publish_files(plan.folder_of(trial), {"metrics.json": json.dumps(document, indent=2).encode()})
@@ -115,10 +110,11 @@ _DRIVER = {"node:__internal_head__": 0.001}
 
 
 def label_trials(plan: StudyPlan, store: Store) -> None:
-    """The tracker's labels depend on the footage alone, so they are fitted once for all trials."""
-    needing = {one.source: one for one in plan.missing() if any(labels == "tracked" for *_, labels in one.stages)}
-    for trial in needing.values():
-        label_tracks(Labels.of(plan.footage_of(trial, store), fitted_folder(plan)))
+    """Labels that need no model are fitted once for all trials."""
+    stages = {(one.source, stage.name): (one, stage) for one in plan.missing() for stage in one.stages}
+    for trial, stage in stages.values():
+        if stage.label and not stage.label_needs_model:
+            label(Job(plan.footage_of(trial, store), plan.folder.path), stage)
 
 
 def run_trials(plan: StudyPlan, store: Store) -> dict[str, str]:

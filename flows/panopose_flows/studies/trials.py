@@ -8,10 +8,11 @@ import torch
 
 from panopose.config import Config, build_method, resolve_config
 from panopose.errors import PanoPoseError
-from panopose.evaluation.driving import GROUND_SYSTEMS
-from panopose.evaluation.results import CONSTANT_MOTION, FITTED, FIVE_POINT, TRAINED, UNTRAINED
+from panopose.evaluation.results import FIVE_POINT
+from panopose.evaluation.systems import systems_of
 from panopose.methods import DEFAULT_METHODS
 from panopose.settings import DataSettings, keys_of
+from panopose.training.stage import Stage
 from panopose_flows.studies.study import Changes, Study, Value
 from panopose_storage.files import digest, shown, to_path
 from panopose_storage.sources import is_store
@@ -48,20 +49,20 @@ class Trial:
         return f"{re.sub('[^a-z0-9-]', '', self.config.method)}-seed{self.config.seed}-{mark}"
 
     @property
-    def stages(self) -> list[tuple[str, int, str | None]]:
-        """The name, steps and labels of each."""
+    def stages(self) -> list[Stage]:
+        """Of networks that have no weights."""
         return _stages(self.config.model_copy(update={"seed": 0})) if self.config else []
 
     @property
     def steps(self) -> int:
-        return sum(steps for _, steps, _ in self.stages)
+        return sum(stage.steps for stage in self.stages)
 
 
 @cache
-def _stages(config: Config) -> list[tuple[str, int, str | None]]:
+def _stages(config: Config) -> list[Stage]:
     with torch.device("meta"):  # no weights are made
         stages = build_method(config).stages()
-    return [(stage.name, stage.steps, stage.windows.labels) for stage in stages if stage.steps]
+    return [stage for stage in stages if stage.steps]
 
 
 def make_trials(study: Study, preset: str, overrides: list[str], camera_model: str) -> list[Trial]:
@@ -115,14 +116,14 @@ def _with_budget(trial: Trial, first: Trial) -> Trial:
         trial = _with(trial, {"train.batch_size": str(size)})
     if trial.steps == (total := first.steps):
         return trial
-    own = sum(steps for name, steps, _ in trial.stages if name == FLEXIBLE_STAGE)
+    own = sum(stage.steps for stage in trial.stages if stage.name == FLEXIBLE_STAGE)
     if not own or own + total <= trial.steps:
         raise PanoPoseError(f"{trial.label}: its {trial.steps} steps cannot be made {total}. Turn `equal_steps` off")
     return _with(trial, {f"model.{FLEXIBLE_STAGE}_steps": str(own + total - trial.steps)})
 
 
 def _systems(method: str, named: object) -> tuple[str, ...]:
-    known = [*(GROUND_SYSTEMS if method == "ground" else [TRAINED]), FITTED, UNTRAINED, CONSTANT_MOTION]
+    known = systems_of(method)
     systems = tuple(dict.fromkeys(map(str, named if isinstance(named, list) else [named])))
     if not systems or not set(systems) <= set(known):
         raise PanoPoseError(f"systems: {method} has {', '.join(known)}, and the study asks for {named}")

@@ -1,0 +1,84 @@
+"""Passes over pieces of footage, on Ray Data actors that hold the networks."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import ray
+import torch
+
+from panopose.memory import keep_freed_memory
+from panopose.methods.method import Method
+from panopose_flows.runtime.ray_cluster import can_grow, ray_cluster
+from panopose_flows.runtime.terminal import progress_bar
+
+FRAMES_PER_ACTOR = 100
+"""An actor takes seconds to import torch, which fewer frames would not pay for."""
+ACTORS_PER_GPU = 4
+"""A pass spends most of its time on the CPU: it decodes, tracks and compares."""
+MAX_ACTORS = 64
+ACTOR_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Piece:
+    frames: int
+    work: Callable[[], Any]
+
+
+def fan_out(title: str, pieces: Sequence[Piece], methods: Sequence[Method], gpus: int) -> Iterator[tuple[int, Any]]:
+    """Each piece's index and result, as it ends. `methods` are the networks that the pieces' work refers to.
+
+    Work for a single CPU actor is done in this process, which has the networks loaded already.
+    """
+    if not pieces:
+        return
+    actors = max(1, min(len(pieces), sum(piece.frames for piece in pieces) // FRAMES_PER_ACTOR, MAX_ACTORS))
+    gpus = gpus if methods else 0
+    here = ((index, piece.work()) for index, piece in enumerate(pieces))
+    with progress_bar(title) as show:
+        show(0, len(pieces))
+        for done, result in enumerate(_on_actors(pieces, methods, actors, gpus) if gpus or actors > 1 else here, 1):
+            yield result
+            show(done, len(pieces))
+
+
+def _on_actors(pieces: Sequence[Piece], methods: Sequence[Method], actors: int, gpus: int) -> Iterator[tuple[int, Any]]:
+    """Work begins with the first actor that finds room, and nothing else needs any. So pools never block each other."""
+    for method in methods:
+        method.load_files()
+    with ray_cluster():
+        if gpus:
+            actors = min(actors, ACTORS_PER_GPU * gpus)
+        elif not can_grow():
+            room = ray.cluster_resources()
+            actors = max(1, min(actors, int(room.get("CPU", 0)), int(room.get("memory", 0) / ACTOR_BYTES)))
+        longest_first = sorted(range(len(pieces)), key=lambda index: -pieces[index].frames)
+        rows = ray.data.from_items([{"index": index} for index in longest_first], override_num_blocks=len(pieces))
+        rows.context.enable_progress_bars = False
+        rows.context.raise_original_map_exception = True
+        results = rows.map(
+            _Actor,
+            fn_constructor_args=[ray.put((pieces, methods))],  # as one object, so that they stay the same networks
+            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
+            num_cpus=0 if gpus else 1,
+            num_gpus=1 / ACTORS_PER_GPU if gpus else 0,
+            max_task_retries=3,  # by default, a piece that kills its actor is tried for ever
+        )
+        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            yield from ((row["index"], pickle.loads(row["result"])) for row in batch.to_pylist())
+
+
+class _Actor:
+    def __init__(self, sent: "ray.ObjectRef[tuple[Sequence[Piece], Sequence[Method]]]") -> None:
+        keep_freed_memory()
+        self._pieces, methods = ray.get(sent)
+        for method in methods:
+            method.to("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        cv2.setNumThreads(1)
+        torch.set_num_threads(1)
+        return row | {"result": pickle.dumps(self._pieces[row["index"]].work())}
