@@ -1,53 +1,66 @@
-"""The hot functions of a step, which `torch.compile` fuses where a run is long enough to pay for that."""
+"""`torch.compile` and bfloat16, applied to plain networks from outside. Only this file uses torch's private names."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
-from typing import Any, Literal, ParamSpec, TypeVar
+from functools import cache, partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-# JOINED: The hot functions of a step, which `torch.compile` fuses where a run is long enough to pay for that.
-
-
-Path = Literal["plain", "eager", "compiled"]
-"""`plain` is the reference, for tests and benchmarks."""
 P = ParamSpec("P")
 R = TypeVar("R")
-_path = ContextVar[Path]("path", default="eager")
+_is_compiled = ContextVar("is_compiled", default=False)
+_BILINEAR, _BORDER = 0, 1
 
 
 @contextmanager
-def taking(path: Path) -> Iterator[None]:
-    if path == "compiled":  # torch keeps these for each thread
-        torch._dynamo.config.recompile_limit = 64  # each scale of a pyramid has a graph of its own
+def accelerated(compiled: bool, fused: Collection[nn.Module] = (), heavy: Collection[nn.Module] = ()) -> Iterator[None]:
+    """Within it, every `kernel` and each `fused` part is `compiled` or not, and each `heavy` part is in bfloat16."""
+    if compiled:  # torch keeps these for each thread, and has no public name for the last two
+        torch.compiler.config.recompile_limit = 64  # each scale of a pyramid has a graph of its own
         torch._dynamo.config.optimize_ddp = False  # the graphs are small, and need no splitting
-        torch._functorch.config.backward_pass_autocast = "off"
-    token = _path.set(path)
+        torch._functorch.config.backward_pass_autocast = "off"  # the backward pass runs outside autocast
+    for part in fused:  # a transformer's blocks share one kernel
+        part.forward = partial(kernel(type(part).forward), part)
+    for part in heavy:
+        part.forward = partial(_in_bfloat16, part.forward)
+    token = _is_compiled.set(compiled)
     try:
         yield
     finally:
-        _path.reset(token)
-
-
-def is_plain() -> bool:
-    return _path.get() == "plain"
+        _is_compiled.reset(token)
+        for part in {*fused, *heavy}:
+            del part.forward
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """`function` takes its grids as arguments, since the compiler would trace into their caches."""
-
-    compiled = cache(lambda: torch.compile(function, dynamic=False))
+    """Mark a hot function. It takes its grids as arguments, since the compiler would trace into their caches."""
 
     @wraps(function)
     def chosen(*args: P.args, **kwargs: P.kwargs) -> R:
-        is_due = not torch.compiler.is_compiling() and _path.get() == "compiled"
-        return (compiled() if is_due else function)(*args, **kwargs)
+        is_due = not torch.compiler.is_compiling() and _is_compiled.get()
+        return (_compiled(function) if is_due else function)(*args, **kwargs)
 
     return chosen
+
+
+@cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, dynamic=False)
+
+
+def _in_bfloat16(forward: Callable[..., Any], inputs: Tensor, *rest: Any) -> Tensor | list[Tensor]:
+    """Returns float32, so that geometry never leaves it."""
+    with torch.autocast(inputs.device.type, torch.bfloat16):
+        found = forward(inputs, *rest)
+    return found.float() if isinstance(found, Tensor) else [one.float() for one in found]
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 @cache
@@ -61,15 +74,9 @@ def can_compile(device: torch.device) -> bool:
     return True
 
 
-# JOINED: Bilinear lookup that the compiler leaves whole. On a CPU, it would turn torch's vector code into a scalar loop.
-
-
-_BILINEAR, _BORDER = 0, 1
-
-
 @torch.library.custom_op("panopose::looked_up", mutates_args=())
 def looked_up(image: Tensor, grid: Tensor) -> Tensor:
-    """`grid_sample`, with the border continued and the corners not aligned."""
+    """`grid_sample` with the border continued, left whole: on a CPU, the compiler would make it a scalar loop."""
     return torch.grid_sampler_2d(image, grid, _BILINEAR, _BORDER, False)
 
 

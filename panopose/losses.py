@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from panopose.compile import is_plain, kernel
-from panopose.geometry import reference
+from panopose.compile import kernel
 from panopose.geometry.camera import Camera
 from panopose.geometry.image import area_grid, box_blur, pad, ray_grid, sample, wrap
 from panopose.geometry.warp import moved_points, moved_rays
@@ -49,8 +48,6 @@ def reprojection_loss(
 
     A pixel that matches better without any warp moves with the camera, and gives no gradient.
     """
-    if is_plain():
-        return reference.reprojection_loss(images, masks, range_target, T_source_target, camera)
     errors = _least_errors(images, masks, range_target, T_source_target, ray_grid(camera, images.device), camera)
     return sphere_mean(errors, masks[:, 0], camera)
 
@@ -78,8 +75,8 @@ def smoothness_loss(
 
 @kernel
 def _steps_off_edges(range_: Tensor, image: Tensor, camera: Camera) -> Tensor:
-    nearness = 1 / range_[:, None]
-    both = torch.cat([nearness / nearness.mean((-2, -1), keepdim=True), image], dim=1)
+    inverse_range = 1 / range_[:, None]
+    both = torch.cat([inverse_range / inverse_range.mean((-2, -1), keepdim=True), image], dim=1)
     padded = pad(both, camera.wraps)
     steps = torch.stack([padded[..., 1:-1, 2:] - both, padded[..., 2:, 1:-1] - both]).abs()
     return (steps[:, :, 0] * torch.exp(-steps[:, :, 1:].detach().mean(2))).sum(0)
@@ -110,8 +107,8 @@ def range_errors_at(
 
 def curvature_loss(range_: Float[Tensor, "b h w"], camera: Camera) -> Float[Tensor, " b"]:
     """Penalise the second differences of inverse range, over its mean. An even slope costs nothing."""
-    nearness = 1 / range_
-    padded = pad((nearness / nearness.mean((-2, -1), keepdim=True))[:, None], camera.wraps)[:, 0]
+    inverse_range = 1 / range_
+    padded = pad((inverse_range / inverse_range.mean((-2, -1), keepdim=True))[:, None], camera.wraps)[:, 0]
     across, down = padded[:, 1:-1].diff(n=2, dim=2), padded[:, :, 1:-1].diff(n=2, dim=1)
     mixed = padded[:, 1:, 1:].diff(dim=1).diff(dim=2)
     inner = torch.zeros_like(range_)

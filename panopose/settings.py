@@ -80,8 +80,8 @@ class TrainSettings(Settings):
     optimiser: Literal["adamw", "sgd"] = "adamw"
     max_gradient_norm: float = Field(1, gt=0)
     weight_decay: float = Field(0.01, ge=0)
-    accumulation: int = Field(1, ge=1)
-    """Passes in which a worker takes its share of a batch, to save memory."""
+    accumulation: int | None = Field(None, ge=1)
+    """Passes in which a worker takes its share of a batch. By default, as few as fit into the GPU's memory."""
     compile: bool | None = None
     """Whether `torch.compile` fuses the hot functions. By default it does in stages that are long enough to pay."""
     bfloat16: bool = True

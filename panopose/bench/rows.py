@@ -1,12 +1,14 @@
-"""What a benchmark returns, and how it is shown."""
+"""How a benchmark measures, what it returns, and how that is shown."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 
 
 @dataclass(frozen=True)
 class Row:
-    """None is a figure that could not be measured."""
+    """None is a value that could not be measured."""
 
     name: str
     ours: float | None
@@ -22,6 +24,15 @@ class Row:
 
     def plain(self) -> dict[str, str | float | None]:
         return {"name": self.name, "ours": self.ours, "baseline": self.baseline, "unit": self.unit, "ratio": self.ratio}
+
+
+def interleaved(ours: Callable[[], float], baseline: Callable[[], float], rounds: int) -> tuple[float, float]:
+    """The medians of both measurements. They take turns, so that a machine's changing speed falls on both alike."""
+    found: dict[Callable[[], float], list[float]] = {ours: [], baseline: []}
+    for round_ in range(rounds):
+        for side in (ours, baseline)[:: -1 if round_ % 2 else 1]:
+            found[side].append(side())
+    return median(found[ours]), median(found[baseline])
 
 
 def shown(rows: list[Row], as_json: bool) -> str:

@@ -1,23 +1,27 @@
-"""The loss and the whole training step, each beside its plain eager version."""
+"""The loss and the whole training step, each beside what a competent user of torch would write."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from panopose.bench.rows import Row
-from panopose.bench.timing import interleaved, timer
-from panopose.compile import Path, can_compile, taking
+from panopose.bench.rows import Row, interleaved
+from panopose.compile import accelerated, can_compile, has_bfloat16, kernel
 from panopose.config import Config, build_method, resolve_config
-from panopose.geometry.camera import Equirectangular
-from panopose.geometry.pose import invert
+from panopose.geometry.camera import Camera, Equirectangular
+from panopose.geometry.image import area_grid, pad, ray_grid, sample
+from panopose.geometry.pose import invert, transform
 from panopose.losses import reprojection_loss
 from panopose.render import hall, render_frame, walk
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer, Update
+from panopose.training.step import parts_named
 from panopose.training.windows import Windows
 
 RENDER_WIDTH = 512
@@ -53,29 +57,86 @@ def loss(rounds: int = 15) -> list[Row]:
     batch = Batch.from_windows(windows, device)
     range_, T = (torch.tensor(one, dtype=torch.float32, device=device, requires_grad=True) for one in truth)
 
-    def forward_and_backward(path: Path) -> None:
-        with taking(path):
-            torch.autograd.grad(
-                reprojection_loss(batch.images, batch.masks, range_, T, batch.camera).sum(), [range_, T]
-            )
+    def forward_and_backward(function: Callable[..., Tensor], images: Tensor) -> None:
+        with accelerated(can_compile(device)):
+            torch.autograd.grad(function(images, batch.masks, range_, T, batch.camera).sum(), [range_, T])
 
-    tuned: Path = "compiled" if can_compile(device) else "eager"
-    sides = [timer(partial(forward_and_backward, path), device) for path in (tuned, "plain")]
-    return [Row("loss", *interleaved(sides[0], sides[1], rounds), "ms")]
+    ours = _timer(partial(forward_and_backward, reprojection_loss, batch.images), device)
+    layouts = batch.images, batch.images.movedim(2, -1).contiguous().movedim(-1, 2)
+    baselines = [_timer(partial(forward_and_backward, textbook_loss, images), device) for images in layouts]
+    return [Row("loss", *interleaved(ours, lambda: min(one() for one in baselines), rounds), "ms")]
 
 
 def step(rounds: int = 15) -> list[Row]:
     device = bench_device()
-    config = bench_config(device)
+    config = bench_config(device, *["train.batch_size=2"] * (device.type == "cuda"))  # two models share its memory
     windows, *_ = rendered_windows(config.train.batch_size, config.model.width)
-    sides = [timer(partial(next, steps(config, device, windows, plain)), device) for plain in (False, True)]
-    return [Row("step", *interleaved(sides[0], sides[1], rounds), "ms")]
+    ours, baseline = (_timer(partial(next, loop(config, device, windows)), device) for loop in (steps, textbook_steps))
+    return [Row("step", *interleaved(ours, baseline, rounds), "ms")]
 
 
-def steps(config: Config, device: torch.device, windows: Windows, plain: bool = False) -> Iterator[Update]:
+def steps(config: Config, device: torch.device, windows: Windows) -> Iterator[Update]:
     """The bare loop, on a batch in memory."""
-    trainer = Trainer(build_method(config), config, device, plain)
-    return trainer.run(lambda *_: itertools.repeat(windows), lambda _: [windows])
+    return Trainer(build_method(config), config, device).run(lambda *_: itertools.repeat(windows), lambda _: [windows])
 
 
-BENCHMARKS: dict[str, Callable[[], list[Row]]] = {"loss": loss, "step": step}
+def textbook_steps(config: Config, device: torch.device, windows: Windows) -> Iterator[float]:
+    """The same networks and losses, channels-last, with all of them handed to `torch.compile`, and a fused AdamW."""
+    method = build_method(config).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    [stage], compiled = [one for one in method.stages() if one.steps], can_compile(device)
+    losses = torch.compile(stage.losses, dynamic=False, disable=not compiled)
+    optimiser = torch.optim.AdamW(method.parameters(), config.train.learning_rate / 100, fused=True)  # as in a warm-up
+    while True:
+        optimiser.zero_grad()
+        with accelerated(compiled, heavy=parts_named(method, method.heavy) if has_bfloat16(device) else []):
+            total = torch.stack(list(losses(Batch.from_windows(windows, device)).values())).sum(0).mean()
+            total.backward()
+        torch.nn.utils.clip_grad_norm_(method.parameters(), config.train.max_gradient_norm)
+        optimiser.step()
+        yield total.item()
+
+
+def textbook_loss(images: Tensor, masks: Tensor, range_: Tensor, T_source_target: Tensor, camera: Camera) -> Tensor:
+    """The warp and photometric loss as MonoDepth2 writes them: the reference of `reprojection_loss`."""
+    rays, areas = ray_grid(camera, images.device), area_grid(camera, images.device)
+    return _textbook_mean(images, masks, rays.movedim(0, -1) * range_[..., None], T_source_target, areas, camera)
+
+
+@kernel
+def _textbook_mean(
+    images: Tensor, masks: Tensor, points: Tensor, T_source_target: Tensor, areas: Tensor, camera: Camera
+) -> Tensor:
+    target, errors = images[:, 0], []
+    for k in range(1, images.shape[1]):
+        pixels, visible = camera.project(transform(T_source_target[:, k - 1], points.flatten(1, 2)).view_as(points))
+        warped = sample(torch.cat([images[:, k], masks[:, k, None].float()], dim=1), pixels, camera.wraps)
+        errors.append(_textbook_error(warped[:, :3], target, camera).where(visible & (warped[:, 3] > 0.99), 10))
+        errors.append(_textbook_error(images[:, k], target, camera))
+    weights = masks[:, 0] * areas
+    return (torch.stack(errors, dim=1).min(1).values * weights).sum((1, 2)) / weights.sum((1, 2)).clamp(min=1e-6)
+
+
+def _textbook_error(a: Tensor, b: Tensor, camera: Camera) -> Tensor:
+    padded_a, padded_b = pad(a, camera.wraps), pad(b, camera.wraps)
+    mean_a, mean_b = F.avg_pool2d(padded_a, 3, 1), F.avg_pool2d(padded_b, 3, 1)
+    variance_a = F.avg_pool2d(padded_a * padded_a, 3, 1) - mean_a * mean_a
+    variance_b = F.avg_pool2d(padded_b * padded_b, 3, 1) - mean_b * mean_b
+    covariance = F.avg_pool2d(padded_a * padded_b, 3, 1) - mean_a * mean_b
+    above = (2 * mean_a * mean_b + 0.01**2) * (2 * covariance + 0.03**2)
+    below = (mean_a * mean_a + mean_b * mean_b + 0.01**2) * (variance_a + variance_b + 0.03**2)
+    return 0.85 * (1 - (above / below).mean(1)) / 2 + 0.15 * (a - b).abs().mean(1)
+
+
+def _timer(work: Callable[[], object], device: torch.device, warm_up: int = 3) -> Callable[[], float]:
+    """Gives milliseconds, after `warm_up` calls that are not counted."""
+
+    def milliseconds() -> float:
+        start = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return 1000 * (time.perf_counter() - start)
+
+    for _ in range(warm_up):
+        milliseconds()
+    return milliseconds

@@ -22,18 +22,16 @@ from panopose.geometry.camera import Camera, pixel_rays, ray_steps
 from panopose.geometry.image import area_grid, gradients, ray_grid, resize, sample
 from panopose.geometry.warp import moved_rays
 
-# JOINED: Feature-metric alignment of two frames: damped, robust, differentiable Gauss-Newton steps.
-# JOINED: The unknowns are the pose and, for each small cell of pixels, a correction to the log range that the depth-net gave.
-# JOINED: The corrections soak up errors along the epipolar lines, so wrong depth does not bend the rotation or the direction of
-# JOINED: travel. A prior holds them near zero, and so the length of the translation is in the depth-net's unit.
-
-
 RANGE_DEVIATION = 0.2
 """The scale of the Cauchy prior on a correction of log range."""
 IMAGE_WEIGHT = 8
 """Of the images against that prior. Much less, and wrong depth bends the direction of travel."""
 DAMPING = 1e-4
 MAX_CORRECTION_STEP = 0.7
+MAX_TILT_DEG = 45
+TILT_STEP_DEG = 9
+YAWS = 128
+"""The grid of the search for a rotation to start from."""
 
 
 @dataclass(frozen=True)
@@ -174,14 +172,6 @@ def align(levels: list[Level], starts: Float[Tensor, "b k 4 4"], steps: int) -> 
             state = gauss_newton_step(level, state)
     # At a fixed point, the last step's gradient is that of the whole iteration.
     return gauss_newton_step(levels[-1], state)
-
-
-# JOINED: Find the rotation between two small panoramas by trying them all.
-
-
-MAX_TILT_DEG = 45
-TILT_STEP_DEG = 9
-YAWS = 128
 
 
 @lru_cache(maxsize=8)

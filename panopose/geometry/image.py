@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from panopose.compile import is_plain, looked_up
+from panopose.compile import looked_up
 from panopose.geometry.camera import Camera, pixel_areas, pixel_rays
 
 
@@ -24,7 +24,7 @@ def area_grid(camera: Camera, device: torch.device) -> Float[Tensor, "h w"]:
 
 def wrap(image: Tensor, columns: int) -> Tensor:
     """Extend a panorama at its left and right with the columns from across the seam."""
-    if torch.compiler.is_compiling() or is_plain():
+    if torch.compiler.is_compiling():
         return torch.cat([image[..., -columns:], image, image[..., :columns]], dim=-1)
     return _Wrap.apply(image, columns)
 
@@ -101,7 +101,7 @@ def resize(image: Float[Tensor, "b c h w"], width: int, wraps: bool) -> Tensor:
 def _averaged(image: Tensor, factor: int) -> Tensor:
     """On a CPU, pooling takes planar images a pixel at a time, so whole rows are added first."""
     is_whole = image.shape[-2] % factor == image.shape[-1] % factor == 0
-    if is_plain() or not (image.is_cpu and image.is_contiguous() and is_whole):
+    if not (image.is_cpu and image.is_contiguous() and is_whole):
         return F.avg_pool2d(image, factor)
     rows = image.unflatten(-2, (-1, factor)).sum(-2)
     if factor == 2 and not image.requires_grad:

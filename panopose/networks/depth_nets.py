@@ -14,10 +14,6 @@ from panopose.networks.depth import DecoderLevel, DepthNet, decoded_ranges
 from panopose.networks.layers import wrap_across_seam
 from panopose.networks.panoformer import PanoFormer
 
-# JOINED: A depth head on the pose-net's own encoder, in the manner of DPT (Ranftl et al. 2021).
-# JOINED: The fusion block feeds range to the pose-net's decoder only, so reading range off its encoder makes no cycle.
-
-
 CELLS = (8, 4, 2, 1)
 """Cells along a patch's side, from the finest map to the coarsest."""
 
@@ -36,6 +32,8 @@ class Reassemble(nn.Module):
 
 
 class CroCoDepthHead(nn.Module):
+    """As in DPT (Ranftl et al. 2021), on the pose-net's encoder. Range feeds only its decoder, so there is no cycle."""
+
     def __init__(self, token_width: int, channels: int) -> None:
         super().__init__()
         widths = [channels, 2 * channels, 3 * channels, 4 * channels]
@@ -49,9 +47,6 @@ class CroCoDepthHead(nn.Module):
         taps = [layers[math.ceil(len(layers) * (index + 1) / len(CELLS)) - 1] for index in range(len(CELLS))]
         maps = [part(tokens, camera.width // PATCH) for part, tokens in zip(self.reassemble, taps, strict=True)]
         return decoded_ranges(self.decoder, maps[-1], maps, camera)
-
-
-# JOINED: The table of depth-nets: those that PanoPose's supplement compares in its table 4.
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,6 @@ from torch.distributed.nn.functional import all_reduce
 
 from panopose.geometry.image import wrap
 
-# JOINED: Make an ordinary convolutional network continuous across a panorama's seam.
-
-
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -31,10 +28,9 @@ def _wrap_input(_: nn.Module, inputs: tuple[Tensor], columns: int) -> Tensor:
     return wrap(inputs[0], columns)
 
 
-# JOINED: Batch norm over the global batch. Torch's own `SyncBatchNorm` runs on GPUs only.
-
-
 class SharedBatchNorm(nn.BatchNorm2d):
+    """Over the windows of all workers. Torch's own `SyncBatchNorm` runs on GPUs only."""
+
     def forward(self, features: Tensor) -> Tensor:
         if not (self.training and distributed.is_initialized() and distributed.get_world_size() > 1):
             return super().forward(features)

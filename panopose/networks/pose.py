@@ -17,11 +17,9 @@ from panopose.geometry.pose import pose_from
 from panopose.networks.croco import PATCH, CroCo, StackSettings
 from panopose.networks.layers import wrap_across_seam
 
-# JOINED: The pose-net: CroCo's transformer, the fusion block, and the head that regresses a pose.
-
-
 STEP_SCALE = 0.1
 """A step is a small part of the range, and a head that starts with small outputs trains more steadily."""
+COARSEST_WIDTH = 32
 
 
 class FusionBlock(nn.Module):
@@ -36,8 +34,8 @@ class FusionBlock(nn.Module):
         self.mix = Mlp(2 * width, width, width)
 
     def forward(self, tokens: Tensor, range_target: Float[Tensor, "b y x"], patches: Camera) -> Tensor:
-        nearness = resize(1 / range_target[:, None], self.SAMPLES * patches.width, patches.wraps)
-        return tokens + self.mix(torch.cat([self.norm(tokens), self.embed(nearness).flatten(2).mT], dim=-1))
+        inverse_range = resize(1 / range_target[:, None], self.SAMPLES * patches.width, patches.wraps)
+        return tokens + self.mix(torch.cat([self.norm(tokens), self.embed(inverse_range).flatten(2).mT], dim=-1))
 
 
 class RegressionHead(nn.Module):
@@ -87,12 +85,6 @@ class PoseNet(nn.Module):
         target = self.fusion(tokens[:, 0], range_target, patches) if self.fusion else tokens[:, 0]
         decoded = self.croco.decode(target.repeat_interleave(count - 1, dim=0), tokens[:, 1:].flatten(0, 1), grid)
         return self.head(decoded, patches).unflatten(0, (batch, -1)), decoded.mT.reshape(batch, count - 1, -1, *grid)
-
-
-# JOINED: The solver head: learned features and confidences, aligned by Gauss-Newton.
-
-
-COARSEST_WIDTH = 32
 
 
 @kernel

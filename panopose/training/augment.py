@@ -13,12 +13,12 @@ from panopose.geometry.image import ray_grid, sample
 from panopose.geometry.warp import rotate
 from panopose.training.batch import Batch, reoriented
 
-# JOINED: Augmentation of panoramas, and of any frame's colours.
-
-
 MAX_TILT_DEG = 40
 SMALL_TURN_DEG = 4
 REPAINTED_SHARE = 0.8
+TURN_DEG = (0.8, 2.0, 1.2)
+"""The spread of each camera's own pitch, yaw and roll. A turn moves all of the scene exactly, whatever its range."""
+REVERSED_SHARE, STANDING_SHARE = 0.12, 0.04
 
 
 def reorient(batch: Batch) -> Batch:
@@ -73,14 +73,6 @@ def rotation_pairs(batch: Batch) -> tuple[Batch, Float[Tensor, "b 3 3"]]:
     source = torch.cat([batch.images[:, 0], batch.masks[:, :1].float()], dim=1)
     pairs = torch.stack([rotate(source, R_source_target, batch.camera), source], dim=1)
     return replace(batch, images=pairs[:, :, :3], masks=pairs[:, :, 3] > 0.99), R_source_target
-
-
-# JOINED: Augmentation of pairs from a car's camera.
-
-
-TURN_DEG = (0.8, 2.0, 1.2)
-"""The spread of each camera's own pitch, yaw and roll. A turn moves all of the scene exactly, whatever its range."""
-REVERSED_SHARE, STANDING_SHARE = 0.12, 0.04
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,6 @@ from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.pose import invert, pose_from
 from panopose.training.windows import Windows
 
-# JOINED: Arrays to the training device, without making the host wait for it.
-
-
-def on_device(array: np.ndarray, device: torch.device | str, dtype: torch.dtype | None = None) -> Tensor:
-    """A copy. From pageable memory, CUDA would first finish all that is queued."""
-    is_cuda = torch.device(device).type == "cuda"
-    dtype = dtype or torch.from_numpy(np.empty(0, array.dtype)).dtype
-    staged = torch.empty(array.shape, dtype=dtype, pin_memory=is_cuda)
-    staged.numpy()[...] = array
-    return staged.to(device, non_blocking=is_cuda)
-
-
-# JOINED: Windows of frames as tensors on the training device.
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -60,6 +46,15 @@ class Batch:
         return on_device(np.stack(list(map(draw, self.generators))), self.images.device, torch.float32)
 
 
+def on_device(array: np.ndarray, device: torch.device | str, dtype: torch.dtype | None = None) -> Tensor:
+    """A copy that the host does not wait for. From pageable memory, CUDA would first finish all that is queued."""
+    is_cuda = torch.device(device).type == "cuda"
+    dtype = dtype or torch.from_numpy(np.empty(0, array.dtype)).dtype
+    staged = torch.empty(array.shape, dtype=dtype, pin_memory=is_cuda)
+    staged.numpy()[...] = array
+    return staged.to(device, non_blocking=is_cuda)
+
+
 def picked(windows: Tensor, *frames: int) -> Tensor:
     """Those frames of each window. Indexing with a list would wait for the device to receive it."""
     return torch.stack([windows[:, frame] for frame in frames], dim=1)
@@ -70,11 +65,10 @@ def image_tensor(images: np.ndarray, device: torch.device) -> Tensor:
     return on_device(images, device).movedim(-1, -3).contiguous() / 255
 
 
-# JOINED: The tracker's labels for a batch of windows, as tensors.
-
-
 @dataclass(frozen=True)
 class Fitted:
+    """The tracker's labels for a batch."""
+
     known: Bool[Tensor, " b"]
     """Whether all of a window's frames have labels, in one world and unit. The others' values are arbitrary."""
     in_heights: Bool[Tensor, " b"]

@@ -33,6 +33,8 @@ class State(BaseModel):
     """Why training stopped early."""
     best_loss: float | None = None
     """The lowest validation loss of this stage."""
+    accumulation: int = 1
+    """The passes that a step of this stage took. A resumed run takes as many, unless it is told to or must."""
     history: list[dict[str, str | int | float]] = []
     """Rows of `stage`, `done`, and means named `train/<term>` or `validation/<term>`."""
 

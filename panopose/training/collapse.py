@@ -13,11 +13,12 @@ MIN_MOTION = 1e-5
 MIN_IMAGE_CHANGE = 0.01
 
 
-def diagnose(method: Trainable, batch: Batch) -> str | None:
+def diagnose(method: Trainable, *batches: Batch) -> str | None:
     """How the method has collapsed, going by the first two frames of each window, or None if it has not."""
-    images = batch.images[:, :2]
-    prediction = method.predict(images, batch.masks[:, :2], batch.camera)
-    T, range_ = prediction.T_source_target, prediction.range_target_alone.flatten(1)
+    found = [method.predict(batch.images[:, :2], batch.masks[:, :2], batch.camera) for batch in batches]
+    T = torch.cat([one.T_source_target for one in found])
+    range_ = torch.cat([one.range_target_alone.flatten(1) for one in found])
+    images = torch.cat([batch.images[:, :2] for batch in batches])
     if not (T.isfinite().all() and range_.isfinite().all()):
         return "the predictions are NaN"
     if range_.log().std(1).max() < MIN_LOG_RANGE_SPREAD:

@@ -19,7 +19,7 @@ from panopose.training import checkpoint
 from panopose.training.batch import Batch
 from panopose.training.collapse import diagnose
 from panopose.training.stage import Stage, Trainable
-from panopose.training.step import StageLoss, Step, chosen_path, new_optimiser
+from panopose.training.step import Step, new_optimiser
 from panopose.training.windows import Windows
 
 WARM_UP_SHARE = 0.05
@@ -53,22 +53,14 @@ def rate_factor(step: int, steps: int) -> float:
 
 
 class Trainer:
-    def __init__(
-        self, method: Trainable, config: checkpoint.RunConfig, device: torch.device | str, plain: bool = False
-    ) -> None:
-        """`plain` leaves out all tuning, for tests and benchmarks to compare with."""
+    def __init__(self, method: Trainable, config: checkpoint.RunConfig, device: torch.device | str) -> None:
         assert isinstance(method, torch.nn.Module)
-        self.device, self.plain = torch.device(device), plain
-        self.method = method.to(self.device)
-        if plain:
-            method.to(memory_format=torch.contiguous_format)
-        elif self.device.type == "cpu":
+        self.device, self.config, self.state = torch.device(device), config, checkpoint.State()
+        if self.device.type == "cpu":
             keep_freed_memory()
         self.best = copy.deepcopy(method).cpu()
-        self.config = config
-        self.state = checkpoint.State()
-        self.optimiser = new_optimiser(self.method, self.config.train, fused=not self.plain)
-        self.ranks = distributed.get_world_size() if distributed.is_initialized() else 1
+        self.method = method.to(self.device)
+        self.optimiser = new_optimiser(self.method, config.train)
 
     def save(self, folder: str | Path) -> None:
         folder = Path(folder)
@@ -99,21 +91,20 @@ class Trainer:
     def _begin(self, stage: Stage) -> None:
         """A stage starts from the best model of the one before, with an optimiser of its own."""
         self.method.load_state_dict(self.best.state_dict())
-        self.optimiser = new_optimiser(self.method, self.config.train, fused=not self.plain)
-        self.state.stage, self.state.best_loss = stage.name, None
+        self.optimiser = new_optimiser(self.method, self.config.train)
+        self.state.stage, self.state.best_loss, self.state.accumulation = stage.name, None, 1
 
     def _run_stage(
         self, stage: Stage, steps: range, windows: Iterator[Windows], validation: ValidationData, total: int
     ) -> Iterator[Update]:
-        path = "plain" if self.plain else chosen_path(self.config.train, stage, self.method, self.device)
-        take_step = Step(self.method, stage, self.optimiser, self.config.train, path)
+        take_step = Step(self.method, stage, self.optimiser, self.config.train, self.state.accumulation)
         batches: Iterator[Batch] = map(partial(Batch.from_windows, device=self.device), windows)
-        if self.device.type == "cuda" and not self.plain:
+        if self.device.type == "cuda":
             batches = prefetched(batches)
         every, state, skipped, recent = self.config.train.checkpoint_every, self.state, 0, []
         for step in steps:
             scalars = self._timed(take_step, batches, rate_factor(step, stage.steps))
-            state.done += 1
+            state.done, state.accumulation = state.done + 1, take_step.passes
             skipped = 0 if math.isfinite(scalars["gradient_norm"]) else skipped + 1
             recent.append(scalars)
             if skipped >= min(MAX_SKIPPED_STEPS, stage.steps):
@@ -123,7 +114,7 @@ class Trainer:
                 self._record({key: sum(row[key] for row in recent) / len(recent) for key in scalars if "/" in key})
                 recent = []
             if due and not state.collapse:
-                scalars |= self._validate(stage, list(validation(stage)), settled=step + 1 >= stage.steps / 4)
+                scalars |= self._validate(take_step, list(validation(stage)), settled=step + 1 >= stage.steps / 4)
             state.finished = state.done == total or state.collapse is not None
             yield Update(stage.name, step + 1, stage.steps, state.done, total, scalars, due)
             if state.finished:
@@ -138,17 +129,17 @@ class Trainer:
         return scalars | {"samples_per_second": self.config.train.batch_size / took, "data_wait_share": waited / took}
 
     @torch.no_grad()
-    def _validate(self, stage: Stage, held_out: list[Windows], settled: bool) -> dict[str, float]:
+    def _validate(self, step: Step, held_out: list[Windows], settled: bool) -> dict[str, float]:
         """Score held-out windows without labels, keep the model if it is the best, and look for a collapse."""
         self.method.eval()
-        sums = [StageLoss(self.method, stage)(Batch.from_windows(windows, self.device)) for windows in held_out]
+        sums = [step.losses(batch) for windows in held_out for batch in self._in_passes(windows, step.pass_size)]
         count = sum(len(windows.seeds) for windows in held_out)
         scalars = {f"validation/{name}": sum(row[name].item() for row in sums) / count for name in sums[0]}
         collapse = None if math.isfinite(scalars["validation/loss"]) else "the validation loss is NaN"
-        if settled and stage.windows.length > 1 and not collapse:
-            collapse = diagnose(self.method, Batch.from_windows(held_out[0], self.device))
+        if settled and step.losses.stage.windows.length > 1 and not collapse:
+            collapse = diagnose(self.method, *self._in_passes(held_out[0], step.pass_size))
         verdict = [scalars, collapse]
-        if self.ranks > 1:  # ranks may round differently, and must not decide differently
+        if distributed.is_initialized():  # ranks may round differently, and must not decide differently
             distributed.broadcast_object_list(verdict)
         scalars, self.state.collapse = verdict  # type: ignore[assignment]
         self._record(scalars)
@@ -157,6 +148,9 @@ class Trainer:
             self.state.best_loss = loss
             self.best.load_state_dict(self.method.state_dict())
         return scalars
+
+    def _in_passes(self, windows: Windows, size: int) -> list[Batch]:
+        return [Batch.from_windows(windows[k : k + size], self.device) for k in range(0, len(windows.seeds), size)]
 
     def _record(self, scalars: dict[str, float]) -> None:
         finite = {key: value for key, value in scalars.items() if math.isfinite(value)}

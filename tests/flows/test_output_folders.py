@@ -54,6 +54,11 @@ def test_a_setting_that_a_later_version_added_counts_as_its_default(used):
     assert (used / "config.json").read_bytes() == saved
 
 
+def test_a_run_may_go_on_with_another_accumulation(used):
+    enter(OutputFolder(used, "run", {"train": {"rate": 0.1, "accumulation": 4}}, ("report.html",)))
+    assert (used / "report.html").exists()
+
+
 def test_overwrite_deletes_our_results_and_nothing_else(used):
     enter(folder(used, rate=0.2, overwrite=True))
     assert names(used) - {".lock"} == {"config.json", "depth", "notes.txt"}

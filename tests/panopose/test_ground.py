@@ -189,7 +189,7 @@ def test_labels_reach_wide_gaps_from_a_network_that_knows_nothing():
     assert errors(labels["parameters"][0, 4], true_parameters(poses, 0, 5)) < (0.15, 0.08)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_paper_preset_has_the_supplements_sizes_and_takes_a_step():
     run = trainer("train.batch_size=2", preset="paper")
     weights = [tuple(layer.weight.shape) for layer in run.method.network.regressor if hasattr(layer, "weight")]

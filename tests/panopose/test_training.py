@@ -105,7 +105,7 @@ def test_constant_depth_stops_training_early(frames):
     assert run.state.collapse == "the depth is constant"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_paper_preset_takes_steps_at_its_full_width():
     run = trainer("model.rotation_steps=1", "train.batch_size=1", "train.compile=false", preset="paper")
     steps = list(itertools.islice(updates(run, rendered(1024, 3)), 2))

@@ -11,8 +11,7 @@ import cv2
 import numpy as np
 import ray
 
-from panopose.bench.rows import Row
-from panopose.bench.timing import interleaved
+from panopose.bench.rows import Row, interleaved
 from panopose.settings import DataSettings
 from panopose_flows.bench.footage import write_walks
 from panopose_flows.stages.preprocess import build_store

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from panopose.bench.rows import Row
-from panopose.bench.timing import interleaved
+from panopose.bench.rows import Row, interleaved
 from panopose.bench.training import bench_config, bench_device, steps
 from panopose.config import build_method
 from panopose.inference.model import Model

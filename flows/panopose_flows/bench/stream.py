@@ -12,8 +12,7 @@ import ray
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from panopose.bench.rows import Row
-from panopose.bench.timing import interleaved
+from panopose.bench.rows import Row, interleaved
 from panopose.settings import DataSettings
 from panopose.training.windows import WindowSpec
 from panopose_flows.bench.footage import write_walks

@@ -14,15 +14,15 @@ from panopose.geometry.image import resize, sample
 from panopose.networks.baselines.convolutional import Backbone, ResNet, convolution, output_layer, range_from
 from panopose.networks.layers import wrap_across_seam
 
-# JOINED: Between a panorama and the six faces of a cube, each a quarter as wide.
-
-
 _QUARTER_TURNS = np.array([[0, 0, 0], [0, 1, 0], [0, 2, 0], [0, -1, 0], [1, 0, 0], [-1, 0, 0]])
 _R_PANORAMA_FACE = Rotation.from_rotvec(90 * _QUARTER_TURNS, degrees=True).as_matrix()
 """Front, right, back, left, up and down."""
+HEAD_GAIN = 4
+"""The head's few inputs are normalised. Without a gain, a short run could hardly move range from its start."""
 
 
 def to_cube(panoramas: Float[Tensor, "b c h w"]) -> Float[Tensor, "b*6 c s s"]:
+    """Six faces, each a quarter as wide."""
     strip = sample(
         panoramas, _lookups(panoramas.shape[-1], panoramas.device)[0].expand(len(panoramas), -1, -1, -1), True
     )
@@ -46,13 +46,6 @@ def _lookups(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
     in_strip = in_face.clip(0.5, side - 0.5) + nearest[..., None] * [0, side]  # so that no face bleeds into the next
     there, back = (torch.tensor(one, dtype=torch.float32, device=device) for one in (in_panorama, in_strip))
     return there.flatten(0, 1), back
-
-
-# JOINED: BiFuse++'s depth-net: an encoder for the panorama and one for its cube map, fused after every layer.
-
-
-HEAD_GAIN = 4
-"""The head's few inputs are normalised. Without a gain, a short run could hardly move range from its start."""
 
 
 def _block(inputs: int, outputs: int, kernel: int, gain: float = 1) -> nn.Sequential:

@@ -15,12 +15,14 @@ from panopose.geometry.image import area_grid, ray_grid, resize
 from panopose.geometry.pose import pose_from
 from panopose.networks.pretrained import load_hub_weights
 
-# JOINED: Plain convolutional encoders and decoders, and the output that every rival's depth-net ends in.
-
-
 SCALES = 4
 _KERNELS = (7, 5)
 """Of the first two levels. The others' are 3."""
+Backbone = Literal["miniature", "resnet18", "resnet34", "resnet50"]
+"""`miniature` is for tests. It has no ImageNet weights."""
+_MINIATURE: dict[str, Any] = {"layers": (1, 1, 1, 1), "channels": (16, 16, 24, 32)}
+TURN_SCALE, STEP_SCALE = 0.01, 0.05
+"""Radians, and units of range, for an output of 1. The papers' step of 0.01 goes with a range that starts at 0.2."""
 
 
 def range_from(logits: Float[Tensor, "b 1 h w"]) -> Float[Tensor, "b h w"]:
@@ -99,14 +101,6 @@ class UNet(nn.Module):
         return [range_from(logits) for logits in self.decoder(self.encoder(images))]
 
 
-# JOINED: A ResNet as an encoder that can be run level by level.
-
-
-Backbone = Literal["miniature", "resnet18", "resnet34", "resnet50"]
-"""`miniature` is for tests. It has no ImageNet weights."""
-_MINIATURE: dict[str, Any] = {"layers": (1, 1, 1, 1), "channels": (16, 16, 24, 32)}
-
-
 class ResNet(nn.Module):
     """Level 0 is the stem, at half the resolution. Each further one halves it again."""
 
@@ -154,13 +148,6 @@ class PairResNet(ResNet):
         weights = single.state_dict()
         filters = weights["body.conv1.weight"]
         self.load_state_dict(weights | {"body.conv1.weight": torch.cat([filters, filters.roll(1, 0)], dim=1)})
-
-
-# JOINED: A convolutional pose-net: two stacked frames in, a rotation vector and a translation out.
-
-
-TURN_SCALE, STEP_SCALE = 0.01, 0.05
-"""Radians, and units of range, for an output of 1. The papers' step of 0.01 goes with a range that starts at 0.2."""
 
 
 def pose_cnn(channels: int, levels: int) -> PlainEncoder:

@@ -169,8 +169,8 @@ def output_path(out: str) -> Location:
 
 
 def _difference(saved: Any, wanted: Any, key: str = "") -> str | None:
-    """The first setting or input that differs, in words."""
-    if saved == wanted:
+    """The first setting or input that differs, in words. A run may go on with another accumulation."""
+    if saved == wanted or key == ".train.accumulation":
         return None
     if isinstance(saved, dict) and isinstance(wanted, dict):
         found = (_difference(saved.get(name), wanted.get(name), f"{key}.{name}") for name in wanted | saved)

@@ -1,4 +1,4 @@
-"""Every fast path gives the values and gradients of the plain one."""
+"""The loss and the step, eager, compiled and in bfloat16, give the values and gradients of the textbook's."""
 
 import json
 import os
@@ -10,9 +10,9 @@ import roma
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from panopose.bench.timing import interleaved
-from panopose.bench.training import rendered_windows
-from panopose.compile import can_compile, taking
+from panopose.bench.rows import interleaved
+from panopose.bench.training import rendered_windows, textbook_loss
+from panopose.compile import accelerated, can_compile
 from panopose.config import build_method, resolve_config
 from panopose.geometry.alignment import _moved
 from panopose.geometry.camera import Equirectangular, Pinhole
@@ -21,7 +21,7 @@ from panopose.geometry.pose import pose_from
 from panopose.losses import reprojection_loss
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer
-from panopose.training.step import chosen_path, fused, halved, using
+from panopose.training.step import is_compiled, parts_named
 
 CPU = torch.device("cpu")
 
@@ -31,14 +31,10 @@ def rendered():
     return rendered_windows(3, 64)
 
 
-def loss_and_gradients(rendered, camera, path):
-    windows, *truth = rendered
-    batch = Batch.from_windows(windows, CPU)
-    batch.masks[:, :, 20:, :9] = False
-    range_, T = (torch.tensor(one, dtype=torch.float32, requires_grad=True) for one in truth)
-    with taking(path):
-        loss = reprojection_loss(batch.images, batch.masks, 1.2 * range_, T, camera)
-    return loss, *torch.autograd.grad(loss.sum(), [range_, T])
+@pytest.fixture
+def compiler():
+    if not can_compile(CPU):
+        pytest.skip("needs a C++ compiler")
 
 
 def assert_alike(found, wanted, share):
@@ -47,16 +43,19 @@ def assert_alike(found, wanted, share):
 
 
 @pytest.mark.parametrize("camera", [Equirectangular(64, 32), Pinhole(64, 32, 30, 30, 32, 16)], ids=lambda c: c.model)
-def test_the_loss_is_the_references(rendered, camera):
-    assert_alike(*(loss_and_gradients(rendered, camera, path) for path in ("eager", "plain")), 2e-3)
+def test_the_loss_is_the_textbooks(rendered, camera):
+    windows, *truth = rendered
+    batch = Batch.from_windows(windows, CPU)
+    batch.masks[:, :, 20:, :9] = False
+    range_, T = (torch.tensor(one, dtype=torch.float32, requires_grad=True) for one in truth)
+    both = (loss(batch.images, batch.masks, 1.2 * range_, T, camera) for loss in (reprojection_loss, textbook_loss))
+    assert_alike(*([one, *torch.autograd.grad(one.sum(), [range_, T])] for one in both), 2e-3)
 
 
-@pytest.mark.slow
-def test_the_compiled_loss_is_the_references(rendered):
-    if not can_compile(CPU):
-        pytest.skip("needs a C++ compiler")
-    camera = Equirectangular(64, 32)
-    assert_alike(*(loss_and_gradients(rendered, camera, path) for path in ("compiled", "plain")), 2e-3)
+def test_torch_still_has_the_private_settings_that_we_change():
+    with accelerated(True):  # torch refuses to set one that it does not know
+        assert torch._dynamo.config.recompile_limit == 64
+        assert (torch._dynamo.config.optimize_ddp, torch._functorch.config.backward_pass_autocast) == (False, "off")
 
 
 @pytest.mark.slow
@@ -72,49 +71,54 @@ def test_a_machine_without_a_compiler_still_trains(tmp_path):
     assert json.loads(result.stdout) > 0
 
 
-def first_moments(rendered, *overrides, plain=False):
-    """After one step they are the clipped gradient."""
+def first_step_config(*overrides):
     settings = ["model.rotation_steps=0", "train.batch_size=3", "train.max_gradient_norm=0.01", *overrides]
-    config = resolve_config(None, "tiny", settings)
-    trainer = Trainer(build_method(config), config, CPU, plain)
+    return resolve_config(None, "tiny", settings)
+
+
+def first_step(rendered, *overrides):
+    """The loss, and the clipped gradient as Adam's first moments hold it."""
+    trainer = Trainer(build_method(config := first_step_config(*overrides)), config, CPU)
     update = next(trainer.run(lambda *_: iter([rendered[0]]), list))
     assert update.scalars["gradient_norm"] > 0.01
-    moments = [state["exp_avg"].flatten() for state in trainer.optimiser.state.values()]
-    return torch.tensor(update.scalars["train/loss"]), torch.cat(moments)
+    states = trainer.optimiser.state
+    moments = [states[one]["exp_avg"].flatten() for one in trainer.method.parameters() if one in states]
+    return torch.tensor(update.scalars["train/loss"]), torch.cat(moments) / (1 - 0.9)
 
 
-def test_a_step_is_the_plain_one_in_one_pass_or_several(rendered):
-    plain = first_moments(rendered, plain=True)
-    assert_alike(first_moments(rendered), plain, 5e-3)
-    assert_alike(first_moments(rendered, "train.accumulation=2"), plain, 5e-3)
+@pytest.fixture(scope="module")
+def by_hand(rendered):
+    method = build_method(first_step_config()).train()
+    (loss := sum(method.stages()[1].losses(Batch.from_windows(rendered[0], CPU)).values()).mean()).backward()
+    gradient = torch.cat([one.grad.flatten() for one in method.parameters() if one.grad is not None])
+    return loss, 0.01 * gradient / gradient.norm()
 
 
-@pytest.mark.long
-def test_a_compiled_step_is_the_plain_one(rendered):
-    if not can_compile(CPU):
-        pytest.skip("needs a C++ compiler")
-    assert_alike(first_moments(rendered, "train.compile=true"), first_moments(rendered, plain=True), 5e-3)
+@pytest.mark.parametrize("passes", [1, 2, 9])
+def test_a_step_follows_the_clipped_gradient_in_one_pass_or_several(rendered, by_hand, passes):
+    assert_alike(first_step(rendered, f"train.accumulation={passes}"), by_hand, 5e-3)
 
 
-@pytest.mark.long
-def test_the_networks_that_a_gpu_compiles_are_compiled_once(rendered):
-    if not can_compile(CPU):
-        pytest.skip("needs a C++ compiler")
+@pytest.mark.slow
+def test_a_compiled_step_is_the_eager_one(rendered, by_hand, compiler):
+    with pytest.raises(RuntimeError, match="recompile"), torch.compiler.set_stance("fail_on_recompile"):
+        first_step(rendered, "train.compile=true")  # so it does ask for the compiler
+    assert_alike(first_step(rendered, "train.compile=true"), by_hand, 5e-3)
+
+
+@pytest.mark.slow
+def test_the_networks_that_a_gpu_compiles_in_bfloat16_are_compiled_once(rendered, compiler):
     method, images = build_method(resolve_config(None, "tiny", [])).train(), Batch.from_windows(rendered[0], CPU).images
 
     def outputs():
         range_ = method.depth_net(images[:, 0], method.camera)[0]
         T, tokens = method.pose_net(images, range_, method.camera)
-        return (
-            range_,
-            T,
-            tokens,
-            *torch.autograd.grad(tokens[:, :, 0].sum(), method.pose_net.croco.patch_embed.proj.weight),
-        )
+        first_layer = method.pose_net.croco.patch_embed.proj.weight
+        return range_, T, tokens, *torch.autograd.grad(tokens[:, :, 0].sum(), first_layer)
 
-    wanted, forwards = outputs(), halved(method, CPU, fused(method))
+    wanted, parts = outputs(), (parts_named(method, method.fused), parts_named(method, method.heavy))
     for stance in ("default", "fail_on_recompile"):
-        with taking("compiled"), using(forwards), torch.compiler.set_stance(stance):
+        with accelerated(True, *parts), torch.compiler.set_stance(stance):
             found = outputs()
         assert_alike(found, wanted, 0.05)
 
@@ -138,9 +142,7 @@ def test_a_solver_step_and_its_gradient_are_those_of_a_rotation_vector(angle):
 
 def test_wrapping_keeps_the_layout_and_the_gradient():
     maps = torch.arange(120.0).view(2, 4, 5, 3).movedim(-1, 1).requires_grad_()
-    found = wrap(maps, 2)
-    with taking("plain"):
-        wanted = wrap(maps, 2)
+    found, wanted = wrap(maps, 2), torch.cat([maps[..., -2:], maps, maps[..., :2]], dim=-1)
     assert found.is_contiguous(memory_format=torch.channels_last)
     assert_alike(*([one, *torch.autograd.grad(one.square().sum(), maps)] for one in (found, wanted)), 1e-7)
 
@@ -185,7 +187,7 @@ def test_geometry_stays_in_float32_beside_networks_in_bfloat16(rendered):
     method = build_method(resolve_config(None, "tiny", []))
     losses = method.stages()[1].losses
     wanted = sum(losses(Batch.from_windows(rendered[0], CPU)).values())
-    with using(halved(method, CPU, {})), Operations() as seen:
+    with accelerated(False, heavy=parts_named(method, method.heavy)), Operations() as seen:
         found = sum(losses(Batch.from_windows(rendered[0], CPU)).values())
     assert torch.bfloat16 in seen.types["convolution"] & seen.types["addmm"]
     assert seen.types["atan2"] == seen.types["grid_sampler_2d"] == {torch.float32}
@@ -197,7 +199,7 @@ def test_short_stages_are_not_compiled():
     config = resolve_config(None, "quick", [])
     with torch.device("meta"):
         method = build_method(config)
-    assert {chosen_path(config.train, stage, method, CPU) for stage in method.stages()} == {"eager"}
+    assert not any(is_compiled(method, stage, config.train, CPU) for stage in method.stages())
 
 
 def test_interleaved_runs_take_turns_at_going_first():
