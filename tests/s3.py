@@ -19,7 +19,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from panopose_storage.files import to_path
-from panopose_storage.remote.s3 import PatientS3
+from panopose_storage.s3 import PatientS3
 
 BUCKET = "panopose"
 LOOPBACK = "127.0.0.1"

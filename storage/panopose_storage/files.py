@@ -14,41 +14,26 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from natsort import natsort_keygen, ns
 from upath import UPath
 
 from panopose.errors import PanoPoseError
 
-# JOINED: Paths that may be local or on an object store: listing them, naming them and reporting their failures.
-
-
-_NATURAL = natsort_keygen(alg=ns.IGNORECASE | ns.PATH)
-_CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified")
-_CREDENTIALS = re.compile(r"://([^/]*@|[^/]*:[^/]*[^/\d].*@|.*\?)")
-
 S3 = ("s3", "s3a")
 Location = Path | UPath
 """A `Path` if it is on a disk."""
+WHOLE = "whole"
+"""S3 cannot rename, so a folder that must be whole gets an object of this name last, and loses it first."""
 
-
-class StorageError(Exception):
-    """The object store failed, which says nothing about any file. Its message is one line for the user.
-
-    It is neither an `OSError` nor a `PanoPoseError`, since libraries take the first for a missing file, and readers
-    take either for a damaged one.
-    """
-
-
-def _register_s3() -> None:
-    """By name, since s3fs is slow to import. fsspec overlooks a name once it has loaded a class for the protocol."""
-    for protocol in S3:
-        kind = "panopose_storage.remote.s3.PatientS3"
-        fsspec.register_implementation(protocol, resolve_name(kind) if protocol in fsspec.registry else kind, True)
+_DESCRIPTIONS = ("zarr.json", "config.json")
+_DELETES_PER_REQUEST = 1000
+_HEADER_BYTES = 16 * 2**10
+_NATURAL = natsort_keygen(alg=ns.IGNORECASE | ns.PATH)
+_CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified")
+_CREDENTIALS = re.compile(r"://([^/]*@|[^/]*:[^/]*[^/\d].*@|.*\?)")
 
 
 @dataclass(frozen=True)
@@ -70,6 +55,10 @@ def to_path(location: str | Path | UPath) -> UPath:
     refuse_credentials(location)
     try:
         path = location if isinstance(location, UPath) else UPath(location)
+        if path.protocol in S3:
+            from panopose_storage.s3 import PatientS3Path  # s3fs is slow to import
+
+            return PatientS3Path(str(path), protocol=path.protocol, **path.storage_options)
         is_local = isinstance(path.fs, LocalFileSystem)
     except (ImportError, ValueError) as error:
         raise PanoPoseError(f"{shown(location)}: {error}. Give a local path or an object-store URL.") from None
@@ -155,18 +144,6 @@ def _entry(path: UPath, info: dict[str, Any]) -> Entry:
     if info.get("islink") and path.exists():
         info = path.fs.info(path.resolve().path)
     return Entry(path, info["type"] == "directory", " ".join(str(info[key]) for key in _CHANGE_MARKS if key in info))
-
-
-_register_s3()
-
-
-# JOINED: What differs between a file on a disk and an object on S3: replacing, fetching, finding and removing it.
-
-
-WHOLE = "whole"
-"""S3 cannot rename, so a folder that must be whole gets an object of this name last, and loses it first."""
-_DESCRIPTIONS = ("zarr.json", "config.json")
-_DELETES_PER_REQUEST = 1000
 
 
 @contextmanager

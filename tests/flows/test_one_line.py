@@ -21,7 +21,7 @@ from panopose_flows.runtime.failures import plain_failures
 from panopose_flows.runtime.servers import private_folder
 from panopose_flows.runtime.terminal import temporary_log
 from panopose_storage.files import describe, to_path
-from panopose_storage.remote.s3 import PatientS3
+from panopose_storage.s3 import PatientS3
 from panopose_storage.trajectory import write_kitti
 from tests.flows.running import PANOPOSE, TIMEOUT_S
 from tests.graphs import drive

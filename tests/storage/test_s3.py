@@ -11,16 +11,16 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, StorageError
 from panopose.settings import DataSettings
-from panopose_storage.files import StorageError, fetched, matching, replacing, to_path
+from panopose_storage.files import fetched, matching, replacing, to_path
 from panopose_storage.remote.locks import guard_of, locked
 from panopose_storage.remote.mirror import appending
-from panopose_storage.remote.s3 import PATIENCE, PatientS3
 from panopose_storage.rendered import write_demo_footage
 from panopose_storage.runs.checkpoints import Checkpoints
 from panopose_storage.runs.folder import OutputFolder
 from panopose_storage.runs.ledger import ListedFolder
+from panopose_storage.s3 import PATIENCE, PatientS3
 from panopose_storage.sources import open_source
 from panopose_storage.store import Store, update
 from panopose_storage.store.draft import Draft
@@ -34,7 +34,7 @@ pytestmark = pytest.mark.slow
 HOLD = """
 import sys, time
 from panopose_storage.files import to_path
-from panopose_storage.locks import locked
+from panopose_storage.remote.locks import locked
 folder = to_path(sys.argv[1])
 with locked(folder):
     print(flush=True)

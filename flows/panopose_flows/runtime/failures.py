@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from panopose.errors import PanoPoseError
-from panopose_storage.files import StorageError
+from panopose.errors import PanoPoseError, StorageError
 
 # By their words, since torch, OpenCV, safetensors and Ray raise neither a MemoryError nor an OSError.
 _NO_ROOM = re.compile(f"{os.strerror(errno.ENOSPC)}|{os.strerror(errno.EDQUOT)}|OutOfDiskError|No usable temporary dir")

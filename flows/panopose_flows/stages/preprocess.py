@@ -9,13 +9,13 @@ import cv2
 import ray
 from ray.exceptions import RayTaskError
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, StorageError
 from panopose.evaluation.pose_check import Finding
 from panopose.frames.motion import Motion
 from panopose.memory import keep_freed_memory
 from panopose.settings import DataSettings
 from panopose_flows.runtime.terminal import console, progress_bar
-from panopose_storage.files import StorageError, to_path
+from panopose_storage.files import to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.runs.folder import output_path
 from panopose_storage.sources import Sequence

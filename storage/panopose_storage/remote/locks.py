@@ -18,16 +18,40 @@ from filelock import FileLock, Timeout
 from fsspec.asyn import sync
 from upath import UPath
 
-from panopose.errors import PanoPoseError
-from panopose_storage.files import Location, StorageError, digest
-from panopose_storage.remote.s3 import PatientS3, patience_s
+from panopose.errors import PanoPoseError, StorageError
+from panopose_storage.files import Location, digest
 
-# JOINED: A thread that lasts as long as a block.
+LOCK = ".lock"
+_BEATS_PER_TERM = 12
+_USABLE_SHARE = 0.75
+"""Of a term. The rest is for writes that are under way."""
+
+
+@contextmanager
+def locked(folder: Location) -> Iterator[None]:
+    """Keep other commands out of `folder`. A lock outlasts its process by a lease's term at most."""
+    in_use = PanoPoseError(f"{folder}: another command is writing here. Wait for it to end, or choose another --out.")
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(folder / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise in_use from None
+        with held:
+            yield
+    else:
+        with _Lease(folder / LOCK).held(in_use):
+            yield
+
+
+def guard_of(folder: Location) -> Callable[[], None] | None:
+    """For the holder's workers, in any process: it raises once another command has taken the folder over."""
+    return None if isinstance(folder, Path) else _Lease.guard(folder / LOCK)
 
 
 @contextmanager
 def alongside(work: Callable[[threading.Event], None]) -> Iterator[None]:
-    """`work` gets an event that is set when the block ends, and is then waited for."""
+    """Run `work` in a thread. It gets an event that is set when the block ends, and is then waited for."""
     stop = threading.Event()
     thread = threading.Thread(target=work, args=(stop,), daemon=True)
     thread.start()
@@ -38,16 +62,6 @@ def alongside(work: Callable[[threading.Event], None]) -> Iterator[None]:
         thread.join()
 
 
-# JOINED: A lock on S3: an object that its holder keeps rewriting, each time on condition that nobody else has.
-# JOINED: No two clocks are compared. A holder writes for less than a term after it last renewed, and a rival takes over only
-# JOINED: after it has watched the object stay the same for a whole one.
-
-
-_BEATS_PER_TERM = 12
-_USABLE_SHARE = 0.75
-"""Of a term. The rest is for writes that are under way."""
-
-
 @dataclass(frozen=True)
 class _Seen:
     etag: str
@@ -55,13 +69,19 @@ class _Seen:
     term_s: float
 
 
-class Lease:
+class _Lease:
+    """A lock on S3: an object that its holder keeps rewriting, each time on condition that nobody else has.
+
+    No two clocks are compared. A holder writes for less than a term after it last renewed, and another takes over
+    only after it has watched the object stay the same for a whole one.
+    """
+
     _holders: ClassVar[dict[str, str]] = {}
     """This process's, by the lock's path."""
 
     def __init__(self, path: UPath) -> None:
         self._path, self._prefix = path, path.path.removesuffix(path.name)
-        self._holder, self._term_s = secrets.token_hex(16), patience_s()
+        self._holder, self._term_s = secrets.token_hex(16), path.fs.patience_s()
         self._etag, self._renewed, self._is_lost = "", 0.0, False
 
     @classmethod
@@ -124,7 +144,7 @@ class Lease:
 
     @contextmanager
     def _fenced(self) -> Iterator[None]:
-        PatientS3.fences[self._prefix], self._holders[self._path.path] = self._fence, self._holder
+        self._path.fs.fences[self._prefix], self._holders[self._path.path] = self._fence, self._holder
         try:
             yield
         finally:
@@ -134,7 +154,7 @@ class Lease:
                     if self._write(self._etag):
                         self._path.fs.rm_file(self._path.path)
                     self._etag = ""
-                del PatientS3.fences[self._prefix]
+                del self._path.fs.fences[self._prefix]
 
     def _fence(self) -> None:
         if self._is_lost:
@@ -198,37 +218,3 @@ def _lives_here(holder: str) -> bool | None:
         return True
     except OSError:
         return None
-
-
-# JOINED: One writer at a time in a folder, whichever machines the commands run on.
-
-
-LOCK = ".lock"
-
-
-@contextmanager
-def locked(folder: Location) -> Iterator[None]:
-    """Keep other commands out of `folder`. A lock outlasts its process by a lease's term at most."""
-    if isinstance(folder, Path):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(folder / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise _in_use(folder) from None
-        with held:
-            yield
-    else:
-        with Lease(folder / LOCK).held(_in_use(folder)):
-            yield
-
-
-def guard_of(folder: Location) -> Callable[[], None] | None:
-    """For the holder's workers, in any process: it raises once another command has taken the folder over."""
-    if isinstance(folder, Path):
-        return None
-
-    return Lease.guard(folder / LOCK)
-
-
-def _in_use(folder: Location) -> PanoPoseError:
-    return PanoPoseError(f"{folder}: another command is writing here. Wait for it to end, or choose another --out.")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from upath import UPath
 
-from panopose_storage.files import Location, StorageError, scratch
+from panopose.errors import StorageError
+from panopose_storage.files import Location, scratch
 from panopose_storage.remote.locks import alongside
 
 _EVERY_S = 30

@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 import numpy as np
 from upath import UPath
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, StorageError
 from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
-from panopose_storage.files import Entry, StorageError, describe, digest, list_folder, shown, to_path
+from panopose_storage.files import Entry, describe, digest, list_folder, shown, to_path
 from panopose_storage.sources.images import IMAGE_SUFFIXES, image_size, is_image, read_mask
 from panopose_storage.sources.lens import MIN_WIDTH, check_shape
 from panopose_storage.sources.record import Frame, Sequence, Wrapper

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import zarr
 from pydantic import BaseModel, ConfigDict, ValidationError
 from upath import UPath
+from zarr.storage import FsspecStore
 
 from panopose.errors import PanoPoseError, check_version
 from panopose.geometry.camera import CAMERAS, Camera
@@ -227,5 +229,6 @@ def write_attributes(group: UPath, record: BaseModel) -> None:
 
 
 def address(path: UPath) -> dict[str, Any]:
-    """The arguments with which Zarr opens `path`."""
-    return {"store": str(path), "storage_options": dict(path.storage_options) or None, "zarr_format": 3}
+    """The arguments with which Zarr opens `path`, through the file system that it carries."""
+    store = str(path) if isinstance(path, Path) else FsspecStore.from_mapper(path.fs.get_mapper(path.path))
+    return {"store": store, "zarr_format": 3}

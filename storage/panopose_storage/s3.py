@@ -1,4 +1,4 @@
-"""S3 for every library in this process: it waits out short outages, and caches no listing, since others write too."""
+"""Our S3 file system: it waits out short outages, and caches no listing, since others write too."""
 
 import asyncio
 import io
@@ -6,8 +6,8 @@ import math
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, ClassVar, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 from urllib.parse import urlsplit
 
 from aiohttp import ClientError as TransportError
@@ -16,8 +16,9 @@ from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 from s3fs.core import S3_RETRYABLE_ERRORS
 from s3fs.errors import translate_boto_error
+from upath.implementations.cloud import S3Path
 
-from panopose_storage.files import StorageError, shown
+from panopose.errors import StorageError
 
 PATIENCE = "PANOPOSE_S3_PATIENCE_S"
 _DEFAULT_PATIENCE_S = 60
@@ -31,12 +32,18 @@ _WRITES = ("put_object", "copy_object", "complete_multipart_upload", "delete_obj
 T = TypeVar("T")
 
 
-def patience_s() -> float:
-    """How long an outage may last."""
-    text = os.environ.get(PATIENCE, str(_DEFAULT_PATIENCE_S))
-    if not text.replace(".", "", 1).isdecimal() or not float(text):
-        raise StorageError(f"{PATIENCE}={text}: give the seconds for which an outage is waited out, such as 60.")
-    return float(text)
+class PatientS3Path(S3Path):
+    """Carries `PatientS3` to every path that is made from it, and through pickling. Nothing is registered."""
+
+    __slots__ = ()
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        return object.__new__(cls)  # `UPath` would choose the class by the protocol
+
+    @classmethod
+    def _fs_factory(cls, urlpath: str, protocol: str, storage_options: Mapping[str, Any]) -> "PatientS3":
+        """One of the hooks that `UPath` documents for subclasses."""
+        return PatientS3(**storage_options)
 
 
 class PatientS3(S3FileSystem):
@@ -47,6 +54,14 @@ class PatientS3(S3FileSystem):
     def __init__(self, *args: Any, config_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
         config = {"retries": {"total_max_attempts": 1}} | (config_kwargs or {})  # or botocore's would multiply ours
         super().__init__(*args, config_kwargs=config, **options | {"use_listings_cache": False})
+
+    @staticmethod
+    def patience_s() -> float:
+        """How long an outage may last."""
+        text = os.environ.get(PATIENCE, str(_DEFAULT_PATIENCE_S))
+        if not text.replace(".", "", 1).isdecimal() or not float(text):
+            raise StorageError(f"{PATIENCE}={text}: give the seconds for which an outage is waited out, such as 60.")
+        return float(text)
 
     async def set_session(self, *args: Any, **options: Any) -> Any:
         try:
@@ -130,7 +145,7 @@ class _Body:
 
 
 async def _patiently(attempt: Callable[[], Awaitable[T]], bucket: str) -> T:
-    patience, pause, since = patience_s(), 0.05, math.inf
+    patience, pause, since = PatientS3.patience_s(), 0.05, math.inf
     while True:
         try:
             result = await attempt()
@@ -160,7 +175,7 @@ def _may_pass(error: Exception) -> bool:
 
 def _explained(error: Exception, bucket: str) -> Exception:
     """The server's own words are left out, since they may quote the key."""
-    where, cause = shown(f"s3://{bucket}"), _cause(error)
+    where, cause = f"s3://{bucket}", _cause(error)
     if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
         return StorageError(
             f"{where}: there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
