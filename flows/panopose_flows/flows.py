@@ -20,9 +20,9 @@ from panopose_flows.request import Kind, Request, Texts, listed
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.tasks import dated_folder, reported, staged
 from panopose_flows.stages.evaluate import score
+from panopose_flows.stages.fit import Job
 from panopose_flows.stages.preprocess import store_footage
 from panopose_flows.stages.run import fit, publish
-from panopose_flows.stages.worker import Job
 from panopose_flows.studies.plan import StudyPlan, gather_rows, plan_study, study_outcome
 from panopose_flows.studies.search import label_trials, run_trials
 from panopose_storage.files import Location, shown

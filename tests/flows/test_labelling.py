@@ -13,7 +13,7 @@ from panopose.training.batch import Batch, Fitted
 from panopose.training.windows import WindowSpec
 from panopose_flows.stages.label import label
 from panopose_flows.stages.preprocess import build_store
-from panopose_flows.stages.worker import Job
+from panopose_flows.stages.fit import Job
 from panopose_storage.rendered import write_footage
 from panopose_storage.store.stream import stream_windows
 from tests.walks import CAMERA, HALL, plain_walk

@@ -121,7 +121,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert (tmp_path / "file").read_text() == "old"
 
 
-def test_a_checkpoint_is_seen_only_when_whole_and_then_replaces_the_old(tmp_path):
+def test_a_checkpoint_is_seen_only_when_whole_and_the_old_can_then_go(tmp_path):
     checkpoints = Checkpoints(tmp_path)
     (tmp_path / ".partial").mkdir()
     (tmp_path / ".partial" / "left by a killed run").touch()
@@ -133,5 +133,5 @@ def test_a_checkpoint_is_seen_only_when_whole_and_then_replaces_the_old(tmp_path
         (partial / "state").write_text("1")
         assert checkpoints.latest().name == "step-00000010"
         raise KeyboardInterrupt
+    assert names(checkpoints.keep_latest()) == {"state"}
     assert names(tmp_path) == {"step-00000010"}
-    assert names(checkpoints.latest()) == {"state"}

@@ -1,10 +1,11 @@
 import os
+import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
 import ray.train
 import torch
-from ray.train import WorkerGroupError
 from safetensors.torch import load_file, save_file
 from torch.distributed import barrier
 
@@ -14,13 +15,14 @@ from panopose.inference.model import Model
 from panopose.networks.layers import SharedBatchNorm
 from panopose.settings import DataSettings
 from panopose.training.loop import Trainer
-from panopose_flows.runtime.compat import RestartFromCheckpoint
 from panopose_flows.runtime.failures import plain_failures
+from panopose_flows.runtime.ray_train import Restarts, on_workers, report, resume_from
 from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus
-from panopose_flows.stages.fit import on_workers
+from panopose_flows.stages.fit import Job, rank_training, train_worker
 from panopose_flows.stages.preprocess import build_store
-from panopose_flows.stages.worker import Job, train_worker
+from panopose_storage.runs.checkpoints import Checkpoints
 from panopose_storage.store.stream import read_windows
+from tests.flows.running import names
 
 ONE_STEP = ["model.rotation_steps=0", "model.photometric_steps=1", "model.fitted_steps=0", "train.batch_size=3"]
 BOTH_STAGES = ["model.rotation_steps=1", "model.photometric_steps=2", "model.fitted_steps=0"]
@@ -45,23 +47,31 @@ def two_workers(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("two-workers")
     one_step, both_stages = prepared(store, folder / "one", ONE_STEP), prepared(store, folder / "both", BOTH_STAGES)
 
+    shown = []
+
     def work():
         rank = ray.train.get_context().get_world_rank()
         if rank == 1 and not (lost := folder / "lost").exists():
             lost.touch()
             os._exit(1)
         train_worker(one_step)
-        trainer = train_worker(both_stages)
+        if rank == 0:
+            shutil.copytree(one_step.checkpoints.latest(), folder / "first-step")
+        trainer, updates = rank_training(both_stages)
+        list(updates)
         Model(trainer.method, trainer.config).save(folder / f"rank-{rank}.safetensors")
         norm, batch = SharedBatchNorm(2), NORM_BATCH[[slice(0, 1), slice(1, 3)][rank]].clone().requires_grad_()
         (output := norm(batch)).pow(3).sum().backward()
         save_file({"output": output, "gradient": batch.grad, "variance": norm.running_var}, folder / f"norm-{rank}")
+        ray.train.get_all_reported_checkpoints()  # waits until the controller has heard of all
         barrier()
         if rank == 1:
             train_worker(Job(both_stages.store, folder / "missing"))
 
     with pytest.raises(PanoPoseError) as failure, plain_failures(folder):
-        on_workers(work, Workers(2, gpu=False), one_step.checkpoints.latest)
+        on_workers(work, Workers(2, gpu=False), folder, lambda *now: shown.append(now))
+    assert shown[-1][:2] == (3, 3)
+    assert shown[-1][2].startswith("photometric, loss ")
     return folder, one_step, both_stages, str(failure.value)
 
 
@@ -73,7 +83,7 @@ def test_two_workers_end_with_equal_weights(two_workers):
 
 
 def test_two_workers_take_the_same_first_step_as_one(two_workers, store, tmp_path):
-    _, job, _, _ = two_workers
+    folder, job, _, _ = two_workers
     start = Model.load(job.start)
     read = partial(read_windows, store, "train", seed=start.config.seed, batch_size=start.config.train.batch_size)
 
@@ -84,15 +94,15 @@ def test_two_workers_take_the_same_first_step_as_one(two_workers, store, tmp_pat
     list(alone.run(windows, windows))
     alone.save(tmp_path)
 
-    def flat(folder, file, ending=""):
-        tensors = sorted(load_file(folder / file).items())
+    def flat(place, file, ending=""):
+        tensors = sorted(load_file(place / file).items())
         return torch.cat([tensor.flatten().double() for name, tensor in tensors if name.endswith(ending)])
 
     # After one step, Adam's first moment is the gradient. The weights include the normalisation layers' statistics.
-    one, two = (flat(folder, "optimiser.safetensors", "exp_avg") for folder in (tmp_path, job.checkpoints.latest()))
+    one, two = (flat(place, "optimiser.safetensors", "exp_avg") for place in (tmp_path, folder / "first-step"))
     assert (one - two).norm() < 1e-3 * one.norm()
     before = flat(job.start.parent, job.start.name)
-    one, two = (flat(folder, "latest.safetensors") - before for folder in (tmp_path, job.checkpoints.latest()))
+    one, two = (flat(place, "latest.safetensors") - before for place in (tmp_path, folder / "first-step"))
     assert (one - two).norm() < 0.02 * one.norm()
 
 
@@ -134,12 +144,46 @@ def test_a_job_for_gpus_waits_for_them_and_never_takes_the_cpu(ray_cluster, monk
     workers = choose_workers(None, count_gpus(), batch_size=8)
     assert workers == Workers(8, gpu=True)
     with pytest.raises(PanoPoseError, match="No GPU came free within 2 s"), plain_failures(tmp_path):
-        on_workers(lambda: (tmp_path / "trained").touch(), workers, lambda: None)
+        on_workers(lambda: (tmp_path / "trained").touch(), workers, tmp_path, print)
     assert not (tmp_path / "trained").exists()
 
 
 def test_a_job_restarts_for_as_long_as_it_gets_further():
-    checkpoints = iter([None, None, 1, 1, 1, 2, 2, 2, 2])
-    policy, lost = RestartFromCheckpoint(lambda: next(checkpoints)), WorkerGroupError("", {0: ConnectionError()})
-    assert [policy.make_decision(lost).value for _ in range(9)] == ["RETRY"] * 8 + ["RAISE"]
-    assert policy.make_decision(WorkerGroupError("", {0: ConnectionError(), 1: PanoPoseError()})).value == "RAISE"
+    restarts, lost = Restarts(), {0: ConnectionError()}
+    for losses in (2, 3, 3):
+        restarts.after_report(None, [{}], "a checkpoint")
+        for _ in range(losses):
+            restarts.after_exception(None, lost)
+            restarts.after_report(None, [{}], None)
+    with pytest.raises(ray.train.ControllerError):
+        restarts.after_exception(None, lost)
+    with pytest.raises(ray.train.ControllerError):
+        Restarts().after_exception(None, {0: PanoPoseError(), 1: ConnectionError()})
+
+
+def test_ray_train_keeps_the_newest_checkpoint_and_restarts_from_it(ray_cluster, tmp_path):
+    """It is told of one that an earlier command left. A worker then fails after a checkpoint, and once for good."""
+    checkpoints = Checkpoints(tmp_path / "run [1]" / "checkpoints")
+    attempts = tmp_path / "attempts"
+
+    def write(step):
+        with checkpoints.writing(step) as folder:
+            (folder / "state").write_text(str(step))
+
+    def work():
+        known = ray.train.get_checkpoint()
+        step = int(resume_from(checkpoints.latest()).name.removeprefix("step-"))
+        with attempts.open("a") as log:
+            print(step, known and (Path(known.to_directory(tmp_path / "known")) / "state").read_text(), file=log)
+        if known:
+            raise PanoPoseError("This has a remedy.")
+        write(2)
+        report({}, checkpoints.at(2))
+        ray.train.get_all_reported_checkpoints()
+        raise ZeroDivisionError
+
+    write(1)
+    with pytest.raises(PanoPoseError, match=r"^This has a remedy\.$"), plain_failures("out"):
+        on_workers(work, Workers(1, gpu=False), checkpoints.path, print)
+    assert attempts.read_text().splitlines() == ["1 None", "2 2"]
+    assert names(checkpoints.path) == {"step-00000002"}

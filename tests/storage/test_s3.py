@@ -121,6 +121,7 @@ def test_a_half_written_checkpoint_is_passed_over_and_pruned(bucket, s3, impatie
     with fetched(checkpoints.latest()) as folder:
         assert (folder / "a-state").read_text() == "1"
     write(2)
+    assert checkpoints.keep_latest() == checkpoints.at(2)
     assert keys(bucket) == {f"step-00000002/{name}" for name in ("a-state", "b-weights", "whole")}
 
 

@@ -11,10 +11,10 @@ from panopose.bench.training import bench_config, bench_device, steps
 from panopose.config import build_method
 from panopose.inference.model import Model
 from panopose_flows.bench.footage import write_walks
+from panopose_flows.runtime.ray_train import on_workers
 from panopose_flows.runtime.workers import Workers
-from panopose_flows.stages.fit import on_workers
+from panopose_flows.stages.fit import Job, rank_training
 from panopose_flows.stages.preprocess import build_store
-from panopose_flows.stages.worker import Job, rank_training
 from panopose_storage.store.stream import read_windows
 
 WARM_UP, BARE_WARM_UP, STEPS = 25, 3, 30
@@ -38,7 +38,7 @@ def overhead(folder: Path, rounds: int = 3) -> list[Row]:
         shutil.rmtree(folder / "run", ignore_errors=True)
         job.start.parent.mkdir(parents=True)
         model.save(str(job.start))
-        on_workers(work, Workers(1, device.type == "cuda"), job.checkpoints.latest)
+        on_workers(work, Workers(1, device.type == "cuda"), job.checkpoints.path, lambda *_: None)
         return float((folder / "rate").read_text())
 
     def baseline() -> float:

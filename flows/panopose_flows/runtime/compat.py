@@ -1,10 +1,14 @@
-"""What Ray and Prefect offer no public way to do."""
+"""All that we use of what is private in Ray and Prefect, each with its reason.
 
-import math
+tests/flows/test_compat.py fails when a library changes one of these, or no longer gives the reason.
+"""
+
 import os
 import socket
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -14,126 +18,132 @@ from uuid import uuid4
 import psutil
 import ray
 import torch.distributed
-from pydantic import BaseModel, ConfigDict
-from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.utils import get_num_cpus
+from ray.data._internal.execution.execution_callback import ExecutionCallback
+from ray.data._internal.stats import get_or_create_stats_actor
 from ray.train.torch.config import TorchConfig, _TorchBackend
-from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy, FailureDecision
-from ray.train.v2._internal.execution.scaling_policy import NoopDecision, ScalingDecision
-from ray.train.v2._internal.execution.scaling_policy.elastic import ElasticScalingPolicy
-from ray.train.v2.api.config import FailureConfig, ScalingConfig
-from ray.train.v2.api.exceptions import TrainingFailedError, WorkerGroupError
+from ray.train.v2._internal.callbacks import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2._internal.execution.controller import state
+from ray.train.v2._internal.execution.worker_group.poll import _is_preempted_actor
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from panopose.errors import PanoPoseError
-from panopose_flows.runtime.failures import is_foreseen
-from panopose_flows.runtime.ray_cluster import is_on_loopback
-
-# JOINED: Where training stands, for the driver's progress bar. It lies in Ray's own key-value store, on no disk.
+_REST_S = 0.03
 
 
-class Position(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
-    stage: str
-    done: int
-    total: int
-    loss: float
-    samples_per_second: float
-    data_wait_share: float
-
-    def __str__(self) -> str:
-        pace = f"{self.samples_per_second:.3g} samples/s, {self.data_wait_share:.0%} waiting for data"
-        return f"{self.stage}, loss {self.loss:.4f}, {pace}"
+def init_on_loopback() -> None:
+    """Start Ray so that nothing reaches it from outside, and it asks nothing there."""
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, this holds on every system
+    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read that when it imported Ray
+    cpus = int(get_num_cpus())  # Ray counts a container's quota, but not the cores that this process is pinned to
+    if hasattr(os, "sched_getaffinity"):
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    # Without the dashboard, Ray's API server has one job left: it asks the cloud metadata services where it runs,
+    # even with usage statistics off. No setting prevents that, so the server is not started.
+    with _replaced(Node, "start_api_server", lambda *_, **__: None):
+        ray.init("local", num_cpus=cpus, include_dashboard=False)
 
 
-def write_position(key: str, position: Position) -> None:
-    _internal_kv_put(key, position.model_dump_json())
+def standing_in(handler: object, stand_in: Callable[[int, Any], None]) -> AbstractContextManager[None]:
+    """Prefect takes a SIGTERM for a cancellation, and not for a crash, only while the handler is the one it names."""
+    engine, name = sys.modules.get("prefect.utilities.engine"), "_prefect_sigterm_handler"
+    return _replaced(engine, name, stand_in) if getattr(engine, name, "") is handler else nullcontext()
 
 
-def read_position(key: str) -> Position | None:
-    return Position.model_validate_json(saved) if (saved := _internal_kv_get(key)) else None
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
-def clear_position(key: str) -> None:
-    _internal_kv_del(key)
+def keep_data_statistics_here() -> None:
+    """Ray Data's actor stays on the node that first asks for it, and the autoscaler keeps a node that has an actor."""
+    get_or_create_stats_actor()
 
 
-# JOINED: What Ray Train's controller does when a worker is lost, or when none can be had.
+def rest_data_scheduler() -> None:
+    """With its buffer full, Ray Data's scheduler spins, and holds the interpreter lock that a training step needs."""
+    ray.data.DataContext.get_current().custom_execution_callback_classes = [_Rest]
 
 
-RESTARTS = 3
-"""From one checkpoint. A job that gets further between its losses restarts for ever."""
-WAIT = "PANOPOSE_GPU_WAIT_S"
-_START_S = 60
-"""Ray Train gives workers so long to start, as when another job holds their GPUs, and then tries again."""
+class _Rest(ExecutionCallback):
+    def on_execution_step(self, executor: Any) -> None:
+        *_, last = executor._topology.values()
+        if last.output_queue.num_blocks:  # with none at hand, the consumer is waiting
+            time.sleep(_REST_S)
 
 
-def wait_s() -> float:
-    if not (text := os.environ.get(WAIT, "1800")).isdecimal():
-        raise PanoPoseError(f"{WAIT}={text}: give the whole seconds for which a job waits for its workers.")
-    return int(text)
+class InterruptibleTrainer(TorchTrainer):
+    backend_config: "Rendezvous"
+
+    def _register_sigint_handler(self, controller: object) -> None:
+        """Leave Ctrl-C alone: Ray Train's handler would turn it into a successful exit."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        """Two start a process for nothing. One shards `datasets`, whereas each of our workers has its own stream.
+
+        The other tidies a cluster that outlives its jobs, through the API server that the one on loopback lacks.
+        """
+        idle = (DatasetsCallback, PlacementGroupCleanerCallback) if self.backend_config.folder else DatasetsCallback
+        return [one for one in super()._create_default_callbacks() if not isinstance(one, idle)]
 
 
-def no_workers(gpu: bool, seconds: float) -> PanoPoseError:
-    return PanoPoseError(
-        f"No {'GPU' if gpu else 'worker'} came free within {seconds:.0f} s. "
-        f"Check `ray status` and your quota, or raise {WAIT}. Running again resumes."
-    )
+class WaitForWorkers(ControllerCallback):
+    """Ends a job with `error` once it has had no workers for `limit_s`. Ray Train would wait for ever."""
 
-
-class RestartFromCheckpoint(DefaultFailurePolicy):
-    """The ranks that outlive a lost one fail in any way, so every error is retried but those that name their remedy."""
-
-    def __init__(self, latest_checkpoint: Callable[[], object]) -> None:
-        super().__init__(FailureConfig(max_failures=-1, controller_failure_limit=math.ceil(wait_s() / _START_S)))
-        self._latest_checkpoint, self._failed_at = latest_checkpoint, list[object]()
-
-    def make_decision(self, training_failed_error: TrainingFailedError) -> FailureDecision:
-        if isinstance(training_failed_error, WorkerGroupError):
-            if is_foreseen(training_failed_error):
-                return FailureDecision.RAISE
-            self._failed_at.append(self._latest_checkpoint())
-            if self._failed_at.count(self._failed_at[-1]) > RESTARTS:
-                return FailureDecision.RAISE
-        return super().make_decision(training_failed_error)
-
-
-class WaitForWorkers(ElasticScalingPolicy):
-    """Ray Train would wait for the autoscaler for ever."""
-
-    def __init__(self, scaling: ScalingConfig) -> None:
-        super().__init__(scaling)
-        self._limit_s = wait_s()
+    def __init__(self, limit_s: float, error: Exception) -> None:
+        self._limit_s, self._error = limit_s, error
         self._since: float | None = None
 
-    def make_decision_for_non_running_worker_group(self) -> ScalingDecision:
-        decision = super().make_decision_for_non_running_worker_group()
-        self._since = (self._since or time.monotonic()) if isinstance(decision, NoopDecision) else None
-        if self._since and time.monotonic() > self._since + self._limit_s:
-            raise no_workers(bool(self.scaling_config.use_gpu), self._limit_s)
-        return decision
+    def after_controller_state_update(self, previous_state: object, current_state: object) -> None:
+        waiting = (state.InitializingState, state.RestartingState, state.ReschedulingState)
+        if self._since is None or isinstance(previous_state, state.RunningState | state.PreemptingState):
+            self._since = time.monotonic()
+        elif isinstance(current_state, waiting) and time.monotonic() > self._since + self._limit_s:
+            raise self._error
 
 
-# JOINED: How Ray Train's workers find each other. Torch's TCP store listens on every interface, so one machine uses a file.
-
-
-def torch_config(scratch: Path, gpu: bool) -> TorchConfig:
-    """Keep torch on loopback if Ray is, in which case all workers share this machine's `scratch` folder."""
-    if not is_on_loopback():
-        return _ClusterConfig()
-    return _LoopbackConfig(backend="nccl" if gpu else "gloo", init_method=(scratch / "rendezvous").as_uri())
+def was_preempted(error: Exception) -> bool:
+    """Whether a worker went with its reclaimed node. Ray Train tells a callback of that at every poll, not once."""
+    return _is_preempted_actor(error)
 
 
 @dataclass
-class _ClusterConfig(TorchConfig):
+class Rendezvous(TorchConfig):
+    """How the workers find each other. Torch's TCP store listens on every interface, and Ray Train offers no other."""
+
+    folder: Path | None = None
+    """On loopback, they meet in a file there instead."""
+
     @property
     def backend_cls(self) -> type[_TorchBackend]:
-        return _ClusterBackend
+        return _Backend
 
 
-class _ClusterBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:  # type: ignore[override]
-        worker_group.execute(_use_rays_interface)
-        super().on_start(worker_group, backend_config)
+class _Backend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Rendezvous) -> None:  # type: ignore[override]
+        if backend_config.folder:
+            # A new file for each attempt: one that killed workers left would hand their addresses to the new ones.
+            worker_group.execute(_join_on_loopback, config=backend_config, store=backend_config.folder / uuid4().hex)
+        else:
+            worker_group.execute(_use_rays_interface)
+            super().on_start(worker_group, backend_config)
+
+
+def _join_on_loopback(config: TorchConfig, store: Path) -> None:
+    interface = socket.if_indextoname(1)  # "lo" on Linux, "lo0" on macOS
+    os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
+    context, timeout = ray.train.get_context(), timedelta(seconds=config.timeout_s)
+    torch.distributed.init_process_group(
+        config.backend, store.as_uri(), timeout, context.get_world_size(), context.get_world_rank()
+    )
 
 
 def _use_rays_interface() -> None:
@@ -141,29 +151,3 @@ def _use_rays_interface() -> None:
     for interface, addresses in psutil.net_if_addrs().items():
         if any(one.address == ray.util.get_node_ip_address() for one in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-
-
-@dataclass
-class _LoopbackConfig(TorchConfig):
-    @property
-    def backend_cls(self) -> type[_TorchBackend]:
-        return _LoopbackBackend
-
-
-class _LoopbackBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:  # type: ignore[override]
-        # A new file for each attempt: one that killed workers left would hand their addresses to the new ones.
-        worker_group.execute(_join, config=backend_config, store=f"{backend_config.init_method}-{uuid4()}")
-
-
-def _join(config: TorchConfig, store: str) -> None:
-    interface = socket.if_indextoname(1)  # "lo" on Linux, "lo0" on macOS
-    os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
-    context = ray.train.get_context()
-    torch.distributed.init_process_group(
-        config.backend,
-        store,
-        timedelta(seconds=config.timeout_s),
-        world_size=context.get_world_size(),
-        rank=context.get_world_rank(),
-    )

@@ -11,30 +11,26 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
-from ray._private.utils import get_num_cpus
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
 
 from panopose.errors import PanoPoseError
+from panopose_flows.runtime.compat import init_on_loopback, standing_in
 from panopose_flows.runtime.failures import is_foreseen
 from panopose_flows.runtime.servers import HOST, bypass_proxy, private_folder
 from panopose_storage.files import list_folder, shown, to_path
-
-# JOINED: Ray for the length of a command: the cluster that `RAY_ADDRESS` names, else a private one on loopback.
-
 
 _LONGEST_TMPDIR = 20
 """Ray's sockets lie up to 87 bytes below it, and a socket's path may have 107."""
 _COMPLAINT = re.compile(r"^\[[^]]* [WEC] \d|\t(WARNING|ERROR|CRITICAL) ")
 _LAST_LINES = 20
+_REMEDY = "Use an s3:// URL, or a folder that every node mounts at the same path."
+_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "ceph", "smb", "cifs", "fuse", "beegfs", "fhgfs", "panfs", "wekafs")
 
 
 @contextmanager
@@ -43,16 +39,45 @@ def ray_cluster() -> Iterator[None]:
     on_sigterm = signal.getsignal(signal.SIGTERM)  # ray.init replaces it, and Prefect's cancellation needs it
     with ExitStack() as stack:
         if not ray.is_initialized():
-            if not (address := os.environ.get("RAY_ADDRESS")):
-                stack.enter_context(_own_folder())
-            stack.callback(ray.shutdown, wait_for_processes=True)
-            if address:
-                _connect(address)
-            else:
-                _start()
+            address = os.environ.get("RAY_ADDRESS")
+            stack.enter_context(_connected(address) if address else _embedded())
         if threading.current_thread() is threading.main_thread():
             stack.enter_context(_past_ray(on_sigterm))
         yield
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[None]:
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except ConnectionError as error:
+        raise PanoPoseError(
+            f"RAY_ADDRESS={address}: no Ray cluster answers there. Start one, or unset RAY_ADDRESS to run here."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    bypass_proxy()
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_COLOR_PREFIX="0",
+        RAY_worker_niceness="0",  # or any other program on the machine starves the training
+        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # one more process to start, with no spot machines to watch
+        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",  # a worker's report, and the job's end, wait for the next check
+        RAY_AUTH_TOKEN=os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),  # else Ray writes one to ~/.ray
+    )
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # threads that spin for long take the cores that Ray Data needs
+    with _own_folder():
+        try:
+            init_on_loopback()
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
 
 
 @contextmanager
@@ -94,10 +119,8 @@ def _past_ray(on_sigterm: Any) -> Iterator[None]:
             raise KeyboardInterrupt from None
 
     signal.signal(signal.SIGTERM, relay if callable(on_sigterm) else on_sigterm)
-    # Prefect takes a SIGTERM for a cancellation, and not for a crash, only while the handler is the one that it names.
-    engine, name = sys.modules.get("prefect.utilities.engine"), "_prefect_sigterm_handler"
     try:
-        with patch.object(engine, name, relay) if getattr(engine, name, "") is on_sigterm else nullcontext():
+        with standing_in(on_sigterm, relay):
             yield
     except KeyboardInterrupt:
         if raised:
@@ -125,48 +148,8 @@ def can_grow() -> bool:
     return promised_gpus() > 0 or (launched.exists() and YAML(typ="safe").load(launched).get("max_workers", 0) > 0)
 
 
-def _connect(address: str) -> None:
-    try:
-        ray.init(address, logging_level=logging.ERROR)
-    except ConnectionError as error:
-        raise PanoPoseError(
-            f"RAY_ADDRESS={address}: no Ray cluster answers there. Start one, or unset RAY_ADDRESS to run here."
-        ) from error
-
-
-def _usable_cpus() -> int:
-    """Ray counts a container's quota, but not the cores that this process is pinned to."""
-    cpus = int(get_num_cpus())
-    return min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus
-
-
-def _start() -> None:
-    bypass_proxy()
-    os.environ.update(
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite its name, this keeps Ray on loopback on every system
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_COLOR_PREFIX="0",
-        RAY_worker_niceness="0",  # or any other program on the machine starves the training
-        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # one more process to start, with no spot machines to watch
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",  # a worker's report, and the job's end, wait for the next check
-        RAY_AUTH_TOKEN=os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),  # else Ray writes one to ~/.ray
-    )
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # threads that spin for long take the cores that Ray Data needs
-    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the first of those when it imported Ray
-    # Without the dashboard, Ray's API server has one job left: it asks the cloud metadata services where it runs,
-    # even with usage statistics off. No setting prevents that, so the server is not started.
-    with patch.object(Node, "start_api_server"):
-        ray.init("local", num_cpus=_usable_cpus(), include_dashboard=False)
-
-
-# JOINED: Refuse storage that a cluster's nodes do not share, before any work depends on it.
-
-
-_REMEDY = "Use an s3:// URL, or a folder that every node mounts at the same path."
-_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "ceph", "smb", "cifs", "fuse", "beegfs", "fhgfs", "panfs", "wekafs")
-
-
 def check_shared(out: object, inputs: Iterable[str]) -> None:
+    """Refuse storage that a cluster's nodes do not share, before any work depends on it."""
     if is_on_loopback():
         return
     here = ray.get_runtime_context().get_node_id()

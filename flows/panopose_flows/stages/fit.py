@@ -1,130 +1,201 @@
-"""The one Ray Train job, seen from the driver: it takes any method through all its stages."""
+"""Training as a Ray Train job, which takes any method through its stages: the driver's part, then each worker's."""
 
-import tempfile
-import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import takewhile
-from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING
 
-from ray.data._internal.stats import get_or_create_stats_actor
-from ray.train import ControllerError, RunConfig
-from ray.train.torch import TorchTrainer
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
-from ray.train.v2.api.config import ScalingConfig
+import ray
+import ray.train.torch
+import torch
+from torch.utils.tensorboard import SummaryWriter
 
-from panopose_flows.plan import Plan
-from panopose_flows.runtime.compat import (
-    RestartFromCheckpoint,
-    WaitForWorkers,
-    clear_position,
-    no_workers,
-    read_position,
-    torch_config,
-    wait_s,
-)
-from panopose_flows.runtime.models import state_of
-from panopose_flows.runtime.ray_cluster import is_on_loopback
+from panopose.config import Config
+from panopose.methods.method import Stage
+from panopose.training.batch import Batch
+from panopose.training.collapse import warp_errors
+from panopose.training.loop import Trainer, Update
+from panopose.training.windows import Windows, WindowSpec
+from panopose_flows.runtime.compat import rest_data_scheduler
+from panopose_flows.runtime.failures import plain_failures
+from panopose_flows.runtime.models import load_model, state_of
+from panopose_flows.runtime.ray_train import PROGRESS, is_due, on_workers, report, resume_from
 from panopose_flows.runtime.terminal import progress_bar
-from panopose_flows.runtime.workers import Workers
-from panopose_flows.stages.worker import Job, train_worker
-from panopose_storage.files import Location, replacing
-from panopose_storage.remote.locks import alongside, guard_of
+from panopose_storage.files import Location, fetched, replacing
+from panopose_storage.remote.locks import guard_of
+from panopose_storage.remote.mirror import mirrored
+from panopose_storage.runs.checkpoints import Checkpoints
+from panopose_storage.store import Split, Store
+from panopose_storage.store.labels import Labels
+from panopose_storage.store.stream import read_windows, stream_windows
+
+if TYPE_CHECKING:
+    from panopose_flows.plan import Plan
+
+WARP_ERROR, RACED_PAIRS = "warp_error", 8
 
 
-def run_job(job: Job, workers: Workers, show: Callable[[int, int, str], None]) -> None:
-    """Train from the job's last checkpoint to the end, calling `show(done, total, note)` along the way."""
+@dataclass(frozen=True)
+class Job:
+    """Every worker must be able to reach the store and the folders."""
 
-    def work() -> None:
-        train_worker(job)
+    store: Store
+    folder: Location
+    until: str | None = None
+    """The stage to stop before."""
+    shared: Location | None = None
+    """The folder in which jobs share the labels that need no model."""
+    concurrent: int = 1
+    """How many jobs share the cores."""
+    is_raced: bool = False
+    """Whether to report a metric by which it can be compared with other jobs."""
+    guard: Callable[[], None] | None = None
+    """Raises if the driver no longer holds the folder."""
 
-    clear_position(job.position)
-    with _following(job.position, show):
-        on_workers(work, workers, job.checkpoints.latest)
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / "checkpoints")
 
+    @property
+    def start(self) -> Location:
+        """The model that training starts from, with the config. The driver writes it, so workers download nothing."""
+        return self.checkpoints.path / "start.safetensors"
 
-def on_workers(work: Callable[[], None], workers: Workers, latest_checkpoint: Callable[[], object]) -> None:
-    """Call `work` on every worker, in one process group, and again whenever one is lost."""
-    if not is_on_loopback():
-        # It outlives the job on the node that first asks for it, and the autoscaler keeps a node that has an actor.
-        get_or_create_stats_actor()
-    with tempfile.TemporaryDirectory(prefix="panopose-train-") as scratch:
-        trainer = _Trainer(
-            work,
-            torch_config=torch_config(Path(scratch), workers.gpu),
-            scaling_config=_scaling(workers),
-            run_config=RunConfig(storage_path=scratch, name="job", callbacks=list(workers.callbacks)),
-        )
-        trainer.restarts = RestartFromCheckpoint(latest_checkpoint)
-        try:
-            trainer.fit()
-        except ControllerError as error:
-            if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
-                raise no_workers(workers.gpu, wait_s()) from error
-            raise
-
-
-class _Trainer(TorchTrainer):
-    """It keeps nothing in Ray Train's own storage: the workers write the checkpoints."""
-
-    restarts: RestartFromCheckpoint
-
-    def _initialize_and_run_controller(self, **parts: Any) -> Any:
-        parts["failure_policy"] = self.restarts
-        if (scaling := parts["scaling_policy"].scaling_config).elasticity_enabled:
-            parts["scaling_policy"] = WaitForWorkers(scaling)
-        return super()._initialize_and_run_controller(**parts)  # type: ignore[misc]
-
-    def _register_sigint_handler(self, controller: object) -> None:
-        """Leave Ctrl-C alone: Ray Train's handler would turn it into a successful exit."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        """The cleaner tidies a cluster that outlives its jobs, through an API server that the embedded one lacks."""
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [one for one in callbacks if not (is_on_loopback() and isinstance(one, PlacementGroupCleanerCallback))]
+    def labels(self, stage: Stage) -> Labels:
+        """Those that need no model depend on the footage alone, and outlast the checkpoints."""
+        kept = (self.shared or self.folder) / stage.name
+        return Labels.of(self.store, self.checkpoints.path / "labels" if stage.label_needs_model else kept)
 
 
-def _scaling(workers: Workers) -> ScalingConfig:
-    """On a cluster, a job goes on with the workers that are left, and grows back when the autoscaler replaces them."""
-    count = workers.count if is_on_loopback() and not workers.gpu else (1, workers.count)
-    if workers.gpu:
-        return ScalingConfig(num_workers=count, use_gpu=True)
-    # Workers share their node's cores with each other and with Ray Data, so they reserve none and set their own
-    # number of threads. They reserve a little memory, because Ray places nothing that asks for nothing.
-    return ScalingConfig(
-        num_workers=count, resources_per_worker={"CPU": 0, "memory": 2**20}, placement_strategy="SPREAD"
+def train_networks(plan: "Plan", job: Job) -> Location:
+    """From the last checkpoint if there is one, as far as the job goes. Returns the checkpoint there."""
+    steps = sum(one.steps for one in takewhile(lambda one: one.name != job.until, plan.start.method.stages()))
+    if (latest := job.checkpoints.keep_latest()) and ((state := state_of(latest)).finished or state.done >= steps):
+        return latest
+    job.start.parent.mkdir(exist_ok=True)
+    with replacing(job.start) as file:
+        plan.start.save(file)
+    job = replace(job, guard=guard_of(job.folder))
+    with progress_bar("Training") as show:
+        on_workers(lambda: train_worker(job), plan.workers, job.checkpoints.path, show)
+    final = job.checkpoints.keep_latest()
+    assert final is not None
+    return final
+
+
+def train_worker(job: Job) -> None:
+    with plain_failures(job.folder):  # here too, since an error loses its causes on the way to the driver
+        for _ in rank_training(job)[1]:
+            pass
+
+
+def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
+    """This rank's trainer, which takes a step for each update that is asked of it."""
+    context, device = ray.train.get_context(), ray.train.torch.get_device()
+    torch.set_num_threads(max(1, cpus_of_this_node() // (context.get_local_world_size() * job.concurrent)))
+    print(f"Rank {context.get_world_rank()} trains on {device}, threads: {torch.get_num_threads()}")
+    start = load_model(job.start)
+    trainer = Trainer(start.method, start.config, device)
+    if latest := job.checkpoints.latest():
+        with fetched(resume_from(latest)) as folder:
+            trainer.load(folder)
+    rest_data_scheduler()
+    data = (job, start.config)
+    updates = trainer.run(partial(_train_windows, *data), cache(partial(_validation_windows, *data)), job.until)
+    return trainer, _reported(updates if context.get_world_rank() else _recorded(updates, trainer, job), trainer, job)
+
+
+def cpus_of_this_node() -> int:
+    here = ray.get_runtime_context().get_node_id()
+    return int(next(node for node in ray.nodes() if node["NodeID"] == here)["Resources"].get("CPU", 1))
+
+
+def _train_windows(job: Job, config: Config, stage: Stage, steps: range) -> Iterator[Windows]:
+    context = ray.train.get_context()
+    return stream_windows(
+        job.store,
+        "train",
+        stage.windows,
+        seed=config.seed,
+        stage=stage.name,
+        batch_size=config.train.batch_size,
+        steps=steps,
+        rank=context.get_world_rank(),
+        world_size=context.get_world_size(),
+        labels=job.labels(stage),
     )
 
 
-@contextmanager
-def _following(position: str, show: Callable[[int, int, str], None]) -> Iterator[None]:
-    def follow(stop: threading.Event) -> None:
-        ended = False
-        while not ended:
-            ended = stop.wait(0.5)
-            if now := read_position(position):
-                show(now.done, now.total, str(now))
+def _validation_windows(job: Job, config: Config, stage: Stage) -> list[Windows]:
+    """The same windows on every rank, in batches no larger than training's."""
+    count, size = config.train.validation_windows, config.train.batch_size
+    [windows] = read_windows(
+        job.store,
+        _validation_split(job),
+        stage.windows,
+        seed=config.seed,
+        stage=f"{stage.name} validation",
+        batch_size=count,
+        steps=range(1),
+        labels=job.labels(stage),
+    )
+    return [windows[first : first + size] for first in range(0, count, size)]
 
-    try:
-        with alongside(follow):
-            yield
-    finally:
-        clear_position(position)
+
+def _warp_error(trainer: Trainer, job: Job) -> float:
+    """On the same validation pairs for every seed, stage and method."""
+    camera, split = trainer.method.camera, _validation_split(job)
+    pairs = WindowSpec(2, camera.width, (2, 2), gaps=None if camera.wraps else (1, 1), camera=camera)
+    stream = read_windows(job.store, split, pairs, seed=0, stage="race", batch_size=1, steps=range(RACED_PAIRS))
+    return fmean(warp_errors(trainer.method.eval(), Batch.from_windows(one, trainer.device)).item() for one in stream)
 
 
-def train_networks(plan: Plan, job: Job) -> Location:
-    """From the last checkpoint if there is one, as far as the job goes. Returns the checkpoint there."""
-    steps = sum(one.steps for one in takewhile(lambda one: one.name != job.until, plan.start.method.stages()))
-    if (latest := job.checkpoints.latest()) and ((state := state_of(latest)).finished or state.done >= steps):
-        return latest
-    job.start.parent.mkdir(exist_ok=True)
-    with replacing(job.start) as partial:
-        plan.start.save(partial)
-    with progress_bar("Training") as show:
-        run_job(replace(job, guard=guard_of(job.folder)), plan.workers, show)
-    final = job.checkpoints.latest()
-    assert final is not None
-    return final
+def _validation_split(job: Job) -> Split:
+    return "validation" if job.store.spans("validation") else "train"
+
+
+def _recorded(updates: Iterator[Update], trainer: Trainer, job: Job) -> Iterator[Update]:
+    """The first rank writes each update's scalars and checkpoint."""
+    # `purge_step` hides the steps that an interrupted run logged after its last checkpoint.
+    with (
+        mirrored(job.folder / "tensorboard") as events,
+        SummaryWriter(events.local, purge_step=trainer.state.done + 1, flush_secs=5) as board,
+    ):
+        for update in updates:
+            for name, value in update.scalars.items():
+                board.add_scalar(f"{update.stage}/{name}", value, update.done)
+            if update.checkpoint:
+                board.flush()
+                with job.checkpoints.writing(update.done) as folder:
+                    trainer.save(folder)
+                    events.send()  # first, since a resumed run logs only the steps after its checkpoint
+                    if job.guard:
+                        job.guard()
+            yield update
+
+
+def _reported(updates: Iterator[Update], trainer: Trainer, job: Job) -> Iterator[Update]:
+    """Every rank tells Ray Train of each checkpoint, and of its progress now and then."""
+    since, recent = time.monotonic(), []
+    for update in updates:
+        recent.append(update)
+        if update.checkpoint or is_due(since):
+            note = _note(recent)
+            metrics = {**update.scalars, "stage": update.stage, PROGRESS: (update.done, update.total, note)}
+            if update.checkpoint and job.is_raced:
+                metrics[WARP_ERROR] = _warp_error(trainer, job)
+            if update.checkpoint and ray.train.get_context().get_world_rank() == 0:
+                print(f"Step {update.done}: {note}")
+            report(metrics, job.checkpoints.at(update.done) if update.checkpoint else None)
+            since, recent = time.monotonic(), []
+        yield update
+
+
+def _note(recent: list[Update]) -> str:
+    seconds = [1 / update.scalars["samples_per_second"] for update in recent]
+    waiting = fmean([update.scalars["data_wait_share"] for update in recent], seconds)
+    pace = f"{1 / fmean(seconds):.3g} samples/s, {waiting:.0%} waiting for data"
+    return f"{recent[-1].stage}, loss {recent[-1].scalars['train/loss']:.4f}, {pace}"

@@ -9,7 +9,7 @@ from panopose.training.checkpoint import BEST
 from panopose.training.stage import Labeller, Stage
 from panopose_flows.runtime.models import load_model
 from panopose_flows.stages.fan_out import Piece, fan_out
-from panopose_flows.stages.worker import Job
+from panopose_flows.stages.fit import Job
 from panopose_storage.files import copy_file
 from panopose_storage.sources.picking import pictured
 from panopose_storage.store import Span

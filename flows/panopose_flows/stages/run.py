@@ -15,9 +15,8 @@ from panopose_flows.report.page import publishing
 from panopose_flows.report.run import publish_run_report
 from panopose_flows.runtime.models import state_of
 from panopose_flows.runtime.terminal import console
-from panopose_flows.stages.fit import train_networks
+from panopose_flows.stages.fit import Job, train_networks
 from panopose_flows.stages.label import label
-from panopose_flows.stages.worker import Job
 from panopose_storage.files import Location, copy_file
 
 Staged = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -23,12 +23,13 @@ from panopose_flows.plan import RESULTS, Plan, starting_model
 from panopose_flows.report.metrics_files import FORMAT_VERSION
 from panopose_flows.report.page import publish as publish_files
 from panopose_flows.runtime.failures import plain_failures, root_cause
+from panopose_flows.runtime.ray_train import PROGRESS
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.runtime.workers import Workers, count_gpus
 from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score, score_sets
+from panopose_flows.stages.fit import WARP_ERROR, Job, cpus_of_this_node
 from panopose_flows.stages.label import label
 from panopose_flows.stages.run import fit, publish
-from panopose_flows.stages.worker import WARP_ERROR, Job, cpus_of_this_node
 from panopose_flows.studies.plan import STOPPED_MARK, StudyPlan
 from panopose_flows.studies.study import Asha
 from panopose_flows.studies.trials import Trial
@@ -38,7 +39,7 @@ from panopose_storage.store import Store
 # JOINED: What one trial does, in the process that Ray Tune gives it.
 
 
-PROGRESS = "percent"
+PERCENT = "percent"
 
 
 def run_trial(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> str | None:
@@ -95,9 +96,10 @@ class _ToTune(TuneReportCallback):
     """Tells ASHA of each validation but the last, after which there is nothing left to save."""
 
     def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
-        if WARP_ERROR in (first := metrics[0]) and first["done"] < first["total"]:
-            news = {WARP_ERROR: first[WARP_ERROR], PROGRESS: 100 * first["done"] // first["total"]}
-            super().after_report(run_context, [news], None)
+        if WARP_ERROR in (first := metrics[0]):
+            done, total, _ = first[PROGRESS]
+            if done < total:
+                super().after_report(run_context, [{WARP_ERROR: first[WARP_ERROR], PERCENT: 100 * done // total}], None)
 
 
 # JOINED: Run a study's missing trials on Ray Tune. Each is a run of its own, on the study's store.
@@ -160,7 +162,7 @@ def _room_for(workers: Workers) -> int:
 
 def _scheduler(asha: Asha) -> ASHAScheduler:
     return ASHAScheduler(
-        time_attr=PROGRESS,
+        time_attr=PERCENT,
         metric=WARP_ERROR,
         mode="min",
         max_t=100,

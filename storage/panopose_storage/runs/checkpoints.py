@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,18 +25,23 @@ class Checkpoints:
         markers = matching(self.path, [f"{CHECKPOINT}/{WHOLE}"])
         return markers[-1].parent if markers else None
 
+    def at(self, step: int) -> Location:
+        return self.path / f"step-{step:08d}"
+
+    def writing(self, step: int) -> AbstractContextManager[Path]:
+        """Yields an empty local folder to fill."""
+        return _renamed_to(folder) if isinstance(folder := self.at(step), Path) else _uploaded_to(folder)
+
+    def keep_latest(self) -> Location | None:
+        """Remove all others, whole or not, and return it. Nobody may be writing one."""
+        latest = self.latest()
+        for path in matching(self.path, [CHECKPOINT]):
+            if latest is None or path.name != latest.name:
+                remove(path)
+        return latest
+
     def discard(self) -> None:
         remove(self.path)
-
-    @contextmanager
-    def writing(self, step: int) -> Iterator[Path]:
-        """Yield an empty local folder to fill. It then takes the place of all other checkpoints, whole or not."""
-        folder = self.path / f"step-{step:08d}"
-        with _renamed_to(folder) if isinstance(folder, Path) else _uploaded_to(folder) as partial:
-            yield partial
-        for path in matching(self.path, [CHECKPOINT]):
-            if path.name != folder.name:
-                remove(path)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The Ray Data side of the stream. A row is one step, and a read task is a run of steps."""
 
 import math
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import DataContext, Datasource, ExecutionResources, ReadTask
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayTaskError
 
@@ -23,7 +21,6 @@ _MAX_TASK_STEPS = 64
 _MAX_TASKS = 512
 """Ray Data plans all of a dataset's tasks at its start, so a long stage is a chain of datasets."""
 _MAX_READERS = 8
-_REST_S = 0.03
 
 
 class WindowDatasource(Datasource):
@@ -46,15 +43,6 @@ class WindowDatasource(Datasource):
         ]
 
 
-class _Rest(ExecutionCallback):
-    """With its buffer full, Ray Data's scheduler spins, and holds the interpreter lock that the training step needs."""
-
-    def on_execution_step(self, executor: Any) -> None:
-        *_, last = executor._topology.values()
-        if last.output_queue.num_blocks:  # with none at hand, the consumer is waiting
-            time.sleep(_REST_S)
-
-
 def read_ahead(batches: Batches, steps: range) -> Iterator[Windows]:
     try:
         for piece in _pieces(steps, _MAX_TASKS * _task_steps(batches)):
@@ -75,7 +63,6 @@ def _dataset(batches: Batches, steps: range) -> ray.data.Dataset:
     )
     context: DataContext = dataset.context
     context.enable_progress_bars = False
-    context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, _Rest]
     context.execution_options.preserve_order = True
     ahead = 4 * (readers + 1) * _task_steps(batches) * _step_bytes(batches)
     context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
