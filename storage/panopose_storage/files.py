@@ -9,18 +9,19 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 from natsort import natsort_keygen, ns
 from upath import UPath
 
 from panopose.errors import PanoPoseError
+from panopose.prefetch import in_threads
 
 S3 = ("s3", "s3a")
 Location = Path | UPath
@@ -31,12 +32,15 @@ WHOLE = "whole"
 _DESCRIPTIONS = ("zarr.json", "config.json")
 _DELETES_PER_REQUEST = 1000
 _HEADER_BYTES = 16 * 2**10
+_REQUESTS_AT_ONCE = 16
 _NATURAL = natsort_keygen(alg=ns.IGNORECASE | ns.PATH)
 _CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified")
 _CREDENTIALS = re.compile(r"://([^/]*@|[^/]*:[^/]*[^/\d].*@|.*\?)")
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
+
+@dataclass
 class Entry:
     """A file or folder, as its parent's listing describes it."""
 
@@ -48,6 +52,11 @@ class Entry:
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
+
+    @cached_property
+    def inside(self) -> list["Entry"]:
+        """A folder is listed once, however many readers ask. A file holds nothing."""
+        return list_folder(self.path) if self.is_folder else []
 
 
 def to_path(location: str | Path | UPath) -> UPath:
@@ -118,6 +127,18 @@ def reading(path: UPath) -> Iterator[None]:
             "Mend the link that leads back to itself" if error.errno == errno.ELOOP else "Check that you can read it"
         )
         raise PanoPoseError(f"{shown(path)}: {error.strerror or error}. {remedy}.") from None
+
+
+@contextmanager
+def peeking(path: UPath) -> Iterator[IO[bytes]]:
+    """Open a file of which little is read. On S3, `open` would fetch 50 MB for the first byte."""
+    with reading(path), path.fs.open(path.path, block_size=_HEADER_BYTES) as file:
+        yield file
+
+
+def of_each(read: Callable[[UPath], T], paths: Iterable[UPath]) -> list[T]:
+    """For many small reads, whose time goes into waiting for a disk or a server."""
+    return in_threads(read, paths, _REQUESTS_AT_ONCE)
 
 
 def describe(path: UPath) -> Entry:

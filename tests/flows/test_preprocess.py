@@ -10,10 +10,10 @@ from PIL import Image
 
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
-from panopose_flows.stages.preprocess import build_store
+from panopose_flows.stages.preprocess import build_store, store_footage
 from panopose_storage.sources import open_sequence
 from panopose_storage.store import Store
-from panopose_storage.store.intake import take_in
+from panopose_storage.store.intake import open_stored, take_in
 from panopose_storage.trajectory import write_tum
 from tests.clips import damage, images, view, write_folder, write_video
 from tests.kitti_trees import frames as sliding
@@ -128,11 +128,19 @@ def test_named_test_footage_is_never_trained_on(tmp_path, walk, other):
         take_in([str(walk)], [f"{walk}/../walk/"], None)
 
 
+def test_storing_opens_no_source_again(tmp_path, walk):
+    intake = take_in([str(walk)])
+    write_folder(walk / "later", images(3, seed=5))
+    (walk / "broken.png").write_text("a new listing would refuse this")
+    store = store_footage(intake, str(tmp_path / "s"), DataSettings(auto_mask=False))
+    assert [(one.name, one.length) for one in store.sequences] == [("walk", 11)]
+
+
 def test_a_store_is_a_source(tmp_path, walk, other):
     first = build(tmp_path / "s", walk, singles=write_folder(tmp_path / "singles", images(1, seed=2)))
     before = files(tmp_path / "s")
     assert build(tmp_path / "unused", tmp_path / "s") == first and not (tmp_path / "unused").exists()
-    assert open_sequence(str(tmp_path / "s")).length == 11
+    assert open_stored(str(tmp_path / "s")).length == 11
     second = build(tmp_path / "t", tmp_path / "s", other, width=128)
     assert layout(second) == [[("other", 0, 4), ("walk", 0, 6)], *layout(first)[1:]]
     assert [(one.length, one.camera.width) for one in second.singles] == [(1, 128)]

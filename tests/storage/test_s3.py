@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 
+import cv2
 import numpy as np
 import pytest
 
@@ -268,3 +270,35 @@ def test_a_holder_that_lost_its_lease_writes_nothing_more(bucket, s3, monkeypatc
         (bucket / "late").write_text("")
     assert keys(bucket) == {".lock"}
     assert (bucket / ".lock").read_text() == rival
+
+
+def test_a_source_is_listed_once_and_only_the_ends_of_its_images_are_read(bucket, monkeypatch):
+    noise, count = np.random.default_rng(0).integers(0, 256, (512, 1024, 3), np.uint8), 40
+    jpeg = cv2.imencode(".jpg", noise)[1].tobytes()
+    bucket.fs.pipe({f"{bucket.path}/walk/frames/{index}.jpg": jpeg for index in range(count)})
+    listings, sizes, under_way, most = Counter(), defaultdict(list), set(), 0
+    call_s3, ls = PatientS3._call_s3, bucket.fs.ls
+
+    async def counted_call(self, method, *defaults, **request):
+        nonlocal most
+        under_way.add(request.get("Key"))
+        most = max(most, len(under_way))
+        try:
+            response = await call_s3(self, method, *defaults, **request)
+        finally:
+            under_way.discard(request.get("Key"))
+        if method == "get_object":
+            sizes[request["Key"]].append(response["ContentLength"])
+        return response
+
+    def counted_ls(path, **options):
+        listings[path.removeprefix(bucket.path)] += 1
+        return ls(path, **options)
+
+    monkeypatch.setattr(PatientS3, "_call_s3", counted_call)
+    monkeypatch.setattr(bucket.fs, "ls", counted_ls)
+    intake = take_in([f"{bucket}/walk"], projection="equirectangular")
+    assert (intake.camera_model, [one.length for one in intake.sequences.values()]) == ("equirectangular", [count])
+    assert listings == {"/walk": 1, "/walk/frames": 1} and most > 1
+    assert len(sizes) == count and max(map(sum, sizes.values())) < len(jpeg) / 5
+    assert sum(len(reads) > 2 for reads in sizes.values()) <= 3  # those that are also asked for tags or alpha

@@ -17,9 +17,10 @@ from panopose.metrics.alignment import is_posed
 from panopose.metrics.trajectory import trajectory_metrics
 from panopose_flows.bench.process import PANOPOSE, cost_of
 from panopose_flows.runtime.terminal import console, progress_bar
-from panopose_storage.sources import Sequence, open_sequence
+from panopose_storage.sources import Sequence, is_store, open_sequence
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.images import panorama_width
+from panopose_storage.sources.images import read_header
+from panopose_storage.store.intake import open_stored
 from panopose_storage.trajectory import read_tum
 
 WALK_FRAMES, WALK_WIDTH = 60, 1024
@@ -39,7 +40,7 @@ def against_colmap(source: str | None) -> list[Row]:
     with TemporaryDirectory(prefix="panopose-bench-") as folder:
         work = Path(folder)
         source = _render_walk(work / "walk") if source is None else source
-        sequence = open_sequence(source)
+        sequence = (open_stored if is_store(source) else open_sequence)(source)
         truth, times = sequence.true_poses(), write_frames(sequence, work / "images")
         ours = run_track(source, times, work / "track")
         baseline = run_colmap(work / "images", len(times), work / "colmap")
@@ -101,7 +102,7 @@ def _accuracy(T_true: np.ndarray, T_estimated: np.ndarray) -> dict[str, Any]:
 
 def _are_alike(folder: ImageFolder) -> bool:
     """Whether COLMAP can take the user's own files: its one camera needs one size."""
-    return len({panorama_width(folder.root / name) for name in folder.images}) == 1
+    return len({read_header(folder.root / name).size[0] for name in folder.images}) == 1
 
 
 def _render_walk(folder: Path) -> str:

@@ -1,5 +1,6 @@
 """What `track` is asked to do, checked against the footage before anything is written."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from panopose_flows.track.clip import Clip
 from panopose_storage.exports import check_exports
 from panopose_storage.files import Location
 from panopose_storage.runs.folder import output_path
-from panopose_storage.sources import open_sequence
+from panopose_storage.sources import Sequence, is_store, open_sequence
 from panopose_storage.sources.picking import frames_between
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def plan_track(request: TrackRequest) -> TrackPlan:
     settings = overridden(TrackSettings, TrackSettings().model_dump(), request.overrides or [])
     out, intrinsics = output_path(request.out), parse_intrinsics(request.intrinsics)
 
-    sequence = open_sequence(request.source, intrinsics, projection=request.projection, mask=request.mask)
+    sequence = _opener(request.source)(request.source, intrinsics, projection=request.projection, mask=request.mask)
     where, is_drive = sequence.location, not sequence.camera.wraps
     if str(out) == where:
         raise PanoPoseError(f"{out}: exports would be taken for footage here. Name a new folder as --out.")
@@ -96,3 +97,11 @@ def _model(run: str, variant: str | None, clip: Clip) -> "Model":
         kinds = f"{model.camera.model} frames, and these are {clip.camera.model}"
         raise PanoPoseError(f"{run}: this model is for {kinds}. Use another --model, or none.")
     return model
+
+
+def _opener(source: str) -> Callable[..., Sequence]:
+    if not is_store(source):
+        return open_sequence
+    from panopose_storage.store.intake import open_stored  # other footage need not wait for Zarr's import
+
+    return open_stored

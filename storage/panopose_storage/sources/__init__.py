@@ -11,7 +11,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
-from panopose_storage.files import Entry, describe, list_folder, reading, shown, to_path
+from panopose_storage.files import Entry, describe, reading, shown, to_path
 from panopose_storage.sources.data_sets.kitti import is_odometry, is_raw_drive, open_odometry, open_raw_drive
 from panopose_storage.sources.data_sets.metropolis import is_metropolis, open_metropolis
 from panopose_storage.sources.data_sets.panosuncg import is_panosuncg, open_panosuncg
@@ -32,6 +32,7 @@ __all__ = [
     "Kind",
     "Sequence",
     "is_store",
+    "only_sequence",
     "open_sequence",
     "open_singles",
     "open_source",
@@ -86,9 +87,9 @@ def open_source(
     projection: Projection | None = None,
     mask: str | None = None,
 ) -> Found:
-    """Every sequence of a video, folder, archive or store. It is an error if there is none.
+    """Every sequence of a video, folder or archive. It is an error if there is none.
 
-    With `intrinsics`, videos and folders are a pinhole camera's. KITTI and stores keep their own.
+    With `intrinsics`, videos and folders are a pinhole camera's. KITTI keeps its own.
     """
     check_projection(projection, intrinsics)
     found = _find(source, partial(_open, intrinsics=intrinsics, is_trusted=projection is not None))
@@ -113,8 +114,6 @@ def _find(source: str | Path | UPath, opener: _Opener) -> Found:
     if member := _member_of_a_table(_source_path(source)):
         return member
     root = describe(_source_path(source))
-    if is_store(root.path):
-        return _open_store(root.path)
     found = Found()
     _search(root, root.path.name, "", opener, found, {str(root.path)})
     if not found.sequences:
@@ -131,31 +130,36 @@ def open_sequence(
 ) -> Sequence:
     """The one sequence of a source. A folder with `frames/` is one, whatever else is in it."""
     root = describe(path) if _exists(path := _source_path(source)) else None
-    if root and root.is_folder and images_below(inside := list_folder(path), "frames"):
+    if root and images_below(root.inside, "frames"):
         check_projection(projection, intrinsics)
-        own = on_the_sphere(open_folder(root, inside, path.name, intrinsics), is_trusted=projection is not None)
+        own = on_the_sphere(open_folder(root, root.inside, path.name, intrinsics), is_trusted=projection is not None)
         return own if mask is None else _masked(own, mask)
-    first, *others = open_source(source, intrinsics, projection=projection, mask=mask).sequences
+    return only_sequence(source, open_source(source, intrinsics, projection=projection, mask=mask).sequences)
+
+
+def only_sequence(source: str | Path | UPath, sequences: list[Sequence]) -> Sequence:
+    if not sequences:
+        raise PanoPoseError(f"{shown(source)}: it holds no sequence yet. Run the command that makes it to its end.")
+    first, *others = sequences
     if others:
         advice = f"Name one, as {first.location}."
-        if first.location == shown(path):
+        if first.location == shown(to_path(source)):
             advice = f"Name one, as {others[0].location}, or move its own images into frames/ to have those read."
-        raise PanoPoseError(f"{shown(source)}: it holds {len(others) + 1} sequences, and one is needed. {advice}")
+        raise PanoPoseError(f"{shown(source)}: it holds {len(sequences)} sequences, and one is needed. {advice}")
     return first
 
 
 def open_singles(source: str | Path | UPath, projection: Projection | None = None) -> Sequence:
     """A folder of unrelated panoramas."""
     root = describe(_source_path(source))
-    singles = open_unrelated(root, list_folder(root.path) if root.is_folder else [], root.path.name)
+    singles = open_unrelated(root, root.inside, root.path.name)
     return on_the_sphere(singles, is_trusted=projection is not None)
 
 
 def is_store(source: str | Path | UPath) -> bool:
-    path = to_path(source)
-    if not _exists(path) and _table_kind(path.parent):
-        return False
-    return describe(path).is_folder and (path / "zarr.json").exists()
+    """A store is a source too, which `panopose_storage.store` opens."""
+    with reading(path := _source_path(source)):
+        return (path / "zarr.json").exists()
 
 
 def _source_path(source: str | Path | UPath) -> UPath:
@@ -171,7 +175,7 @@ def _exists(path: UPath) -> bool:
 
 def _table_kind(folder: UPath) -> Kind | None:
     try:
-        entry, inside = describe(folder), list_folder(folder)
+        inside = (entry := describe(folder)).inside
     except PanoPoseError:
         return None
     return next((kind for kind in KINDS.values() if kind.has_no_folders and kind.recognises(entry, inside)), None)
@@ -181,18 +185,11 @@ def _member_of_a_table(path: UPath) -> Found | None:
     if _exists(path) or not (kind := _table_kind(path.parent)):
         return None
     found = Found()
-    found.add(kind.open(describe(path.parent), list_folder(path.parent), path.parent.name, None))
+    found.add(kind.open(table := describe(path.parent), table.inside, path.parent.name, None))
     if chosen := [one for one in found.sequences if one.location == shown(path)]:
         return Found(chosen, notes=found.notes)
     reasons = [reason for name, reason in found.skipped if name.endswith(f"/{path.name}")]
     raise PanoPoseError(reasons[0] if reasons else f"{shown(path)}: the tables list no such sequence. Check the name.")
-
-
-def _open_store(path: UPath) -> Found:
-    from panopose_storage.store import Store
-
-    store = Store.open(path)
-    return Found(list(store.sequences), store.skipped)
 
 
 def _search(entry: Entry, name: str, prefix: str, opener: _Opener, found: Found, seen: set[str]) -> None:
@@ -200,7 +197,8 @@ def _search(entry: Entry, name: str, prefix: str, opener: _Opener, found: Found,
     inside: list[Entry] = []
     kind = None
     try:
-        inside = list_folder(entry.path) if entry.is_folder else []
+        inside = entry.inside
+        del entry.inside  # or a whole archive's listings would be held at once
         if prefix and any(marks <= {child.path.name for child in inside} for marks in _OUTPUT_MARKS):
             return
         kind = next((kind for kind in KINDS.values() if kind.recognises(entry, inside)), None)

@@ -6,30 +6,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import PurePosixPath
-from statistics import median_low
 
 import numpy as np
 from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import both
-from panopose.geometry.camera import Camera, Equirectangular
-from panopose_storage.files import Entry, digest, list_folder, natural_key, shown, to_path
+from panopose.geometry.camera import Camera
+from panopose_storage.files import Entry, digest, natural_key, of_each, shown, to_path
 from panopose_storage.sources.images import (
     IMAGE_KINDS,
     check_range_file,
     has_alpha,
-    image_size,
+    image_sizes,
     is_image,
     is_partly_transparent,
-    panorama_width,
     read_alpha,
+    read_header,
     read_picture,
     read_range,
     time_taken,
 )
-from panopose_storage.sources.lens import Intrinsics, camera_of, panoramic_camera
+from panopose_storage.sources.lens import Intrinsics, camera_of, check_size, panoramic_camera
 from panopose_storage.sources.masks import (
     MaskFiles,
     Masks,
@@ -43,86 +43,10 @@ from panopose_storage.sources.masks import (
 from panopose_storage.sources.record import Frame, Listing
 from panopose_storage.trajectory import read_tum, read_tum_rows
 
-# JOINED: The order in which a folder's images were taken, where the natural order of their names is not it.
-
-
 _NUMBER = re.compile(r"(\d+(?:\.\d+)*)", re.ASCII)
 _COUNTER = re.compile(r"\d{3,}", re.ASCII)
 _NEAR_ROLLOVER = 1 / 200
 """The share of a counter's range that may be missing where it rolls over."""
-
-
-def in_order(images: list[Entry]) -> list[Entry]:
-    """`images` come in natural order."""
-    return _rolled(_by_decimals(images))
-
-
-def _by_decimals(images: list[Entry]) -> list[Entry]:
-    """`7.25` comes before `7.5`, unless the place at which they stand in the names holds two counters."""
-    pieces = [_NUMBER.split(image.path.stem) for image in images]
-    places = defaultdict(list)
-    for name in pieces:
-        for place in range(1, len(name), 2):
-            places[place].append(name[place])
-    widths = {place: width for place, numbers in places.items() if (width := _decimal_places(numbers))}
-    if not widths:
-        return images
-    for name in pieces:
-        for place in widths.keys() & range(len(name)):
-            whole, _, fraction = name[place].partition(".")
-            name[place] = whole + fraction.ljust(widths[place], "0")
-    ranked = sorted(zip(pieces, images, strict=True), key=lambda pair: natural_key("".join(pair[0])))
-    return [image for _, image in ranked]
-
-
-def _decimal_places(numbers: list[str]) -> int:
-    """The most that any has, if these are decimals of several lengths. Else 0."""
-    pairs = {number.partition(".")[::2] for number in numbers}
-    fractions = {fraction for _, fraction in pairs}
-    lengths = set(map(len, fractions))
-    # A date or a time of day has more points, and a decimal that is written short does not end in 0.
-    if len(lengths) == 1 or any("." in one or (len(one) > 1 and one.endswith("0")) for one in fractions):
-        return 0
-    width = max(lengths)
-    as_counters = _unevenness([(int(whole), int(fraction or 0)) for whole, fraction in pairs])
-    as_decimals = _unevenness([(int(whole), int(fraction.ljust(width, "0"))) for whole, fraction in pairs])
-    return 0 if as_counters < as_decimals / 2 else width
-
-
-def _unevenness(pairs: list[tuple[int, int]]) -> float:
-    """Of the steps in the second number, where the first stays the same."""
-    steps = np.diff(np.array(sorted(pairs), float), axis=0)
-    steps = steps[steps[:, 0] == 0, 1]
-    return float(steps.std() / steps.mean()) if steps.any() else 0
-
-
-def _rolled(images: list[Entry]) -> list[Entry]:
-    """A camera's counter goes on from 9999 to 0001, which leaves the first images last, after a wide gap.
-
-    The counter is the first number in which the names differ, whatever follows it.
-    """
-    stems = [image.path.stem for image in images]
-    start = len(os.path.commonprefix(stems).rstrip("0123456789"))  # noqa: RUF071 (these are no paths)
-    counters = [match[0] for stem in stems if (match := _COUNTER.match(stem, start))]
-    if len(counters) < max(2, len(images)) or len(set(map(len, counters))) > 1:
-        return images
-    counts = list(map(int, counters))
-    period = next(10**digits for digits in range(3, 256) if counts[0] // 10**digits == counts[-1] // 10**digits)
-    steps, across = np.diff(np.array(counts, object)), counts[0] + period - counts[-1]
-    first = int(steps.argmax()) + 1
-    if period > 10**5 or across > period / 10 or across >= steps[first - 1]:
-        return images
-    times = [time_taken(images[k].path) for k in (first, -1, 0, first - 1)]
-    if all(times) and len(set(times)) > 1:
-        has_rolled = times == sorted(times)
-    else:
-        has_rolled = across <= period * _NEAR_ROLLOVER and steps[first - 1] > period / 2
-    return images[first:] + images[:first] if has_rolled else images
-
-
-# JOINED: A folder of frames, with optional masks, poses and depth.
-
-
 _REDUCED = re.compile(r"(images|frames|masks|depths?)_([1-9]\d?)")
 
 
@@ -194,7 +118,10 @@ def holds_frames(_: Entry, inside: list[Entry]) -> bool:
 
 def open_folder(folder: Entry, inside: list[Entry], name: str, intrinsics: Intrinsics | None) -> ImageFolder:
     frames = _frames(listing := _listing_of_frames(inside))
-    camera = camera_of(folder.path, one_size(frames), intrinsics) if intrinsics else _camera_of_any_shape(frames)
+    if intrinsics:
+        camera = camera_of(folder.path, one_size(frames), intrinsics)
+    else:
+        camera = panoramic_camera(image_sizes(frames))
     check_several(folder.path, frames)
     sequence = _of_the_user(folder.path, name, camera, frames, inside, listing)
     return replace(sequence, stamp=digest(sequence.stamp, *map(float, intrinsics))) if intrinsics else sequence
@@ -204,13 +131,15 @@ def open_unrelated(folder: Entry, inside: list[Entry], name: str) -> ImageFolder
     """Panoramas that need not form a sequence. One is enough, and they have no poses or depth."""
     if not (frames := _frames(listing := _listing_of_frames(inside))):
         raise PanoPoseError(f"{shown(folder.path)}: no images in it. Give a folder of {IMAGE_KINDS} panoramas.")
-    return _of_the_user(folder.path, name, _camera_of_any_shape(frames), frames, masks_among(inside), listing)
+    return _of_the_user(folder.path, name, panoramic_camera(image_sizes(frames)), frames, masks_among(inside), listing)
 
 
 def panoramas_of(root: UPath, name: str, frames: list[Entry], inside: list[Entry]) -> ImageFolder:
     """A sequence of the panoramas `frames`, in their order."""
     check_several(frames[0].path.parent, frames)
-    return folder_of(root, name, _panoramic_camera(frames), frames, inside)
+    for path, size in (sizes := image_sizes(frames)).items():
+        check_size(path, *size)
+    return folder_of(root, name, panoramic_camera(sizes), frames, inside)
 
 
 def folder_of(
@@ -246,7 +175,8 @@ def _of_the_user(
     is_cut_out = any(is_partly_transparent(frames[k].path) for k in {0, len(frames) // 2, len(frames) - 1})
     stamp, twins = digest(sequence.stamp, "alpha") if is_cut_out else sequence.stamp, dict[str, list[str]]()
     read = {frame.path.name for frame in frames}
-    for twin in (one for one in _candidates(listing) if one.path.name not in read and has_alpha(one.path)):
+    unread = [one for one in _candidates(listing) if one.path.name not in read]
+    for twin in compress(unread, of_each(has_alpha, (one.path for one in unread))):
         twins.setdefault(twin.path.stem, []).append(relative(twin, root))
         stamp = digest(stamp, twin.path.name, twin.stamp)
     return replace(sequence, alpha_is_mask=True, twins_with_alpha=twins, stamp=stamp)
@@ -259,11 +189,12 @@ def check_several(folder: UPath, frames: list[Entry]) -> None:
 
 def one_size(frames: list[Entry]) -> tuple[int, int]:
     """Intrinsics are in pixels, so they cannot hold for frames of two sizes."""
-    width, height = image_size(frames[0].path)
-    for frame in frames[1:]:
-        if (size := image_size(frame.path)) != (width, height):
+    sizes = image_sizes(frames)
+    width, height = sizes[frames[0].path]
+    for path, size in sizes.items():
+        if size != (width, height):
             raise PanoPoseError(
-                f"{shown(frame.path)}: it is {size[0]}×{size[1]}, and {frames[0].path.name} is {width}×{height}. "
+                f"{shown(path)}: it is {size[0]}×{size[1]}, and {frames[0].path.name} is {width}×{height}. "
                 "Give frames of one size, from one camera."
             )
     return width, height
@@ -281,22 +212,13 @@ def images_among(inside: list[Entry]) -> list[Entry]:
     return [entry for entry in inside if is_image(entry) and not is_shared_mask(entry)]
 
 
-def _panoramic_camera(frames: list[Entry]) -> Equirectangular:
-    width = median_low(panorama_width(frame.path) for frame in frames) // 2 * 2
-    return Equirectangular(width, width // 2)
-
-
-def _camera_of_any_shape(frames: list[Entry]) -> Equirectangular:
-    return panoramic_camera({frame.path: image_size(frame.path) for frame in frames})
-
-
 def _true_poses(path: UPath) -> np.ndarray:
     return read_tum(path)[1]
 
 
 def images_below(inside: list[Entry], name: str) -> list[Entry]:
     folder = named(inside, name)
-    return images_among(list_folder(folder.path)) if folder and folder.is_folder else []
+    return images_among(folder.inside) if folder else []
 
 
 def is_reduced_copy(folder: Entry, beside: list[Entry]) -> bool:
@@ -313,17 +235,16 @@ def is_reduced_copy(folder: Entry, beside: list[Entry]) -> bool:
 
 def _widths(folder: Entry, depth: int = 1) -> Iterator[int]:
     """Of the images in it, and in the folders that it has for the cameras of a rig."""
-    for entry in list_folder(folder.path) if folder.is_folder else []:
+    for entry in folder.inside:
         if is_image(entry):
-            yield image_size(entry.path)[0]
+            yield read_header(entry.path).size[0]
         elif depth:
             yield from _widths(entry, depth - 1)
 
 
 def _listing_of_frames(inside: list[Entry]) -> list[Entry]:
     folder = named(inside, "frames")
-    below = list_folder(folder.path) if folder and folder.is_folder else []
-    return below if images_among(below) else inside
+    return folder.inside if folder and images_among(folder.inside) else inside
 
 
 def _candidates(listing: list[Entry]) -> list[Entry]:
@@ -335,12 +256,12 @@ def _frames(listing: list[Entry]) -> list[Entry]:
     twins: dict[str, list[Entry]] = {}
     for image in _candidates(listing):
         twins.setdefault(image.path.stem, []).append(image)
-    return in_order([max(files, key=_merit) if files[1:] else files[0] for files in twins.values()])
+    return _in_order([max(files, key=_merit) if files[1:] else files[0] for files in twins.values()])
 
 
 def _merit(twin: Entry) -> tuple[int, bool, bool]:
     """The smaller is a preview, a JPEG is what the camera wrote, and a PNG may be another tool's mask or depth."""
-    return image_size(twin.path)[0], twin.suffix in (".jpg", ".jpeg"), twin.suffix != ".png"
+    return read_header(twin.path).size[0], twin.suffix in (".jpg", ".jpeg"), twin.suffix != ".png"
 
 
 def _ranges(inside: list[Entry], frames: list[Entry], camera: Camera) -> list[Entry]:
@@ -351,8 +272,7 @@ def _ranges(inside: list[Entry], frames: list[Entry], camera: Camera) -> list[En
             f"{shown(files[0].path.parent)}: no file in it is named after a frame. "
             f"Name them like {frames[0].path.stem}.png, or remove the folder."
         )
-    for entry in matching:
-        check_range_file(entry.path, camera)
+    of_each(partial(check_range_file, camera=camera), (entry.path for entry in matching))
     return matching
 
 
@@ -365,3 +285,71 @@ def _times(poses: Entry | None, count: int) -> list[float]:
             f"{shown(poses.path)}: {len(times)} poses for {count} frames. Give one row per frame, or remove the file."
         )
     return (times if (np.diff(times) > 0).all() else indices).tolist()
+
+
+def _in_order(images: list[Entry]) -> list[Entry]:
+    """That in which they were taken, where their names' natural order, in which they come, is not it."""
+    return _rolled(_by_decimals(images))
+
+
+def _by_decimals(images: list[Entry]) -> list[Entry]:
+    """`7.25` comes before `7.5`, unless the place at which they stand in the names holds two counters."""
+    pieces = [_NUMBER.split(image.path.stem) for image in images]
+    places = defaultdict(list)
+    for name in pieces:
+        for place in range(1, len(name), 2):
+            places[place].append(name[place])
+    widths = {place: width for place, numbers in places.items() if (width := _decimal_places(numbers))}
+    if not widths:
+        return images
+    for name in pieces:
+        for place in widths.keys() & range(len(name)):
+            whole, _, fraction = name[place].partition(".")
+            name[place] = whole + fraction.ljust(widths[place], "0")
+    ranked = sorted(zip(pieces, images, strict=True), key=lambda pair: natural_key("".join(pair[0])))
+    return [image for _, image in ranked]
+
+
+def _decimal_places(numbers: list[str]) -> int:
+    """The most that any has, if these are decimals of several lengths. Else 0."""
+    pairs = {number.partition(".")[::2] for number in numbers}
+    fractions = {fraction for _, fraction in pairs}
+    lengths = set(map(len, fractions))
+    # A date or a time of day has more points, and a decimal that is written short does not end in 0.
+    if len(lengths) == 1 or any("." in one or (len(one) > 1 and one.endswith("0")) for one in fractions):
+        return 0
+    width = max(lengths)
+    as_counters = _unevenness([(int(whole), int(fraction or 0)) for whole, fraction in pairs])
+    as_decimals = _unevenness([(int(whole), int(fraction.ljust(width, "0"))) for whole, fraction in pairs])
+    return 0 if as_counters < as_decimals / 2 else width
+
+
+def _unevenness(pairs: list[tuple[int, int]]) -> float:
+    """Of the steps in the second number, where the first stays the same."""
+    steps = np.diff(np.array(sorted(pairs), float), axis=0)
+    steps = steps[steps[:, 0] == 0, 1]
+    return float(steps.std() / steps.mean()) if steps.any() else 0
+
+
+def _rolled(images: list[Entry]) -> list[Entry]:
+    """A camera's counter goes on from 9999 to 0001, which leaves the first images last, after a wide gap.
+
+    The counter is the first number in which the names differ, whatever follows it.
+    """
+    stems = [image.path.stem for image in images]
+    start = len(os.path.commonprefix(stems).rstrip("0123456789"))  # noqa: RUF071 (these are no paths)
+    counters = [match[0] for stem in stems if (match := _COUNTER.match(stem, start))]
+    if len(counters) < max(2, len(images)) or len(set(map(len, counters))) > 1:
+        return images
+    counts = list(map(int, counters))
+    period = next(10**digits for digits in range(3, 256) if counts[0] // 10**digits == counts[-1] // 10**digits)
+    steps, across = np.diff(np.array(counts, object)), counts[0] + period - counts[-1]
+    first = int(steps.argmax()) + 1
+    if period > 10**5 or across > period / 10 or across >= steps[first - 1]:
+        return images
+    times = [time_taken(images[k].path) for k in (first, -1, 0, first - 1)]
+    if all(times) and len(set(times)) > 1:
+        has_rolled = times == sorted(times)
+    else:
+        has_rolled = across <= period * _NEAR_ROLLOVER and steps[first - 1] > period / 2
+    return images[first:] + images[:first] if has_rolled else images

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -14,8 +14,8 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
-from panopose_storage.files import Entry, reading, shown
-from panopose_storage.sources.lens import TOO_LARGE, check_not_too_large, check_shape, check_size
+from panopose_storage.files import Entry, of_each, peeking, reading, shown
+from panopose_storage.sources.lens import TOO_LARGE, check_not_too_large, check_shape
 from panopose_storage.sources.record import resize_image, resize_mask, resize_range
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
@@ -32,39 +32,40 @@ _MAX_GREY_SHARE = 0.25
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """Upright."""
+    xmp: str
+
+
 def is_image(entry: Entry) -> bool:
     return entry.suffix in IMAGE_SUFFIXES and not entry.is_folder
 
 
-def image_size(path: UPath) -> tuple[int, int]:
+def read_header(path: UPath) -> Header:
     """Checks what can be known without decoding: the format, the size, and that the file has its end."""
-    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+    with peeking(path) as file, _opened(path, file) as image:
         if not _has_end(file, _END_MARKS.get(image.format or "", b"")):
             raise OSError("it ends early")
-        return _upright_size(image)
-
-
-def panorama_width(path: UPath) -> int:
-    width, height = image_size(path)
-    check_size(path, width, height)
-    return width
-
-
-def xmp_of(path: UPath) -> str:
-    with reading(path), path.open("rb") as file, _opened(path, file) as image:
         xmp = image.info.get("xmp", "")
-        return xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)
+        text = xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)
+        return Header(_upright_size(image), text)
+
+
+def image_sizes(images: list[Entry]) -> dict[UPath, tuple[int, int]]:
+    paths = [image.path for image in images]
+    return {path: header.size for path, header in zip(paths, of_each(read_header, paths), strict=True)}
 
 
 def check_range_file(path: UPath, camera: Camera) -> None:
-    with reading(path), path.open("rb") as file, _opened(path, file, camera) as image:
+    with peeking(path) as file, _opened(path, file, camera) as image:
         if not image.mode.startswith("I"):
             raise PanoPoseError(f"{shown(path)}: depth is not 16-bit grey. Save it so, in units of 1/256 m.")
 
 
 def time_taken(path: UPath) -> str:
     """By EXIF, as a text that sorts. Empty if it has none."""
-    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+    with peeking(path) as file, _opened(path, file) as image:
         exif = image.getexif().get_ifd(ExifTags.IFD.Exif) if "exif" in image.info else {}
         return str(exif.get(ExifTags.Base.DateTimeOriginal, ""))
 
@@ -82,12 +83,14 @@ def read_picture(path: UPath, camera: Camera) -> tuple[np.ndarray, np.ndarray | 
 
 
 def is_partly_transparent(path: UPath) -> bool:
-    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+    if not has_alpha(path):
+        return False
+    with _opened(path, io.BytesIO(_bytes(path))) as image:
         return _opaque(image) is not None
 
 
 def has_alpha(path: UPath) -> bool:
-    with reading(path), path.open("rb") as file, _opened(path, file) as image:
+    with peeking(path) as file, _opened(path, file) as image:
         return image.has_transparency_data
 
 

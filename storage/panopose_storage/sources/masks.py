@@ -12,8 +12,8 @@ from upath import UPath
 from panopose.errors import PanoPoseError, StorageError
 from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
-from panopose_storage.files import Entry, describe, digest, list_folder, shown, to_path
-from panopose_storage.sources.images import IMAGE_SUFFIXES, image_size, is_image, read_mask
+from panopose_storage.files import Entry, describe, digest, shown, to_path
+from panopose_storage.sources.images import IMAGE_SUFFIXES, image_sizes, is_image, read_mask
 from panopose_storage.sources.lens import MIN_WIDTH, check_shape
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 
@@ -75,8 +75,9 @@ class MaskFiles:
             if not read_mask(path, camera.resized(MIN_WIDTH) if camera.wraps else camera).any():
                 raise PanoPoseError(f"{shown(path)}: it hides the whole scene. Make it black only where to ignore.")
         own: dict[str, list[str]] = {}
+        sizes = image_sizes(self.files[len(self.shared) :])
         for stem, entry in (item for files in self.own for item in files.items()):
-            check_shape(entry.path, image_size(entry.path), camera)
+            check_shape(entry.path, sizes[entry.path], camera)
             own.setdefault(stem, []).append(relative(entry, root))
         return Masks(root, [relative(entry, root) for entry in self.shared], own)
 
@@ -100,7 +101,7 @@ def with_mask(sequence: Sequence, mask: str) -> Sequence:
     entry = describe(to_path(mask))
     if entry.is_folder:
         stems = [PurePosixPath(name).stem for name in sequence.names()]
-        files = _images_in(entry.path)
+        files = _images_in(entry)
         found = MaskFiles([], [own := _masks_in(entry.path, files, stems)])
         if sequence.is_video and masks_for(files, [f"{len(stems):06d}"]) and stems[0] not in own:
             raise PanoPoseError(f"{shown(entry.path)}: its masks count from 1. Number them from {stems[0]}.png.")
@@ -117,7 +118,7 @@ def with_mask(sequence: Sequence, mask: str) -> Sequence:
 
 def find_masks(inside: list[Entry], stems: list[str]) -> MaskFiles:
     """`mask.png` and what is in `masks/`."""
-    folders = [(folder.path, _images_in(folder.path)) for folder in filter(_is_mask_folder, inside)]
+    folders = [(folder.path, _images_in(folder)) for folder in filter(_is_mask_folder, inside)]
     own = [_masks_in(folder, files, stems) for folder, files in folders if files]
     return MaskFiles(list(filter(is_shared_mask, inside)), own)
 
@@ -126,7 +127,7 @@ def masks_outside(folder: UPath, stems: list[str]) -> MaskFiles:
     """Those beside `images/`, as COLMAP lays them out: `images/left/a.jpg` has `masks/left/a.jpg.png`."""
     beside, is_top = list(map(describe, _beside_folder(folder))), folder.name.lower() in _IMAGE_FOLDERS
     places = [one.path if is_top else one.path / folder.name for one in filter(_is_mask_folder, beside)]
-    own = [masks_for(_images_in(place), stems) for place in places if place.is_dir()]
+    own = [masks_for(_images_in(describe(place)), stems) for place in places if place.is_dir()]
     return MaskFiles(list(filter(is_shared_mask, beside)) if is_top else [], own)
 
 
@@ -182,8 +183,8 @@ def _is_mask_folder(entry: Entry) -> bool:
     return entry.is_folder and entry.path.name.lower() == "masks"
 
 
-def _images_in(folder: UPath) -> list[Entry]:
-    return [entry for entry in list_folder(folder) if is_image(entry) and not is_shared_mask(entry)]
+def _images_in(folder: Entry) -> list[Entry]:
+    return [entry for entry in folder.inside if is_image(entry) and not is_shared_mask(entry)]
 
 
 def _beside_video(video: UPath) -> list[UPath]:

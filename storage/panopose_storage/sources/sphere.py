@@ -1,7 +1,6 @@
 """Where on the sphere a user's pictures lie, and the refusal of those that are no panoramas."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,9 +14,9 @@ from panopose.errors import PanoPoseError
 from panopose.frames import projection
 from panopose.frames.projection import GLIMPSES, Layout, black_bars, layout_of, looks_of
 from panopose.geometry.camera import Equirectangular
-from panopose_storage.files import digest
+from panopose_storage.files import digest, of_each
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.images import image_size, xmp_of
+from panopose_storage.sources.images import read_header
 from panopose_storage.sources.lens import EXPORT_REMEDY, MAX_WIDTH, PINHOLE_REMEDY, NotTwoToOne, is_two_to_one
 from panopose_storage.sources.picking import frames_at, glimpses
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
@@ -46,8 +45,6 @@ _REMEDIES = {
     Layout.WIDE: f"{EXPORT_REMEDY} {PINHOLE_REMEDY}",
 } | dict.fromkeys((Layout.NO_SKY, Layout.NO_GROUND, Layout.STRIP), _UNCROPPED)
 _OVERRULE = "If it does show the whole sphere, give --projection equirectangular."
-_recently_passed: deque[tuple[str, str]] = deque(maxlen=4096)
-"""Locations and fingerprints: a command opens its sources several times, and looks at them once."""
 
 
 @dataclass(frozen=True)
@@ -120,9 +117,8 @@ def on_the_sphere(sequence: Sequence, *, is_trusted: bool) -> Sequence:
         coverage = _between_bars(stored.width, stored.height, seen := list(islice(images, GLIMPSES)))
         sequence = WholePanoramas(sequence, Equirectangular(stored.width // 2 * 2, stored.width // 2), (coverage,))
         images = map(coverage.placed, chain(seen, images))
-    if not is_trusted and (key := (sequence.location, sequence.fingerprint())) not in _recently_passed:
+    if not is_trusted:
         _check(sequence, images, (stored.width, stored.height))
-        _recently_passed.append(key)
     return sequence
 
 
@@ -177,9 +173,10 @@ def _between_bars(width: int, height: int, images: list[np.ndarray]) -> Coverage
 def _photos(folder: ImageFolder) -> list[_Photo]:
     """Empty, to save reading them, if all are 2:1 and the first has no tags."""
     paths = [folder.root / image for image in folder.images]
-    if not isinstance(folder.camera, NotTwoToOne) and "CroppedArea" not in xmp_of(paths[0]):
+    if not isinstance(folder.camera, NotTwoToOne) and "CroppedArea" not in read_header(paths[0]).xmp:
         return []
-    return [_Photo(path.name, *(size := image_size(path)), _tagged_coverage(xmp_of(path), size)) for path in paths]
+    headers = zip(paths, of_each(read_header, paths), strict=True)
+    return [_Photo(path.name, *size, _tagged_coverage(xmp, size)) for path, (size, xmp) in headers]
 
 
 def _refuse_other_shapes(folder: ImageFolder, photos: list[_Photo], usual_aspect: float) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose_storage.files import reading, shown
+from panopose_storage.files import peeking, reading, shown
 
 # JOINED: Opens a video file, and checks its length. A decoder takes a cut file for a shorter video and reports nothing.
 
@@ -47,7 +47,7 @@ def is_transport_stream(container: InputContainer) -> bool:
 
 def check_whole(path: UPath) -> None:
     """Against the least size that the header promises. A transport stream promises none."""
-    with reading(path), path.open("rb") as file:
+    with peeking(path) as file:
         end_of = {_MATROSKA: _matroska_end, b"RIFF": _riff_end}.get(file.read(4), _media_box_end)
         promised, size = end_of(file), file.seek(0, io.SEEK_END)
     if size < promised or size == 0:

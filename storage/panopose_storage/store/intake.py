@@ -7,9 +7,10 @@ from typing import Any
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
 from panopose_storage.files import digest, shown, to_path
-from panopose_storage.sources import Found, Intrinsics, is_store, open_singles, open_source
+from panopose_storage.sources import Found, Intrinsics, is_store, only_sequence, open_singles, open_source
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.lens import check_projection, pinhole
+from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.record import Listing, Sequence, unwrapped
 from panopose_storage.store import Store
 from panopose_storage.store.manifest import Claim
@@ -83,7 +84,7 @@ def take_in(
 
     def add(source: str) -> None:
         check_projection(projection, intrinsics)
-        if source and is_store(source):
+        if is_store(source):
             if mask is not None:
                 raise PanoPoseError(
                     f"{shown(source)}: a store keeps the masks it was made with. Give --mask to preprocess."
@@ -116,6 +117,15 @@ def take_in(
     if intrinsics:
         _check_one_size(intake.sequences.values(), intrinsics)
     return intake
+
+
+def open_stored(
+    store: str, intrinsics: Intrinsics | None = None, *, projection: Projection | None = None, mask: str | None = None
+) -> Sequence:
+    """What `open_sequence` is to other sources. A store keeps its own camera."""
+    check_projection(projection, intrinsics)
+    sequence = only_sequence(store, list(Store.open(store).sequences))
+    return sequence if mask is None else with_mask(sequence, mask)
 
 
 def check_fits(intake: Intake, store: Store) -> None:

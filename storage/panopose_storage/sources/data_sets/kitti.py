@@ -10,7 +10,7 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import invert, nearest_rotation, pose_from
-from panopose_storage.files import Entry, describe, digest, list_folder, shown
+from panopose_storage.files import Entry, describe, digest, list_folder, of_each, shown
 from panopose_storage.sources.folder import ImageFolder, check_several, folder_of, images_among, masks_among, one_size
 from panopose_storage.sources.lens import Intrinsics, checked_pinhole, has_shape
 from panopose_storage.sources.record import Listing
@@ -60,7 +60,7 @@ class Footage:
             frame_times=np.array(self.numbers if times is None else times, float).tolist(),
             truth=None if T_world_camera is None else T_world_camera.copy,
             camera_height=CAMERA_HEIGHT,
-            stamp=digest(folder.stamp, [describe(path).stamp for path in read]),
+            stamp=digest(folder.stamp, [entry.stamp for entry in of_each(describe, read)]),
         )
 
 
@@ -260,7 +260,7 @@ def _rigid(path: UPath) -> np.ndarray:
 
 def _imu_poses(packets: list[UPath]) -> np.ndarray:
     """`T_earth_imu` on a Mercator map that is true to scale at the first packet."""
-    rows = np.array([_packet(path) for path in packets])
+    rows = np.array(of_each(_packet, packets))
     latitude, longitude = np.radians(rows[:, :2]).T
     radius = _EARTH_RADIUS * np.cos(latitude[0])
     places = np.column_stack([radius * longitude, radius * np.arctanh(np.sin(latitude)), rows[:, 2]])
