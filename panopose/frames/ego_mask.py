@@ -1,4 +1,9 @@
-"""Finds what moves with the camera, such as an operator, a tripod or a car's bonnet."""
+"""Finds what moves with the camera, such as an operator, a tripod or a car's bonnet: the ego body.
+
+It keeps its place in the image while the scene slides past. So does distant scenery as long as the camera does not
+turn, but the ego body reaches down to where the ground is near, and near ground never keeps its place. A pinhole camera
+does not see that far down, so there only a bonnet is sought.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -7,139 +12,7 @@ import cv2
 import numpy as np
 
 from panopose.geometry.camera import Camera, pixel_rays
-
-# JOINED: Finds a dash camera's bonnet: what lies under a level edge that keeps its place across most of the image.
-# JOINED: Lane markings keep their place too, but are steep. Under a lorry ahead, the road changes more than the lorry does.
-
-
-_MIN_VIEWS = 10
-"""In fewer, shadows across the road line up by chance."""
-_MIN_DOWN_DEG = 4
-"""The edge lies at least this far below the camera's axis. The horizon keeps its place as well."""
-_MIN_SPAN = 0.6
-"""The share of the width that the edge crosses."""
-_MIN_STEP = 2
-"""In grey levels per pixel."""
-_MARGIN, _BAND = 3, 12
-"""Rows that are masked above the edge, and rows above those that must show a passing road."""
-
-
-def bonnet(greys: list[np.ndarray], camera: Camera) -> np.ndarray:
-    """True on it, from different views at the size of `camera`."""
-    found = np.zeros(greys[0].shape, bool)
-    if len(greys) < _MIN_VIEWS:
-        return found
-    low = pixel_rays(camera)[..., 1] > np.sin(np.radians(_MIN_DOWN_DEG))
-    spread, rows = np.std(greys, axis=0), np.arange(camera.height)[:, None]
-    for edge in _wide(_lasting_edges(greys) & low):
-        depth = rows - _outline(edge) + _MARGIN
-        road, under = spread[(depth < -_MARGIN) & (depth > -_MARGIN - _BAND)], spread[depth >= _MARGIN]
-        if len(road) and np.median(road) > 2 * np.median(under) + _MIN_STEP:
-            found |= depth >= -_MARGIN
-    return found
-
-
-def _lasting_edges(greys: list[np.ndarray]) -> np.ndarray:
-    """Of either sign, since the road may be darker than the bonnet in one frame and lighter in the next."""
-    count = np.zeros_like(greys[0])
-    for grey in greys:
-        across, down = (np.abs(cv2.Sobel(grey, -1, dx, 1 - dx, scale=1 / 8)) for dx in (1, 0))
-        count += down > np.maximum(_MIN_STEP, 1.5 * across)
-    return cv2.blur(count, (7, 1)) > 0.8 * len(greys)
-
-
-def _wide(edges: np.ndarray) -> list[np.ndarray]:
-    """Those that cross enough of the image, with the gaps closed where the road is as bright as the bonnet."""
-    joined = cv2.dilate(cv2.morphologyEx(edges.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 21))), np.ones((3, 9)))
-    count, labels = cv2.connectedComponents(joined)
-    regions = (labels == label for label in range(1, count))
-    return [region for region in regions if (region & edges).any(axis=0).mean() > _MIN_SPAN]
-
-
-def _outline(edge: np.ndarray) -> np.ndarray:
-    """Each column's lowest row of `edge`, as a kerb may join it from above. Past its ends, it falls away at 1 in 2."""
-    columns = np.arange(edge.shape[1])
-    nearest = columns.clip(*np.flatnonzero(edge.any(axis=0))[[0, -1]])
-    return (len(edge) - 1 - edge[::-1].argmax(axis=0))[nearest] + np.abs(columns - nearest) / 2
-
-
-# JOINED: Follows a rig that sways by a few degrees under the camera, as it does in footage that was levelled.
-
-
-_MAX_DRIFT_DEG = 6
-_PER_DEG = 2
-"""Pixels per degree in the view from above."""
-CAP_DEG, _VIEW_DEG = 22, 60
-"""How far from the nadir the rig is sought, and the ground around it."""
-_MIN_MATCH = 0.4
-
-
-def steadied(greys: list[np.ndarray], camera: Camera) -> tuple[list[np.ndarray], float] | None:
-    """Panoramas turned so that what is under the camera keeps its place, and the most that one was turned by.
-
-    None if nothing sways there. Ground that slides by could pass for a rig, but moves fastest right under the camera.
-    """
-    pixels = _from_above(camera)
-    views = [_sample(grey, pixels) for grey in greys]
-    middle = views[len(views) // 2]
-    found = [_register(middle, view) for view in views]
-    matched = [index for index, (match, _) in enumerate(found) if match > _MIN_MATCH]
-    if len(matched) < max(2, 0.75 * len(greys)):
-        return None
-    drifts = {index: float(np.linalg.norm(found[index][1])) for index in matched}
-    farthest = max(matched[0], matched[-1], key=drifts.__getitem__)
-    if max(drifts.values()) < 0.5 or _ground_motion_deg(middle, views[farthest]) < 2 * drifts[farthest]:
-        return None
-    rays = pixel_rays(camera)
-    turned = [camera.project(rays @ cv2.Rodrigues(np.radians(found[index][1]))[0].T)[0] for index in matched]
-    return [_sample(greys[index], at) for index, at in zip(matched, turned, strict=True)], max(drifts.values())
-
-
-def _from_above(camera: Camera) -> np.ndarray:
-    """Where to sample a panorama for an equidistant view of the nadir, with x to the right and z down."""
-    z, x = np.radians(np.mgrid[-_VIEW_DEG : _VIEW_DEG : 1 / _PER_DEG, -_VIEW_DEG : _VIEW_DEG : 1 / _PER_DEG])
-    angle = np.hypot(x, z)
-    shrink = np.sinc(angle / np.pi)
-    return camera.project(np.stack([x * shrink, np.cos(angle), z * shrink], axis=-1))[0]
-
-
-def _sample(grey: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    x, y = np.moveaxis(pixels - 0.5, -1, 0).astype(np.float32)
-    return cv2.remap(grey, x, y.clip(0, len(grey) - 1), cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
-
-
-def _register(reference: np.ndarray, view: np.ndarray) -> tuple[float, np.ndarray]:
-    """The best correlation of the reference's centre with `view`, and the rotation vector for it, in degrees."""
-    reference, view = (image - cv2.blur(image, (15, 15)) for image in (reference, view))
-    centre = _VIEW_DEG * _PER_DEG
-    candidates = []
-    for yaw in range(-_MAX_DRIFT_DEG, _MAX_DRIFT_DEG + 1):
-        turned = cv2.warpAffine(reference, cv2.getRotationMatrix2D((centre, centre), yaw, 1), reference.shape)
-        scores = cv2.matchTemplate(_cap(view, CAP_DEG + _MAX_DRIFT_DEG), _cap(turned, CAP_DEG), cv2.TM_CCOEFF_NORMED)
-        _, match, _, place = cv2.minMaxLoc(scores)
-        x, z = np.array(place) / _PER_DEG - _MAX_DRIFT_DEG
-        candidates.append((match, np.array([z, yaw, -x])))
-    return max(candidates, key=lambda candidate: candidate[0])
-
-
-def _cap(view: np.ndarray, radius_deg: int) -> np.ndarray:
-    inside = slice((_VIEW_DEG - radius_deg) * _PER_DEG, (_VIEW_DEG + radius_deg) * _PER_DEG + 1)
-    return view[inside, inside]
-
-
-def _ground_motion_deg(first: np.ndarray, second: np.ndarray) -> float:
-    """The median motion of what lies around the rig."""
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    moved = np.linalg.norm(flow.calc(first.astype(np.uint8), second.astype(np.uint8), None), axis=-1)  # type: ignore[call-overload]
-    _cap(moved, 35)[:] = np.nan
-    return float(np.nanmedian(moved)) / _PER_DEG
-
-
-# JOINED: Finds what moves with the camera, such as an operator, a tripod or a vehicle.
-# JOINED: Such a rig keeps its place in the image while the scene slides past. So does distant scenery as long as the camera
-# JOINED: does not turn, but the rig reaches down to where the ground is near, and near ground never keeps its place.
-# JOINED: A pinhole camera does not see that far down, so there only a bonnet is sought.
-
+from panopose.geometry.reframing import interpolate
 
 WIDTH = 512
 """Frames are compared at this width, so there is no gain in decoding them larger."""
@@ -150,11 +23,30 @@ _NOISE = 1.0
 """The gradient, in grey levels per pixel, that noise and compression can reach."""
 _MARGIN_DEG = 1.5
 _REACH_DEG = 60
-"""A rig reaches at least this far below the horizon."""
+"""The ego body reaches at least this far below the horizon."""
 _HORIZON_DEG = 12
 """Distant scenery reaches at most this far below it."""
 _STANDING_SHARE = 1 / 3
 """Of all headings."""
+
+_MAX_DRIFT_DEG = 6
+"""In footage that was levelled, the ego body sways under the camera."""
+_PER_DEG = 2
+"""Pixels per degree in the view from above."""
+_CAP_DEG, _VIEW_DEG = 22, 60
+"""How far from the nadir it is sought, and the ground around it."""
+_MIN_MATCH = 0.4
+
+_MIN_VIEWS = 10
+"""For a bonnet. In fewer, shadows across the road line up by chance."""
+_MIN_DOWN_DEG = 4
+"""Its edge lies at least this far below the camera's axis. The horizon keeps its place as well."""
+_MIN_SPAN = 0.6
+"""The share of the width that the edge crosses."""
+_MIN_STEP = 2
+"""In grey levels per pixel."""
+_MARGIN, _BAND = 3, 12
+"""Rows that are masked above the edge, and rows above those that must show a passing road."""
 
 
 def find_ego_mask(images: Iterable[np.ndarray], camera: Camera) -> np.ndarray:
@@ -163,40 +55,40 @@ def find_ego_mask(images: Iterable[np.ndarray], camera: Camera) -> np.ndarray:
     greys = _distinct([_grey(image, small) for image in images])
     if len(greys) < 3:
         return np.ones((camera.height, camera.width), bool)
-    rig = _panoramic_rig(greys, small) if camera.wraps else bonnet(greys, small)
-    return cv2.resize(rig.astype(np.float32), (camera.width, camera.height), interpolation=cv2.INTER_AREA) == 0
+    ego = _in_panoramas(greys, small) if camera.wraps else _bonnet(greys, small)
+    return cv2.resize(ego.astype(np.float32), (camera.width, camera.height), interpolation=cv2.INTER_AREA) == 0
 
 
-def _panoramic_rig(greys: list[np.ndarray], camera: Camera) -> np.ndarray:
+def _in_panoramas(greys: list[np.ndarray], camera: Camera) -> np.ndarray:
     # In a few frames, a turn can happen to cancel the motion of a patch of ground.
-    rig = _rig(greys, camera, min_agreement=0.6 if len(greys) > 7 else 0.85)
-    if _is_the_scene(rig, greys, camera):
-        return np.zeros_like(rig)
-    if swaying := steadied(greys[:: 1 + len(greys) // 10], camera):
+    ego = _ego_body(greys, camera, min_agreement=0.6 if len(greys) > 7 else 0.85)
+    if _is_the_scene(ego, greys, camera):
+        return np.zeros_like(ego)
+    if swaying := _steadied(greys[:: 1 + len(greys) // 10], camera):
         turned, drift_deg = swaying
-        nadir = _degrees_down(camera) > 90 - CAP_DEG
-        rig |= _grown(_rig(turned, camera, min_agreement=0.6) | nadir, drift_deg, camera)
-    return _fill_holes(_grown(rig, _MARGIN_DEG, camera), camera)
+        nadir = _degrees_down(camera) > 90 - _CAP_DEG
+        ego |= _grown(_ego_body(turned, camera, min_agreement=0.6) | nadir, drift_deg, camera)
+    return _fill_holes(_grown(ego, _MARGIN_DEG, camera), camera)
 
 
-def _rig(greys: list[np.ndarray], camera: Camera, min_agreement: float) -> np.ndarray:
+def _ego_body(greys: list[np.ndarray], camera: Camera, min_agreement: float) -> np.ndarray:
     agreement, textured = _agreement(greys)
     fixed, moving = textured & (agreement > min_agreement), textured & (agreement < 0.35)
     return _connected(fixed | (_steady(greys, moving) & ~moving), fixed, camera)
 
 
-def _is_the_scene(rig: np.ndarray, greys: list[np.ndarray], camera: Camera) -> bool:
+def _is_the_scene(ego: np.ndarray, greys: list[np.ndarray], camera: Camera) -> bool:
     """Around a camera that stands while something large passes, the ground and what stands on it keep their place."""
     below_deg = _degrees_down(camera)
-    if rig[(below_deg > _HORIZON_DEG) & (below_deg < 2 * _HORIZON_DEG)].mean() < _STANDING_SHARE:
+    if ego[(below_deg > _HORIZON_DEG) & (below_deg < 2 * _HORIZON_DEG)].mean() < _STANDING_SHARE:
         return False
     agreement, textured = _agreement(greys)
     votes = np.where(agreement > 0.6, 1, -1) * (textured & (below_deg < 0))
     return bool((votes.sum(axis=0) > 0).mean() > _STANDING_SHARE)
 
 
-def _grown(rig: np.ndarray, margin_deg: float, camera: Camera) -> np.ndarray:
-    return _morph(rig, cv2.MORPH_DILATE, 2 * round(np.radians(margin_deg) / camera.pixel_angle) + 1, camera)
+def _grown(ego: np.ndarray, margin_deg: float, camera: Camera) -> np.ndarray:
+    return _morph(ego, cv2.MORPH_DILATE, 2 * round(np.radians(margin_deg) / camera.pixel_angle) + 1, camera)
 
 
 def _grey(image: np.ndarray, camera: Camera) -> np.ndarray:
@@ -234,7 +126,7 @@ def _agreement(greys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _steady(greys: list[np.ndarray], moving: np.ndarray) -> np.ndarray:
-    """Where brightness varies far less than in the moving scene. This covers the rig's plain surfaces."""
+    """Where brightness varies far less than in the moving scene. This covers the ego body's plain surfaces."""
     stack = np.stack(greys)
     levels = stack.mean(axis=(1, 2), keepdims=True)
     spread = np.minimum(stack.std(axis=0), (stack * (levels.mean() / levels)).std(axis=0))  # exposure may drift
@@ -242,30 +134,30 @@ def _steady(greys: list[np.ndarray], moving: np.ndarray) -> np.ndarray:
 
 
 def _connected(still: np.ndarray, fixed: np.ndarray, camera: Camera) -> np.ndarray:
-    """Near the horizon and above, only fixed texture straight over the rig's lower part counts: a head, a pole."""
+    """Near the horizon and above, only fixed texture straight over the body's lower part counts: a head, a pole."""
     below_deg = _degrees_down(camera)
     low, deep = below_deg > _HORIZON_DEG, below_deg > _REACH_DEG
-    rig = _anchored(_morph(still, cv2.MORPH_CLOSE, 7, camera) & low, deep, fixed, camera)
-    tall = (rig & (below_deg < _HORIZON_DEG + 2)).any(axis=0)
-    return _anchored(rig | (_morph(fixed, cv2.MORPH_CLOSE, 9, camera) & ~low & tall), deep, fixed, camera)
+    ego = _anchored(_morph(still, cv2.MORPH_CLOSE, 7, camera) & low, deep, fixed, camera)
+    tall = (ego & (below_deg < _HORIZON_DEG + 2)).any(axis=0)
+    return _anchored(ego | (_morph(fixed, cv2.MORPH_CLOSE, 9, camera) & ~low & tall), deep, fixed, camera)
 
 
 def _anchored(still: np.ndarray, deep: np.ndarray, fixed: np.ndarray, camera: Camera) -> np.ndarray:
     """The still regions that reach `deep` and have fixed edges. A plain floor is still too, but has none."""
     labels = _regions(_morph(still, cv2.MORPH_OPEN, 5, camera), camera)
     sizes, edges = np.bincount(labels.ravel()), np.bincount(labels.ravel(), fixed.ravel())
-    is_rig = (np.bincount(labels.ravel(), deep.ravel()) > 0) & (edges > np.maximum(0.002 * labels.size, 0.1 * sizes))
-    return is_rig[labels] & (labels > 0)
+    is_ego = (np.bincount(labels.ravel(), deep.ravel()) > 0) & (edges > np.maximum(0.002 * labels.size, 0.1 * sizes))
+    return is_ego[labels] & (labels > 0)
 
 
-def _fill_holes(rig: np.ndarray, camera: Camera) -> np.ndarray:
-    """What the rig encloses or stands over, such as reflections in its paint, is rig too."""
-    ringed = rig | (rig.mean(axis=1, keepdims=True) > 0.75)
-    rig = rig | np.logical_or.accumulate(ringed & (_degrees_down(camera) > _REACH_DEG), axis=0)
-    labels = _regions(~rig, camera)
+def _fill_holes(ego: np.ndarray, camera: Camera) -> np.ndarray:
+    """What it encloses or stands over, such as reflections in its paint, belongs to it."""
+    ringed = ego | (ego.mean(axis=1, keepdims=True) > 0.75)
+    ego = ego | np.logical_or.accumulate(ringed & (_degrees_down(camera) > _REACH_DEG), axis=0)
+    labels = _regions(~ego, camera)
     weights = np.cos(np.radians(_degrees_down(camera))).ravel()
     areas = np.bincount(labels.ravel(), weights) / weights.sum()
-    return rig | (areas < 0.1)[labels]
+    return ego | (areas < 0.1)[labels]
 
 
 @lru_cache(maxsize=1)
@@ -287,3 +179,105 @@ def _morph(pixels: np.ndarray, operation: int, size: int, camera: Camera) -> np.
     padded = np.pad(pixels.astype(np.uint8), ((0, 0), (size, size)), "wrap" if camera.wraps else "edge")
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (size, size))
     return cv2.morphologyEx(padded, operation, disc)[:, size:-size] > 0
+
+
+def _steadied(greys: list[np.ndarray], camera: Camera) -> tuple[list[np.ndarray], float] | None:
+    """Panoramas turned so that what is under the camera keeps its place, and the most that one was turned by.
+
+    None if nothing sways there. Ground that slides by could pass for a body, but moves fastest under the camera.
+    """
+    pixels = _from_above(camera)
+    views = [_sample(grey, pixels) for grey in greys]
+    middle = views[len(views) // 2]
+    found = [_register(middle, view) for view in views]
+    matched = [index for index, (match, _) in enumerate(found) if match > _MIN_MATCH]
+    if len(matched) < max(2, 0.75 * len(greys)):
+        return None
+    drifts = {index: float(np.linalg.norm(found[index][1])) for index in matched}
+    farthest = max(matched[0], matched[-1], key=drifts.__getitem__)
+    if max(drifts.values()) < 0.5 or _ground_motion_deg(middle, views[farthest]) < 2 * drifts[farthest]:
+        return None
+    rays = pixel_rays(camera)
+    turned = [camera.project(rays @ cv2.Rodrigues(np.radians(found[index][1]))[0].T)[0] for index in matched]
+    return [_sample(greys[index], at) for index, at in zip(matched, turned, strict=True)], max(drifts.values())
+
+
+def _from_above(camera: Camera) -> np.ndarray:
+    """Where to sample a panorama for an equidistant view of the nadir, with x to the right and z down."""
+    z, x = np.radians(np.mgrid[-_VIEW_DEG : _VIEW_DEG : 1 / _PER_DEG, -_VIEW_DEG : _VIEW_DEG : 1 / _PER_DEG])
+    angle = np.hypot(x, z)
+    shrink = np.sinc(angle / np.pi)
+    return camera.project(np.stack([x * shrink, np.cos(angle), z * shrink], axis=-1))[0]
+
+
+def _sample(grey: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    return interpolate(grey, pixels.clip([-np.inf, 0.5], [np.inf, len(grey) - 0.5]), wraps=True)
+
+
+def _register(reference: np.ndarray, view: np.ndarray) -> tuple[float, np.ndarray]:
+    """The best correlation of the reference's centre with `view`, and the rotation vector for it, in degrees."""
+    reference, view = (image - cv2.blur(image, (15, 15)) for image in (reference, view))
+    centre = _VIEW_DEG * _PER_DEG
+    candidates = []
+    for yaw in range(-_MAX_DRIFT_DEG, _MAX_DRIFT_DEG + 1):
+        turned = cv2.warpAffine(reference, cv2.getRotationMatrix2D((centre, centre), yaw, 1), reference.shape)
+        scores = cv2.matchTemplate(_cap(view, _CAP_DEG + _MAX_DRIFT_DEG), _cap(turned, _CAP_DEG), cv2.TM_CCOEFF_NORMED)
+        _, match, _, place = cv2.minMaxLoc(scores)
+        x, z = np.array(place) / _PER_DEG - _MAX_DRIFT_DEG
+        candidates.append((match, np.array([z, yaw, -x])))
+    return max(candidates, key=lambda candidate: candidate[0])
+
+
+def _cap(view: np.ndarray, radius_deg: int) -> np.ndarray:
+    inside = slice((_VIEW_DEG - radius_deg) * _PER_DEG, (_VIEW_DEG + radius_deg) * _PER_DEG + 1)
+    return view[inside, inside]
+
+
+def _ground_motion_deg(first: np.ndarray, second: np.ndarray) -> float:
+    """The median motion of what lies around the ego body."""
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    moved = np.linalg.norm(flow.calc(first.astype(np.uint8), second.astype(np.uint8), None), axis=-1)  # type: ignore[call-overload]
+    _cap(moved, 35)[:] = np.nan
+    return float(np.nanmedian(moved)) / _PER_DEG
+
+
+def _bonnet(greys: list[np.ndarray], camera: Camera) -> np.ndarray:
+    """What lies under a level edge that keeps its place across most of the image.
+
+    Lane markings keep their place too, but are steep. Under a lorry ahead, the road changes more than the lorry does.
+    """
+    found = np.zeros(greys[0].shape, bool)
+    if len(greys) < _MIN_VIEWS:
+        return found
+    low = pixel_rays(camera)[..., 1] > np.sin(np.radians(_MIN_DOWN_DEG))
+    spread, rows = np.std(greys, axis=0), np.arange(camera.height)[:, None]
+    for edge in _wide(_lasting_edges(greys) & low):
+        depth = rows - _outline(edge) + _MARGIN
+        road, under = spread[(depth < -_MARGIN) & (depth > -_MARGIN - _BAND)], spread[depth >= _MARGIN]
+        if len(road) and np.median(road) > 2 * np.median(under) + _MIN_STEP:
+            found |= depth >= -_MARGIN
+    return found
+
+
+def _lasting_edges(greys: list[np.ndarray]) -> np.ndarray:
+    """Of either sign, since the road may be darker than the bonnet in one frame and lighter in the next."""
+    count = np.zeros_like(greys[0])
+    for grey in greys:
+        across, down = (np.abs(cv2.Sobel(grey, -1, dx, 1 - dx, scale=1 / 8)) for dx in (1, 0))
+        count += down > np.maximum(_MIN_STEP, 1.5 * across)
+    return cv2.blur(count, (7, 1)) > 0.8 * len(greys)
+
+
+def _wide(edges: np.ndarray) -> list[np.ndarray]:
+    """Those that cross enough of the image, with the gaps closed where the road is as bright as the bonnet."""
+    joined = cv2.dilate(cv2.morphologyEx(edges.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 21))), np.ones((3, 9)))
+    count, labels = cv2.connectedComponents(joined)
+    regions = (labels == label for label in range(1, count))
+    return [region for region in regions if (region & edges).any(axis=0).mean() > _MIN_SPAN]
+
+
+def _outline(edge: np.ndarray) -> np.ndarray:
+    """Each column's lowest row of `edge`, as a kerb may join it from above. Past its ends, it falls away at 1 in 2."""
+    columns = np.arange(edge.shape[1])
+    nearest = columns.clip(*np.flatnonzero(edge.any(axis=0))[[0, -1]])
+    return (len(edge) - 1 - edge[::-1].argmax(axis=0))[nearest] + np.abs(columns - nearest) / 2

@@ -10,6 +10,7 @@ import numpy as np
 from panopose.geometry.camera import Camera, pixel_areas, pixel_centres
 from panopose.geometry.pose import rotation_angle
 from panopose.geometry.rays import fit_rotation, lengths
+from panopose.geometry.reframing import interpolate
 
 WIDTH = 256
 """Frames are compared at this width."""
@@ -145,8 +146,7 @@ class MotionMeter:
         return _Alignment(float(match), flow, R_second_first)
 
     def _sample(self, image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-        border = cv2.BORDER_WRAP if self._camera.wraps else cv2.BORDER_REPLICATE
-        return cv2.remap(image, pixels - np.float32(0.5), None, cv2.INTER_LINEAR, borderMode=border)
+        return interpolate(image, pixels, self._camera.wraps)
 
     def _moved_rays(self, first: View, alignment: _Alignment) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rays of textured pixels in the first frame, the same in the second, and their weights."""

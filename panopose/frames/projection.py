@@ -13,6 +13,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from panopose.frames.cards import shows_a_scene, texture
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.geometry.rays import cross, dot, lengths
 from panopose.geometry.two_view import five_point
@@ -25,7 +26,7 @@ _SEAMLESS, _MEETS, _MAY_MEET = 0.75, 0.6, 0.35  # of seam_match
 _SMALL_STEP, _LARGE_STEP = 0.35, 0.7  # of seam_step
 _TEARS = ((0.5, 0.35), (0.6, 0.0), (0.7, -0.2))  # by open poles: the most seam_match, and seam_step's least lead on it
 _TWINS_ABOVE, _TWINS_BESIDE, _ALIKE = 0.6, 0.72, 0.5
-_BLANK, _RICH = 0.5, 4  # of texture: fog lies between, and so does a card with a glow, which is seamless
+_RICH = 4  # of texture: fog has less, and so has a card with a glow, which is seamless
 _DARK_RIM, _SHARP_BORDER = 0.4, 2.5
 _OPEN_POLE, _CLOSED_POLE, _DETAIL = 0.35, 0.11, 2.0
 _SOME_GAIN, _CLEAR_GAIN, _GAIN_PER_TRACK, _MIN_TRACKS = 8, 40, 0.15, 25
@@ -66,7 +67,7 @@ class Looks(NamedTuple):
     top_detail: float
     """In grey levels a pixel, how much there is to see about the top row."""
     texture: float
-    """The same of the whole picture, as `_texture` has it."""
+    """The same of the whole picture, as `cards.texture` has it."""
 
     @property
     def closes(self) -> bool:
@@ -135,7 +136,7 @@ def looks_of(images: Iterable[np.ndarray]) -> Looks | None:
     """
     every: list[Looks] = []
     seamless: list[Looks] = []
-    for looks in map(_measured, filter(_shows_a_scene, images)):
+    for looks in map(_measured, filter(shows_a_scene, images)):
         every.append(looks)
         if looks.is_round() and looks.seam_match > _SEAMLESS:
             seamless.append(looks)
@@ -172,18 +173,6 @@ def black_bars(images: list[np.ndarray]) -> tuple[int, int]:
     return int(lit.argmax()), int(lit[::-1].argmax())
 
 
-def _texture(image: np.ndarray) -> float:
-    """In grey levels, how far blocks are from a straight gradient. A card's letters are too few to count."""
-    blocks = cv2.resize(image.astype(np.float32), (32, 16), interpolation=cv2.INTER_AREA)
-    return float(np.quantile(np.abs(np.diff(np.diff(blocks, axis=0), axis=1)).max(axis=-1), 0.7))
-
-
-def _shows_a_scene(image: np.ndarray) -> bool:
-    """In noise, neighbours have nothing in common."""
-    grey = image[::4, ::4].mean(axis=-1)
-    return _texture(image) > _BLANK and bool(np.diff(grey).var() < 1.7 * grey.var())
-
-
 def _measured(whole: np.ndarray) -> Looks:
     image = cv2.resize(whole, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).astype(np.float32)
     top, bottom = black_bars([image])
@@ -205,7 +194,7 @@ def _measured(whole: np.ndarray) -> Looks:
         top=zenith,
         bottom=nadir,
         top_detail=detail,
-        texture=_texture(whole),
+        texture=texture(whole),
     )
 
 

@@ -1,4 +1,4 @@
-"""Show an image as another camera of the same kind sees it, from the same place."""
+"""Show an image as another camera of the same kind sees it, from the same place, and read it at any pixel."""
 
 import cv2
 import numpy as np
@@ -41,3 +41,9 @@ def look_up(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """The value of the pixel that each of `pixels` (n, 2) lies in, or of the nearest at the border."""
     x, y = np.nan_to_num(pixels).clip(0, np.array(image.shape[1::-1]) - 1).astype(int).T
     return image[y, x]
+
+
+def interpolate(image: np.ndarray, pixels: np.ndarray, wraps: bool) -> np.ndarray:
+    """Bilinearly, at a grid of `pixels` (h, w, 2). Beyond its border the image repeats if it `wraps`, else its edge."""
+    border = cv2.BORDER_WRAP if wraps else cv2.BORDER_REPLICATE
+    return cv2.remap(image, (pixels - 0.5).astype(np.float32, copy=False), None, cv2.INTER_LINEAR, borderMode=border)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import bsr_array, csr_array, diags_array, sparray
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 from scipy.sparse.linalg import SuperLU, splu
@@ -41,7 +42,7 @@ class PoseGraph:
 
     def parts(self) -> np.ndarray:
         """The connected part of each node. Node 0 is in part 0."""
-        return connected_components(self.adjacency(), directed=False)[1]
+        return connected_parts(self.count, np.c_[self.first, self.second])
 
     def lengths(self) -> np.ndarray:
         return np.linalg.norm(self.T_first_second[:, :3, 3], axis=1)
@@ -83,6 +84,12 @@ def chain(graph: PoseGraph) -> Solution:
     for node in order[1:]:
         T_world_node[node] = T_world_node[parents[node]] @ T_world_node[node]
     return Solution(T_world_node, np.zeros(len(graph.first), dtype=bool))
+
+
+def connected_parts(count: int, links: ArrayLike) -> np.ndarray:
+    """A label for each of so many nodes, from the pairs of them (m, 2) that are linked."""
+    first, second = np.reshape(links, (-1, 2)).astype(int).T
+    return connected_components(csr_array((np.ones(len(first)), (first, second)), (count, count)), directed=False)[1]
 
 
 def spanning_tree(graph: PoseGraph, costs: np.ndarray) -> np.ndarray:

@@ -1,12 +1,10 @@
-"""A trained network, as the tracker asks it for help."""
-
-from __future__ import annotations
+"""A trained network, as the tracker asks it for help, and its dense range in the trajectory's unit."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -16,17 +14,37 @@ from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera, pixel_areas, pixel_rays
 from panopose.geometry.pose import invert, transform
 from panopose.geometry.rays import lengths, normalised
-from panopose.geometry.reframing import look_up
+from panopose.geometry.reframing import interpolate, look_up
 from panopose.tracking.result import Tracked
-
-# JOINED: A trained network, as the tracker asks it for help.
-
-
-if TYPE_CHECKING:
-    from panopose.inference.model import Model
 
 MIN_MATCH = 0.5
 """The network relates any two frames. It is believed if its warp makes their details correlate this well."""
+PARTNER_PARALLAX = 0.03
+"""A frame's range is best seen with a partner that is about this share of its typical range away."""
+_MIN_POINTS = 8
+_GRID_WIDTH, _SMOOTHING_CELLS = 128, 2
+
+
+class Estimate(Protocol):
+    @property
+    def T_first_second(self) -> np.ndarray: ...
+    @property
+    def range_first(self) -> np.ndarray: ...
+
+
+class Network(Protocol):
+    """What the tracker needs of `inference.model.Model`."""
+
+    def predict(
+        self,
+        first: np.ndarray,
+        second: np.ndarray,
+        first_mask: np.ndarray | None,
+        second_mask: np.ndarray | None,
+        camera: Camera,
+    ) -> Estimate: ...
+
+    def depth(self, image: np.ndarray, camera: Camera) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +62,7 @@ class Relation:
 class Guide:
     """Lengths are in the network's unit."""
 
-    def __init__(self, model: Model, camera: Camera) -> None:
+    def __init__(self, model: Network, camera: Camera) -> None:
         self._model, self._camera, self._meter = model, camera, MotionMeter(camera)
 
     def relate(self, first: Picture, second: Picture) -> Relation | None:
@@ -64,19 +82,10 @@ class Guide:
             return False
         small = self._camera.resized(WIDTH)
         a, b = (self._meter.view(one.image, one.mask).detail for one in (first, second))
-        pixels = small.project(relation.carry(pixel_rays(small).reshape(-1, 3))[1])[0].reshape(*a.shape, 2) - 0.5
-        b = cv2.remap(b, pixels.astype(np.float32), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+        pixels = small.project(relation.carry(pixel_rays(small).reshape(-1, 3))[1])[0].reshape(*a.shape, 2)
+        b = interpolate(b, pixels, wraps=True)
         areas = pixel_areas(small)
         return bool(np.sum(areas * a * b) > MIN_MATCH * np.sqrt(np.sum(areas * a * a) * np.sum(areas * b * b)) + 1e-9)
-
-
-# JOINED: The network's range of tracked frames, in the trajectory's unit.
-
-
-PARTNER_PARALLAX = 0.03
-"""A frame's range is best seen with a partner that is about this share of its typical range away."""
-_MIN_POINTS = 8
-_GRID_WIDTH, _SMOOTHING_CELLS = 128, 2
 
 
 def dense_ranges(
@@ -86,9 +95,9 @@ def dense_ranges(
     segment, centres, unit = tracked.segments[0], tracked.T_world_camera[:, :3, 3], tracked.network_unit
     behind: deque[tuple[int, Picture]] = deque(maxlen=2)
     masked = ((frame, picture.masked(tracked.ego_mask)) for frame, picture in pictures)
-    for current, ahead in pairwise(chain(masked, [None])):
+    for current, following in pairwise(chain(masked, [None])):
         assert current
-        (frame, picture), partner = current, behind[0] if len(behind) == 2 or (not ahead and behind) else ahead
+        (frame, picture), partner = current, behind[0] if len(behind) == 2 or (not following and behind) else following
         relation = guide.relate(picture, partner[1]) if partner else None
         range_ = relation.range_first if relation else guide.range_alone(picture)
         seen = segment.observations.in_frame(frame)
@@ -100,9 +109,8 @@ def dense_ranges(
         elif unit is None and relation and partner and (walked := lengths(centres[frame] - centres[partner[0]])) > 1e-6:
             unit = float(walked / (lengths(relation.T_first_second[:3, 3]) + 1e-12))
         range_ = range_ * np.float32(unit or 1)
-        if not behind or lengths(centres[frame] - centres[behind[-1][0]]) > PARTNER_PARALLAX * np.median(
-            range_[::8, ::8]
-        ):
+        parallax = lengths(centres[frame] - centres[behind[-1][0]]) / np.median(range_[::8, ::8]) if behind else np.inf
+        if parallax > PARTNER_PARALLAX:
             behind.append(current)
         yield frame, picture.image, range_ if picture.mask is None else range_ * picture.mask
 

@@ -43,3 +43,9 @@ class Observations:
 
     def in_frame(self, frame: int) -> Observations:
         return self[slice(*np.searchsorted(self.frame, np.array([frame, frame + 1], np.int32)))]
+
+    def shared(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The tracks that two frames both see, and their rays in each."""
+        a, b = self.in_frame(first), self.in_frame(second)
+        tracks, in_a, in_b = np.intersect1d(a.track, b.track, assume_unique=True, return_indices=True)
+        return tracks, a.ray[in_a], b.ray[in_b]

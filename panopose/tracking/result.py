@@ -9,11 +9,17 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.tracking.observations import Observations
 
-# JOINED: What tracking finds. A frame is named by its place among the frames that were tracked, from 0.
-
-
 LOOSE_DEG, LOOSE_PIXELS, LOOSE_FACTOR = 0.15, 0.6, 2.5
 """A frame's points fit loosely if they miss by more than each: the last is a multiple of the clip's median."""
+POINTS = 256
+_MIN_LABEL_INLIERS = 50
+LABEL = np.dtype(
+    [("part", np.int64), ("in_heights", bool), ("T_world_camera", float, (4, 4)), ("points", np.float32, (POINTS, 3))]
+)
+"""One frame's label. `part` is 0 if it has none; frames of one part share a world and a unit.
+
+The unit is the camera's height if `in_heights`. `points` are in the camera's frame, and 0 where there are too few.
+"""
 
 
 class Status(StrEnum):
@@ -70,6 +76,8 @@ class Segment:
     """Where the poses are the network's, the frames whose step the images do not confirm."""
     torn: tuple[int, ...] = ()
     """Frames in which two large bodies move apart, so that the poses may follow the one that is not the world."""
+    costs: tuple[float, ...] = ()
+    """The keyframes' median reprojection error in pixels, before bundle adjustment and after each of its rounds."""
 
     @property
     def moves(self) -> bool:
@@ -119,21 +127,8 @@ class Tracked:
         return T
 
 
-# JOINED: What the tracker is sure of, as labels for training. They come from the images alone.
-
-
-POINTS = 256
-MIN_INLIERS = 50
-LABEL = np.dtype(
-    [("part", np.int64), ("in_heights", bool), ("T_world_camera", float, (4, 4)), ("points", np.float32, (POINTS, 3))]
-)
-"""One frame's. `part` is 0 if it has no label; frames of one part share a world and a unit.
-
-The unit is the camera's height if `in_heights`. `points` are in the camera's frame, and 0 where there are too few.
-"""
-
-
 def labels_of(tracked: Tracked) -> np.ndarray:
+    """What the tracker is sure of, for training. It comes from the images alone."""
     labels, rng, parts = np.zeros(len(tracked.frames), LABEL), np.random.default_rng(0), 0
     unsure = tracked.loose
     for segment in tracked.segments:
@@ -142,7 +137,7 @@ def labels_of(tracked: Tracked) -> np.ndarray:
         for frame, T in zip(segment.frames, segment.T_world_camera, strict=True):
             parts += frame in segment.guessed_scale
             rows = rng.permutation(segment.observations.in_frame(frame).track)[:POINTS]
-            if min(len(rows), tracked.inliers[frame]) >= MIN_INLIERS and not unsure[frame]:
+            if min(len(rows), tracked.inliers[frame]) >= _MIN_LABEL_INLIERS and not unsure[frame]:
                 label = labels[frame]
                 label["part"], label["T_world_camera"] = parts, T
                 label["in_heights"] = segment.camera_height is not None and not segment.guessed_scale

@@ -1,7 +1,7 @@
 """The whole of tracking, from frames to a `Tracked`."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +9,14 @@ from threadpoolctl import threadpool_limits
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
-from panopose.tracking.features.edits import is_card
-from panopose.tracking.features.front_end import follow_footage
+from panopose.tracking.features.edits import still_pictures
+from panopose.tracking.features.front_end import FeatureTracks, track_features
 from panopose.tracking.guide import Guide
 from panopose.tracking.levelling.world import in_its_world
-from panopose.tracking.mapping.keyframe_graph import KeyframeGraph, Layout
-from panopose.tracking.mapping.segments import Quality, map_segment, torn_frames
+from panopose.tracking.mapping.bodies import torn_frames
+from panopose.tracking.mapping.keyframe_graph import KeyframeGraph
+from panopose.tracking.mapping.segments import Quality, map_segment
+from panopose.tracking.options import DEFAULTS, TrackerOptions
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose.tracking.views import KeyframeCache
 
@@ -29,60 +31,51 @@ def track_frames(
     guide: Guide | None = None,
     auto_mask: bool = True,
     camera_height: float | None = None,
+    options: TrackerOptions = DEFAULTS,
     show: Show = lambda *_: None,
 ) -> Tracked:
     """Pose frames at the size of `camera`. They are read once, in order, and are not held in memory."""
-    records: list[FrameRecord] = []
-
-    def pictures() -> Iterator[Picture]:
-        for record, picture in frames:
-            records.append(record)
-            yield picture
-
     # The products of matrices are small, and idle BLAS threads would spin on the core that decodes.
     with threadpool_limits(1, "blas"), tempfile.TemporaryFile(prefix="panopose-") as file:
-        followed = follow_footage(pictures(), camera, KeyframeCache(file), guide, auto_mask)
-        graph = KeyframeGraph(followed, camera, guide, lambda done, total: show(done, total, "hard steps"))
-        graph.connect()
-        mapped = [_map(graph, layout, camera, followed.edited, show) for layout in graph.layouts()]
-        if any(segment.moves for segment, _ in mapped):  # beside footage, a still picture is a card
-            still = (segment.frames for segment, _ in mapped if not segment.moves)
-            cards = {
-                k for frames in still if is_card([followed.thumbnails[k] for k in frames]) for k in frames.tolist()
-            }
-            followed.edited |= cards
-            mapped = [(segment, found) for segment, found in mapped if segment.frames[0] not in cards]
-        segments = [
-            in_its_world(
-                segment, np.intersect1d(graph.keyframes, segment.frames), followed.keyframe, camera, camera_height
-            )
-            for segment, _ in mapped
-        ]
-        segments = [replace(segment, torn=torn_frames(segment, followed, camera)) for segment in segments]
-    qualities = dict.fromkeys(range(len(records)), Quality(Status.LOST, 0, np.nan))
-    qualities |= dict.fromkeys(followed.edited, Quality(Status.EDIT, 0, np.nan))
-    qualities |= dict.fromkeys(followed.blank, Quality(Status.BLANK, 0, np.nan))
-    for segment, found in mapped:
-        qualities |= zip(segment.frames.tolist(), found, strict=True)
-    segments.sort(key=lambda segment: (not segment.moves, -len(segment.frames)))
+        tracks = FeatureTracks(camera, options, KeyframeCache(file))
+        track_features(frames, tracks, guide, auto_mask)
+        tracks.leave_out_edits()
+        if auto_mask:
+            tracks.set_ego_tracks_aside()
+
+        graph = KeyframeGraph(tracks, guide)
+        graph.connect(lambda done, total: show(done, total, "hard steps"))
+        parts, qualities = list[Segment](), dict[int, Quality]()
+        for layout in graph.layouts():
+            show(0, 2, "closing loops")
+            layout = graph.with_loops(layout)
+            show(1, 2, "adjusting")
+            part, found = map_segment(graph, layout)
+            parts.append(part)
+            qualities |= found
+
+        cards, segments = still_pictures(tracks.thumbnails, parts), []
+        for part in (part for part in parts if part.frames[0] not in cards):
+            keyframes = np.intersect1d(graph.keyframes, part.frames)
+            part = in_its_world(part, keyframes, tracks.keyframe, camera, camera_height, options)
+            segments.append(replace(part, torn=torn_frames(part, tracks)))
+    return _result(tracks, segments, qualities | dict.fromkeys(cards, Quality(Status.EDIT)), camera_height)
+
+
+def _result(
+    tracks: FeatureTracks, segments: list[Segment], known: dict[int, Quality], camera_height: float | None
+) -> Tracked:
+    reasons = dict.fromkeys(tracks.edited, Status.EDIT) | dict.fromkeys(tracks.blank, Status.BLANK)
+    qualities = [known.get(frame, Quality(reasons.get(frame, Status.LOST))) for frame in range(len(tracks.records))]
+    segments = sorted(segments, key=lambda segment: (not segment.moves, -len(segment.frames)))
     return Tracked(
-        camera=camera,
-        frames=[replace(one, sharpness=value) for one, value in zip(records, followed.sharpness, strict=True)],
-        status=[quality.status for quality in qualities.values()],
-        inliers=np.array([quality.inliers for quality in qualities.values()]),
-        error_deg=np.array([quality.error_deg for quality in qualities.values()]),
+        camera=tracks.camera,
+        frames=tracks.records,
+        status=[quality.status for quality in qualities],
+        inliers=np.array([quality.inliers for quality in qualities]),
+        error_deg=np.array([quality.error_deg for quality in qualities]),
         segments=segments,
         # Around a camera that stays in place, it is the scene that keeps its place in the image.
-        ego_mask=followed.ego_mask if any(segment.moves for segment in segments) else None,
+        ego_mask=tracks.ego_mask if any(segment.moves for segment in segments) else None,
         is_metric=bool(camera_height and segments and segments[0].camera_height),
     )
-
-
-def _map(
-    graph: KeyframeGraph, layout: Layout, camera: Camera, left_out: set[int], show: Show
-) -> tuple[Segment, list[Quality]]:
-    show(0, 2, "closing loops")
-    if layout.moves and graph.close_loops(layout):
-        layout = graph.lay_out(layout.keyframes)
-    show(1, 2, "adjusting")
-    return map_segment(graph, layout, camera, left_out)

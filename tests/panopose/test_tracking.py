@@ -12,7 +12,7 @@ from panopose.geometry.rays import lengths
 from panopose.metrics.poses import relative_pose_metrics
 from panopose.render import Box, hall, render_frame, street, walk
 from panopose.tracking.features import matching
-from panopose.tracking.features.feature_tracker import LIFE_KEYFRAMES
+from panopose.tracking.options import DEFAULTS
 from panopose.tracking.result import Status
 from panopose.tracking.verdict import why_nothing, write_verdict
 from panopose_storage.sources import open_sequence
@@ -135,19 +135,19 @@ def test_pacing_up_and_down_keeps_tracks_short_and_closes_loops_without_descript
     [segment], keyframes = result.segments, np.flatnonzero(np.array(result.status) == Status.KEYFRAME)
     seen = segment.observations[np.isin(segment.observations.frame, keyframes)]
     assert len(keyframes) > 70 and segment.loops
-    assert np.bincount(seen.track).max() <= LIFE_KEYFRAMES.stop + 2 * len(segment.loops)
+    assert np.bincount(seen.track).max() <= DEFAULTS.track_life.stop + 2 * len(segment.loops)
     assert len(np.unique(np.c_[seen.frame, seen.track], axis=0)) == len(seen)
 
 
 def test_the_scale_survives_a_stop_of_many_keyframes():
     """In every second frame of the stop, something else hides half of the view."""
     (images, poses), rng = plain_walk(), np.random.default_rng(RNG_SEED)
-    stop = [images[8].copy() for _ in range(3 * LIFE_KEYFRAMES.stop)]
+    stop = [images[8].copy() for _ in range(3 * DEFAULTS.track_life.stop)]
     for image in stop[1::2]:
         image[:, 240:] = cv2.resize(rng.integers(0, 255, (64, 68, 3), np.uint8), (272, 256))
     rows = np.r_[np.arange(8), [8] * len(stop), np.arange(8, 16)]
     result = tracked([*images[:8], *stop, *images[8:]], auto_mask=False)
-    assert result.status.count(Status.KEYFRAME) > 1.2 * LIFE_KEYFRAMES.stop
+    assert result.status.count(Status.KEYFRAME) > 1.2 * DEFAULTS.track_life.stop
     assert not result.segments[0].guessed_scale
     assert errors(result, poses[rows]).ate_share < 2e-3
 

@@ -6,28 +6,37 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from panopose.frames.cards import flat_runs, frozen_runs, runs
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths, median
+from panopose.geometry.reframing import interpolate
 from panopose.tracking.observations import Observations
+from panopose.tracking.result import Segment
 from panopose.tracking.views import THUMBNAIL
 
-# JOINED: Finds the frames that an editor made: title cards, and the fades from and to them.
-
-
-MAX_FADE = 150
-"""In frames. What takes longer is a change of the light."""
-_NOISE = 2
-"""The grey levels by which compression changes a thumbnail."""
-_FLAT_SHARES = (0.65, 0.75)
-"""Of a card that is one grey: in each of its frames, and in one at least."""
-_FROZEN_SHARE, _MIN_FROZEN = 0.995, 3
+_MIN_FROZEN = 3
 _MOVED_PIXELS, _FEW_TRACKS, _MIN_TRACKS = 2, 0.25, 20
 _FADED_CONTRAST = 0.2
 """A clip that starts or ends with so little of its contrast does so within a fade."""
 
+_TINT_WIDTH = 256
+_USUAL_FACTOR, _LIMITS, _MIN_MEAN = 1.7, (0.08, 0.2), 0.12
+"""Over two keyframes, colours change by 0.04 to 0.09 of what sets tracks apart, and in a dissolve by 0.13 or more."""
+_WHOLE_CHANGE, _UNSEEN_CHANGE = (0.8, 4), 0.18
+"""What these add up to in one dissolve, and what one counts whose tracks are lost."""
+_STEADY_GROWTH = 1.5
+"""Of the change over two keyframes, beside that over one. It is 2 for a blend, and 1 for noise or passing shadows."""
+_SURVIVING_SHARE, _MORPHED = 0.3, 0.6
+"""Some patches are followed from one scene into the other. If more are, their colours must have changed so much."""
+
 
 def find_edits(
-    thumbnails: np.ndarray, blank: list[int], observations: Observations, camera: Camera, has_travelled: bool
+    thumbnails: np.ndarray,
+    blank: list[int],
+    observations: Observations,
+    camera: Camera,
+    has_travelled: bool,
+    max_fade: int,
 ) -> tuple[set[int], set[int]]:
     """The frames of cards, and those of fades.
 
@@ -36,15 +45,14 @@ def find_edits(
     """
     count, limit = len(thumbnails), _MOVED_PIXELS * camera.pixel_angle
     is_blank = np.isin(np.arange(count), blank)
-    flatness = np.array([(np.abs(one - np.median(one)) <= _NOISE).mean() for one in thumbnails])
-    flat_runs = [run for run in runs((flatness > _FLAT_SHARES[0]) & ~is_blank) if flatness[run].max() > _FLAT_SHARES[1]]
+    flat = flat_runs(thumbnails, is_blank)
     cards, fades = set[int](), set[int]()
 
     def beside(run: range) -> Iterator[range]:
         """From each end of it outward: the fade, and last the first frame that is clear of it."""
         for end, way in (run[0], -1), (run[-1], 1):
             if 0 <= end + way < count:
-                length = _fade_length(range(count)[end::way], thumbnails, observations, camera)
+                length = _fade_length(range(count)[end::way], max_fade, thumbnails, observations, camera)
                 yield range(end + way, end + way * (length + 2), way)
 
     for run in runs(is_blank):
@@ -53,47 +61,47 @@ def find_edits(
         for side in beside(range(end, end + 1)):
             if thumbnails[end].std() < _FADED_CONTRAST * thumbnails[side[-1]].std() and len(side) > 1:
                 fades.update([end, *side[:-1]])
-    for run in flat_runs + (_frozen_runs(thumbnails) if has_travelled else []):
+    for run in flat + (frozen_runs(thumbnails, _MIN_FROZEN) if has_travelled else []):
         sides = [side for side in beside(run) if not is_blank[side[-1]] and side[-1] not in fades]
         if not sides or is_blank[run[0]]:
             continue
         fates = [_fate(observations, side.start - side.step, side, limit) for side in sides]
         is_ended = all(moved <= _FEW_TRACKS and alive < _FEW_TRACKS for moved, alive in fates)
-        if is_ended and (run in flat_runs or any(len(side) > 1 for side in sides)):
+        if is_ended and (run in flat or any(len(side) > 1 for side in sides)):
             cards.update(run)
             fades.update(frame for side in sides for frame in side[:-1])
     fades -= cards | set(blank)
     return cards, fades if len(cards) + len(fades) + len(blank) <= count - 2 else set()
 
 
-def is_card(thumbnails: list[np.ndarray]) -> bool:
-    """Whether a part is mostly one still picture. The rest may be the start of a fade."""
-    return sum(map(len, _frozen_runs(np.stack(thumbnails), least=2))) > len(thumbnails) / 2
+def still_pictures(thumbnails: list[np.ndarray], segments: list[Segment]) -> set[int]:
+    """Beside a walk, a part that nothing joins to it is a card if it is mostly frozen. The rest may begin a fade."""
+    still = [segment.frames.tolist() for segment in segments if not segment.moves]
+    found = set[int]()
+    for frames in still if len(still) < len(segments) else ():
+        if sum(map(len, frozen_runs(np.stack([thumbnails[k] for k in frames]), 2))) > len(frames) / 2:
+            found.update(frames)
+    return found
 
 
-def _fade_length(frames: range, thumbnails: np.ndarray, observations: Observations, camera: Camera) -> int:
+def _fade_length(frames: range, most: int, thumbnails: np.ndarray, observations: Observations, camera: Camera) -> int:
     """Through a fade, the difference from the card, `frames[0]`, grows evenly. After a cut, it is whole at once.
 
     It is measured along the tracks, since the camera's own motion makes it grow too.
     """
-    card, small = thumbnails[frames[0]].astype(float), camera.resized(*THUMBNAIL)
-    for step in range(1, min(len(frames), MAX_FADE + 2)):
+    card, small = thumbnails[frames[0]].astype(np.float32), camera.resized(*THUMBNAIL)
+    for step in range(1, min(len(frames), most + 2)):
         ahead = min(max(1, step // 4), len(frames) - 1 - step)
         first, second = frames[step], frames[step + ahead]
-        a, b = observations.in_frame(first), observations.in_frame(second)
-        _, in_a, in_b = np.intersect1d(a.track, b.track, assume_unique=True, return_indices=True)
+        tracks, *rays = observations.shared(first, second)
         before, after = thumbnails[first] - card, thumbnails[second] - card
-        if len(in_a) >= _MIN_TRACKS:
-            then, now = small.project(a.ray[in_a])[0], small.project(b.ray[in_b])[0]
-            before, after = _sampled(before, then), _sampled(thumbnails[second], now) - _sampled(card, then)
+        if len(tracks) >= _MIN_TRACKS:
+            then, now = (small.project(one[None])[0] for one in rays)
+            before = interpolate(before, then, False)
+            after = interpolate(thumbnails[second].astype(np.float32), now, False) - interpolate(card, then, False)
         if np.sum(before * after) <= (1 + 0.3 * ahead / step) * np.sum(before * before):
             return step - 1
     return 0
-
-
-def _sampled(thumbnail: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    at = (pixels[None] - 0.5).astype(np.float32)
-    return cv2.remap(thumbnail.astype(np.float32), at, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _fate(observations: Observations, frame: int, later: range, limit: float) -> tuple[float, float]:
@@ -106,35 +114,6 @@ def _fate(observations: Observations, frame: int, later: range, limit: float) ->
     return (moved.mean(), len(rows) / len(seen)) if len(seen) else (0, 0)
 
 
-def _frozen_runs(thumbnails: np.ndarray, least: int = _MIN_FROZEN) -> list[range]:
-    """Frames that look like the first of their run."""
-    starts = [0]
-    for frame, one in enumerate(thumbnails):
-        if (cv2.absdiff(one, thumbnails[starts[-1]]) <= _NOISE).mean() <= _FROZEN_SHARE:
-            starts.append(frame)
-    return [run for run in map(range, starts, [*starts[1:], len(thumbnails)]) if len(run) >= least]
-
-
-def runs(chosen: np.ndarray) -> list[range]:
-    return [range(*ends) for ends in np.flatnonzero(np.diff(np.r_[False, chosen, False])).reshape(-1, 2).tolist()]
-
-
-# JOINED: Finds where an edit blends one scene into another. Tracks of both live in the blended frames, and would join them.
-# JOINED: A track keeps its colour on a walk, whatever the exposure. Through a dissolve it takes the other scene's, and then ends.
-
-
-WIDTH = 256
-_MIN_DISSOLVE_TRACKS = 20
-_USUAL_FACTOR, _LIMITS, _MIN_MEAN = 1.7, (0.08, 0.2), 0.12
-"""Over two keyframes, colours change by 0.04 to 0.09 of what sets tracks apart, and in a dissolve by 0.13 or more."""
-_WHOLE_CHANGE, _UNSEEN_CHANGE = (0.8, 4), 0.18
-"""What these add up to in one dissolve, and what one counts whose tracks are lost."""
-_STEADY_GROWTH = 1.5
-"""Of the change over two keyframes, beside that over one. It is 2 for a blend, and 1 for noise or passing shadows."""
-_SURVIVING_SHARE, _MORPHED = 0.3, 0.6
-"""Some patches are followed from one scene into the other. If more are, their colours must have changed so much."""
-
-
 @dataclass(frozen=True)
 class Tints:
     """The colour around each track of a keyframe."""
@@ -144,15 +123,18 @@ class Tints:
 
     @classmethod
     def of(cls, image: np.ndarray, seen: Observations, camera: Camera) -> "Tints":
-        small = camera.resized(WIDTH)
+        small = camera.resized(_TINT_WIDTH)
         image = cv2.resize(image, (2 * small.width, 2 * small.height))
         image = cv2.GaussianBlur(cv2.resize(image, (small.width, small.height)), (5, 5), 1)
-        pixels = np.r_[small.project(seen.ray)[0] - 0.5, [[0, 0]]].astype(np.float32)  # OpenCV needs one at least
-        return cls(seen.track, cv2.remap(image, pixels[None], None, cv2.INTER_LINEAR, None, cv2.BORDER_WRAP)[0, :-1])
+        pixels = np.r_[small.project(seen.ray)[0], [[0, 0]]]  # OpenCV needs one at least
+        return cls(seen.track, interpolate(image, pixels[None], wraps=True)[0, :-1])
 
 
 def find_dissolves(tints: dict[int, Tints]) -> Iterator[tuple[int, int]]:
-    """The last keyframe before each, and the first after it."""
+    """The last keyframe before each, and the first after it. Tracks of both scenes live in it, and would join them.
+
+    A track keeps its colour on a walk, whatever the exposure. Through a dissolve it takes the other scene's, and ends.
+    """
     frames = sorted(tints)
     steps, changes = (
         np.array([_change(tints[a], tints[b]) for a, b in zip(frames, frames[gap:], strict=False)]) for gap in (1, 2)
@@ -177,7 +159,7 @@ def find_dissolves(tints: dict[int, Tints]) -> Iterator[tuple[int, int]]:
 def _change(first: Tints, second: Tints) -> float:
     """How unlike themselves the tracks look, as a share of how unlike each other. Each channel may have any gain."""
     _, *rows = np.intersect1d(first.track, second.track, assume_unique=True, return_indices=True)
-    if len(rows[0]) < _MIN_DISSOLVE_TRACKS:
+    if len(rows[0]) < _MIN_TRACKS:
         return np.nan
     before, after = (one.colour[shared].astype(np.float32) for one, shared in zip((first, second), rows, strict=True))
     # The same tone curve for both: the k-th darkest track gets the value that the k-th darkest had.

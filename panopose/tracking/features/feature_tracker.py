@@ -12,17 +12,14 @@ from panopose.frames.motion import MotionMeter
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera, pixel_rays
 from panopose.geometry.rays import fit_rotation, lengths, normalised
-from panopose.geometry.reframing import look_up
+from panopose.geometry.reframing import interpolate, look_up
 from panopose.geometry.two_view import fit_two_view
 from panopose.tracking.features.patches import Patches, find_corners, spread_out, usable_pixels
 from panopose.tracking.guide import Guide
+from panopose.tracking.observations import Observations
+from panopose.tracking.options import TrackerOptions
 from panopose.tracking.views import View
 
-MIN_CORRELATION = 0.75
-GOOD_SHARE = 0.7
-"""Once so many of the tracks are found again, no other guess at the motion is tried."""
-HARD_SHARE = 0.5
-"""A step that fewer survive is hard. Up to a fifth are found by chance in an unrelated frame, so these are checked."""
 _SURE_CORRELATION, _SURE_AGREEMENT = 0.87, 0.7
 _AGED_STRETCH, _AGED_CORRELATION = 1.7, 0.9
 """Past either, a template is cut anew."""
@@ -30,8 +27,6 @@ _BLURRED_SHARE, _SHARPNESS_MEMORY = 0.85, 0.98
 _MAX_TILT_DEG = 6
 """Optical flow copes with this much turning of the image. Beyond it, the turn is undone first."""
 _WINDOW = 13
-LIFE_KEYFRAMES = range(28, 44)
-"""A track ends after so many. It ties all its keyframes together, at a cost that grows with their cube."""
 _STANDING_AGE = 1 / 8
 """What a keyframe counts while the camera stays in place, since only old tracks carry the scale across a stop."""
 
@@ -47,12 +42,16 @@ class _Found:
 class FeatureTracker:
     """`tracks` and `rays` are those of the latest frame that it was shown, with the oldest tracks first."""
 
-    def __init__(self, camera: Camera, view: View, guide: Guide | None) -> None:
-        self.camera, self.view, self._guide = camera, view, guide
+    def __init__(
+        self, camera: Camera, view: View, seen: Observations, guide: Guide | None, options: TrackerOptions
+    ) -> None:
+        """It starts with the tracks that are `seen` in `view`, if any."""
+        self.camera, self.view, self._guide, self._options = camera, view, guide, options
         self.ego_mask: np.ndarray | None = None
-        self.tracks, self.colours = np.zeros(0, int), [np.zeros((0, 3), np.uint8)]
-        self._patches = Patches.cut(view.grey, np.zeros((0, 3)), camera)
-        self._parallax, self._correlation, self._ages = np.zeros((0, 3)), np.zeros(0), np.zeros(0)
+        self.tracks, self.colours = seen.track, [np.zeros((0, 3), np.uint8)]
+        self._patches = Patches.cut(view.grey, seen.ray, camera)
+        count = len(seen)
+        self._parallax, self._correlation, self._ages = np.zeros((count, 3)), np.ones(count), np.zeros(count)
         self._R, self._count, self._proven = np.eye(3), 0, 0
         self._sharpest = view.sharpness
         self._meter, self._coarse = MotionMeter(camera), camera.resized(*view.coarse.shape[::-1])
@@ -66,11 +65,6 @@ class FeatureTracker:
         """Compared with the frames just before."""
         return self.view.sharpness < _BLURRED_SHARE * self._sharpest
 
-    def take_up(self, tracks: np.ndarray, rays: np.ndarray) -> None:
-        """Follow these from the first frame, in place of corners of its own."""
-        self.tracks, self._patches = tracks, Patches.cut(self.view.grey, rays, self.camera)
-        self._parallax, self._correlation, self._ages = np.zeros_like(rays), np.ones(len(rays)), np.zeros(len(rays))
-
     def follow(self, view: View) -> float:
         """Move on to `view`. Returns the share of the tracks that were found in it."""
         # New tracks may be noise in the sky, so they count only while there are few others.
@@ -81,9 +75,9 @@ class FeatureTracker:
             found = self._search(view, R, rays)
             if found.kept[counted].mean() > share:
                 best, share = found, found.kept[counted].mean()
-            if share > GOOD_SHARE:
+            if share > self._options.good_share:
                 break
-        if best and share < HARD_SHARE:
+        if best and share < self._options.hard_share:
             best = self._verified(best)
         if best:
             self._parallax = best.patches.rays - self.rays @ best.R.T
@@ -95,13 +89,13 @@ class FeatureTracker:
 
     def replenish(self, has_moved: bool) -> None:
         """Thin out crowded tracks, renew the templates that have aged, and start tracks where there are none."""
-        grey, camera = self.view.grey, self.camera
+        grey, camera, options = self.view.grey, self.camera, self._options
         self._ages += 1 if has_moved else _STANDING_AGE
         # Lives differ, so that the first keyframe's tracks do not all end at once.
-        self._keep(self._ages < LIFE_KEYFRAMES.start + self.tracks % len(LIFE_KEYFRAMES))
+        self._keep(self._ages < options.track_life.start + self.tracks % len(options.track_life))
         pixels = camera.project(self.rays)[0]
-        corners = find_corners(self.view.coarse, self._usable(self.view), pixels)
-        kept, started = spread_out(pixels, corners, camera)
+        corners = find_corners(self.view.coarse, self._usable(self.view), pixels, options.min_gradient)
+        kept, started = spread_out(pixels, corners, camera, options.max_tracks)
         corners = corners[started]
         self._keep(kept)
         aged = (self._patches.stretch(camera) > _AGED_STRETCH) | (self._correlation < _AGED_CORRELATION)
@@ -151,13 +145,14 @@ class FeatureTracker:
     def _search(self, view: View, R: np.ndarray, guessed: np.ndarray) -> _Found:
         camera, coarse, before, rays = self.camera, self._coarse, self.view.detail, self.rays
         if camera.wraps and R[1, 1] < math.cos(math.radians(_MAX_TILT_DEG)):
-            sources = coarse.project(_pixel_rays(coarse) @ R.astype(np.float32))[0] - 0.5
-            before, rays = cv2.remap(before, sources, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP), rays @ R.T
+            sources = coarse.project(_pixel_rays(coarse) @ R.astype(np.float32))[0]
+            before, rays = interpolate(before, sources, wraps=True), rays @ R.T
         flowed, converged = _flow(before, view.detail, coarse.project(rays)[0], coarse.project(guessed)[0], coarse)
         flowed = coarse.unproject(flowed)
         R = fit_rotation(self.rays, flowed, converged + 1e-9)
         patches, correlation = self._patches.aligned(view.grey, flowed, R, camera)
-        kept = converged & (correlation > MIN_CORRELATION) & (lengths(patches.rays - flowed) < 2 * coarse.pixel_angle)
+        kept = converged & (correlation > self._options.min_patch_correlation)
+        kept &= lengths(patches.rays - flowed) < 2 * coarse.pixel_angle
         kept &= look_up(self._usable(view), camera.project(patches.rays)[0]) & (patches.stretch(camera) < 2.5)
         return _Found(kept, patches, correlation, R)
 

@@ -1,4 +1,8 @@
-"""Where to start tracks, and their small patches, which are aligned with new frames under an affine warp."""
+"""Where to start tracks, and their small patches, which are aligned with new frames under an affine warp.
+
+A patch lies on its ray's tangent plane. It is compared with how it first looked, not with the frame before, so errors
+do not add up along a track. The alignment is inverse compositional (Baker and Matthews 2004), and blind to exposure.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +15,13 @@ import numpy as np
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import dot, normalised, tangents
 
-# JOINED: Small patches on the tangent planes of their rays, aligned with new frames under an affine warp.
-# JOINED: A patch is compared with how it first looked and not with the frame before, so errors do not add up along a track. The
-# JOINED: alignment is inverse compositional (Baker and Matthews 2004), and blind to exposure.
-
-
 RADIUS = 6
 """In pixels at the image's centre."""
+_MOST_IN_A_CELL = 6
+_CELLS = 1000
+"""In the image, if it were not stretched. A panorama has about 0.6 times as many."""
+MAX_LATITUDE_DEG = 72
+"""Nearer to a panorama's poles, optical flow fails on the stretched image."""
 
 
 def _grid(steps: np.ndarray) -> np.ndarray:
@@ -118,19 +122,6 @@ def _standardised(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centred / contrast, contrast
 
 
-# JOINED: Where to start tracks: corners, spread evenly over the view.
-
-
-TRACKS = 900
-_MOST_IN_A_CELL = 6
-_CELLS = 1000
-"""In the image, if it were not stretched. A panorama has about 0.6 times as many."""
-MAX_LATITUDE_DEG = 72
-"""Nearer to a panorama's poles, optical flow fails on the stretched image."""
-MIN_GRADIENT = 0.7
-"""In grey levels per pixel, along the direction in which a corner is weakest."""
-
-
 def usable_pixels(camera: Camera, mask: np.ndarray | None) -> np.ndarray:
     """Where a whole patch fits into the scene. `mask` is True where a pixel shows it."""
     usable: np.ndarray = np.ones((camera.height, camera.width), np.uint8) if mask is None else mask.astype(np.uint8)
@@ -143,12 +134,12 @@ def usable_pixels(camera: Camera, mask: np.ndarray | None) -> np.ndarray:
     return usable.view(bool)
 
 
-def find_corners(grey: np.ndarray, usable: np.ndarray, taken: np.ndarray) -> np.ndarray:
+def find_corners(grey: np.ndarray, usable: np.ndarray, taken: np.ndarray, min_gradient: float) -> np.ndarray:
     """Pixels (n, 2) that are not close to any of the pixels `taken`, the best first. `grey` may be half-size."""
     (height, width), step = grey.shape, usable.shape[1] // grey.shape[1]
     # OpenCV sums Sobel gradients over the block, scaled so that a slope of 1 gives 4.
     # At half the size, fine texture weakens as much as smooth slopes steepen, so the threshold lies between the two.
-    strength, least = cv2.cornerMinEigenVal(grey, 7 // step), 4 * step * MIN_GRADIENT**2
+    strength, least = cv2.cornerMinEigenVal(grey, 7 // step), 4 * step * min_gradient**2
     near, around = (np.ones((2 * (radius // step) + 1,) * 2, np.uint8) for radius in (RADIUS, RADIUS - 2))
     occupied = np.zeros(grey.shape, np.uint8)
     occupied[(taken[:, 1].astype(int) // step).clip(max=height - 1), taken[:, 0].astype(int) // step % width] = 1
@@ -157,14 +148,14 @@ def find_corners(grey: np.ndarray, usable: np.ndarray, taken: np.ndarray) -> np.
     return step * np.stack([x, y], axis=1)[np.argsort(-strength[y, x], kind="stable")] + 0.5
 
 
-def spread_out(old: np.ndarray, new: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+def spread_out(old: np.ndarray, new: np.ndarray, camera: Camera, budget: int) -> tuple[np.ndarray, np.ndarray]:
     """Which of the old and the new pixels to keep: one in every cell, then more where there is room in the budget."""
     cells = _cells(np.concatenate([old, new]), camera)
     order, rank = np.argsort(cells, kind="stable"), np.empty(len(cells), int)
     rank[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
     kept = rank == 0
     lateness = np.where(kept, -1, rank + (np.arange(len(cells)) >= len(old)))
-    kept[np.argsort(lateness, kind="stable")[:TRACKS]] = True
+    kept[np.argsort(lateness, kind="stable")[:budget]] = True
     kept &= rank < _MOST_IN_A_CELL
     return kept[: len(old)], kept[len(old) :]
 

@@ -17,13 +17,12 @@ from panopose.geometry.pose import angle_between
 from panopose.geometry.rays import cross, dot, lengths, normalised, tangents
 from panopose.tracking.levelling.ground_plane import Ground, Surroundings, find_ground, is_mirrored, view_shares
 from panopose.tracking.levelling.vanishing import Lines
+from panopose.tracking.options import TrackerOptions
 
 LEVELLED_SWAY_DEG = 0.5
 """Cameras that sway less than this may have been levelled by a gyroscope, which knows better than a sloping floor."""
-UPRIGHT_ODDS, SURE_ODDS = 2.5, 1.5
-"""Log odds: that the camera is upright, and the winner's least lead over any direction that is far from it."""
 _MIRROR_ODDS = 4
-"""That a mirror is the floor. They make up for the points in it, which lie far and open as a sky's side does."""
+"""Log odds that a mirror is the floor. They make up for the points in it, which lie far and open as a sky does."""
 MIN_UPRIGHT_SHARE, MAX_UNCERTAINTY_DEG = 0.045, 1.5
 """Of the lines that point at the vertical, and of where they point."""
 _FAR_DEG, _AGREE_DEG, _SLOPE_DEG = 35, 1.5, 5
@@ -66,17 +65,23 @@ class _Cues:
 
 
 def find_gravity(
-    R_world_camera: np.ndarray, around: Surroundings, panoramas: Iterable[tuple[np.ndarray, Picture]]
+    R_world_camera: np.ndarray,
+    around: Surroundings,
+    panoramas: Iterable[tuple[np.ndarray, Picture]],
+    options: TrackerOptions,
 ) -> Gravity:
     """`panoramas` are a few of the frames, each with its rotation."""
     cues = _Cues(R_world_camera, around, *_looks(panoramas))
-    rough_down, contenders, is_sure = _chosen(*_scored_candidates(cues), cues.camera_down)
-    ground = find_ground(around, rough_down)
+    downs, odds = _scored_candidates(cues, options.upright_odds)
+    winner = (odds + 0.5 * (_degrees(downs, cues.camera_down) < _FAR_DEG)).argmax()  # a toss-up leaves it as it is
+    rough_down, is_near, behind = downs[winner], _degrees(downs, downs[winner]) < _FAR_DEG, odds[winner] - odds
+    contenders, is_sure = downs[is_near & (behind < 1)], bool(behind[~is_near].min() > options.sure_odds)
+    ground = find_ground(around, rough_down, options.max_ground_tilt_deg)
     down, is_exact = _refined(rough_down, contenders, ground, cues)
     return Gravity(down, is_sure and is_exact, ground if is_sure else None)
 
 
-def _scored_candidates(cues: _Cues) -> tuple[np.ndarray, np.ndarray]:
+def _scored_candidates(cues: _Cues, upright_odds: float) -> tuple[np.ndarray, np.ndarray]:
     """The directions that may be down, and their log odds."""
     around, lines, offsets = cues.around, cues.lines, cues.around.pooled(_POINTS)
     has_points, shares = len(offsets) >= _MIN_POINTS, view_shares(offsets)
@@ -86,21 +91,14 @@ def _scored_candidates(cues: _Cues) -> tuple[np.ndarray, np.ndarray]:
     downs = np.concatenate([axes, -axes])
     tilts = _degrees(downs, cues.camera_down)
 
-    odds = np.interp(tilts, [25, 75], [UPRIGHT_ODDS, 0]) - downs @ cues.light
+    odds = np.interp(tilts, [25, 75], [upright_odds, 0]) - downs @ cues.light
     odds += _path_odds(downs, around.centres, cues.R_world_camera) + (_line_odds(downs, lines) if lines else 0)
     if has_points:
-        odds += _point_odds(downs, offsets, shares)
+        odds += _point_odds(downs, offsets, shares, upright_odds)
         down_if_upright = downs[np.where(tilts < 60, odds, -np.inf).argmax()]
         if is_mirrored(around, down_if_upright):
             odds += _MIRROR_ODDS * (_degrees(downs, down_if_upright) < _FAR_DEG)
     return downs, odds
-
-
-def _chosen(downs: np.ndarray, odds: np.ndarray, camera_down: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The winner, those near it that are almost as good, and whether it is well ahead of all that are far from it."""
-    winner = (odds + 0.5 * (_degrees(downs, camera_down) < _FAR_DEG)).argmax()  # a toss-up leaves the footage as it is
-    is_near, behind = _degrees(downs, downs[winner]) < _FAR_DEG, odds[winner] - odds
-    return downs[winner], downs[is_near & (behind < 1)], bool(behind[~is_near].min() > SURE_ODDS)
 
 
 def _refined(
@@ -233,7 +231,7 @@ def _path_odds(downs: np.ndarray, centres: np.ndarray, R_world_camera: np.ndarra
     return np.interp(climb, [0.05, 0.5], [1, 0]) - 1.2 * np.log(wander + 0.05)
 
 
-def _point_odds(downs: np.ndarray, offsets: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _point_odds(downs: np.ndarray, offsets: np.ndarray, shares: np.ndarray, upright_odds: float) -> np.ndarray:
     """What is near stands on the ground. The scene lies flat, on a large plane, and is open above."""
     ranges, shares, odds = lengths(offsets), shares / shares.sum(), []
     all_depths = downs @ offsets.T
@@ -248,4 +246,4 @@ def _point_odds(downs: np.ndarray, offsets: np.ndarray, shares: np.ndarray) -> n
         odds.append([standing, 1.5 * np.log(plane + 0.05) - 10 * overhead - 1.3 * np.log(extent)])
     standing, lying = np.transpose(odds)
     # A tiled ceiling over a plain floor has all the points, as has a long wall. They alone may not turn a world over.
-    return standing + (lying - lying.max()).clip(min=-UPRIGHT_ODDS)
+    return standing + (lying - lying.max()).clip(min=-upright_odds)

@@ -10,17 +10,36 @@ from scipy.spatial import KDTree
 from panopose.geometry.rays import cross, dot, lengths, normalised
 from panopose.tracking.result import Segment
 
-# JOINED: The points around a path, as cameras spread along it see them.
-
-
 _CAMERAS, _CROWD_DEG = (20, 40), 8
 _START = 0.002, 0.008
 """Shares of the path at which there are cameras too, since a drone soon leaves the ground."""
+TAKE_OFF = 1.5
+"""A camera that climbs to so many times its first height has left the ground."""
+CARRIED_METRES = 1, 3
+"""The heights at which people carry cameras."""
+EXACT_RANGE_ERROR = 0.015
+"""Points that are less sure than this soon count for nothing in the ground's height."""
+ROUGH_DEPTH, ROUGH_SHARE = 0.05, 0.45
+"""The height is rough if that share of the ground's points lie so much lower than its plane."""
+_USUAL_SHARE, _STEADY_SHARE = 1 / 3, 0.75
+"""Of the cameras that are at one height: for it to count, and for them to be possibly carried."""
+_HIGH = 3
+"""A multiple of the first height. From there that height is not exact, and no carrier raises a camera so much."""
+_TRIALS, _MIN_POINTS, _MAX_POINTS = 300, 15, 300
+_THICKNESS, _AGREEMENT = 0.015, 0.15
+"""As shares of the camera's height: of the ground, and of heights that count as the same."""
+_UNDER_ERRORS = 5
+"""A point is under a plane only if it is so by that many of its own errors."""
+MIN_LOWEST, MIN_BETWEEN, MIN_HIGHEST = 0.75, 0.6, 0.22
+"""Of the points at each depth, the share that a mirror must match. Many a highest one's image is too faint."""
+_DEPTHS = np.arange(0.1, 0.51, 0.02)
+"""At which a mirror is sought, as shares of the lowest points' depth."""
+_QUERIES, _MIN_QUERIES = 80, 10
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """In the segment's world."""
+    """The points around a path, as cameras spread along it see them, in the segment's world."""
 
     centres: np.ndarray
     """Of the cameras, from the first on, (n, 3)."""
@@ -55,88 +74,6 @@ def view_shares(offsets: np.ndarray) -> np.ndarray:
     """The solid angle that each point stands for, up to a factor. By count, a patterned bed outvotes a plain floor."""
     rays = normalised(offsets).astype(np.float32)
     return 1 / np.count_nonzero(rays @ rays.T > np.float32(np.cos(np.radians(_CROWD_DEG))), axis=1)
-
-
-def _range_errors(segment: Segment) -> np.ndarray:
-    """Each point's reprojection error over its parallax. More frames do not lessen it, since a track drifts."""
-    sums = np.zeros((len(segment.points), 5))
-    for frame, T in zip(segment.frames, segment.T_world_camera, strict=True):
-        seen = segment.observations.in_frame(frame)
-        rays = normalised(segment.points[seen.track] - T[:3, 3])
-        misses = rays - seen.ray @ T[:3, :3].T
-        sums[seen.track] += np.column_stack([np.ones(len(seen)), dot(misses, misses), rays])
-    counts, squares = sums[:, 0].clip(min=1), sums[:, 1]
-    freedom, mean_rays = (2 * counts - 3).clip(min=1), sums[:, 2:] / counts[:, None]
-    usual = np.median(squares / freedom) if len(squares) else 0  # a short track may fit by luck
-    return np.sqrt((squares + 2 * usual) / (freedom + 2) / (1 - dot(mean_rays, mean_rays)).clip(min=1e-9))
-
-
-# JOINED: A polished floor shows the room again, and its lowest plane is then the ceiling's image.
-
-
-MIN_LOWEST, MIN_BETWEEN, MIN_HIGHEST = 0.75, 0.6, 0.22
-"""The shares of those points that a mirror must match. Many a highest point's image is too faint to be tracked."""
-_DEPTHS = np.arange(0.1, 0.51, 0.02)
-"""At which a mirror is sought, as shares of the lowest points' depth."""
-_QUERIES, _MIN_QUERIES = 80, 10
-
-
-def mirror_depth(around: Surroundings, down: np.ndarray) -> float | None:
-    """How far below the cameras a level mirror may lie: all that is under it is the image of something over it.
-
-    A room's floor mirrors its ceiling too, so the points above the lowest must match as well, and furniture does not.
-    """
-    depths = np.concatenate(around.offsets) @ down
-    if len(depths) < _QUERIES or (bottom := np.quantile(depths, 0.98)) <= 0:
-        return None
-    lowest = depths > 0.9 * bottom
-    shares = _matched(around, down, lowest, _DEPTHS * bottom)
-    mirror = _DEPTHS[np.convolve(shares, [1, 2, 1], "same").argmax()] * bottom
-    [between] = _matched(around, down, (depths > mirror + 0.1 * bottom) & ~lowest, np.array([mirror]))
-    return float(mirror) if shares.max() > MIN_LOWEST and between > MIN_BETWEEN else None
-
-
-def is_mirrored(around: Surroundings, down: np.ndarray) -> bool:
-    """Whether the highest points have images too. Without that, the low ones may only be too sparse to disagree."""
-    if (mirror := mirror_depth(around, down)) is None:
-        return False
-    depths = np.concatenate(around.offsets) @ down
-    highest = depths < 2 * mirror - 0.9 * np.quantile(depths, 0.98)
-    return bool(_matched(around, down, highest, np.array([mirror]))[0] > MIN_HIGHEST)
-
-
-def _matched(around: Surroundings, down: np.ndarray, chosen: np.ndarray, mirrors: np.ndarray) -> np.ndarray:
-    """For each mirror, the share of the `chosen` offsets whose image is as near to a point as their neighbours are."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(chosen))[:_QUERIES]
-    offsets = np.concatenate(around.offsets)[rows]
-    points = offsets + np.repeat(around.centres, [len(one) for one in around.offsets], axis=0)[rows]
-    images = points - 2 * (offsets @ down - mirrors[:, None])[..., None] * down
-    is_matched = around.points.query(images, eps=0.2)[0] < around.points.query(points, [4])[0][:, 0]
-    return np.asarray(is_matched.sum(axis=1) / max(len(rows), _MIN_QUERIES))
-
-
-# JOINED: The ground under a path, and the camera's height above it.
-
-
-MAX_TILT_DEG = 30
-"""How far the ground may lie from level."""
-TAKE_OFF = 1.5
-"""A camera that climbs to so many times its first height has left the ground."""
-CARRIED_METRES = 1, 3
-"""The heights at which people carry cameras."""
-EXACT_RANGE_ERROR = 0.015
-"""Points that are less sure than this soon count for nothing in the ground's height."""
-ROUGH_DEPTH, ROUGH_SHARE = 0.05, 0.45
-"""The height is rough if that share of the ground's points lie so much lower than its plane."""
-_USUAL_SHARE, _STEADY_SHARE = 1 / 3, 0.75
-"""Of the cameras that are at one height: for it to count, and for them to be possibly carried."""
-_HIGH = 3
-"""A multiple of the first height. From there that height is not exact, and no carrier raises a camera so much."""
-_TRIALS, _MIN_POINTS, _MAX_POINTS = 300, 15, 300
-_THICKNESS, _AGREEMENT = 0.015, 0.15
-"""As shares of the camera's height: of the ground, and of heights that count as the same."""
-_UNDER_ERRORS = 5
-"""A point is under a plane only if it is so by that many of its own errors."""
 
 
 @dataclass(frozen=True)
@@ -184,7 +121,7 @@ class Ground:
         return None if is_high else self._usual_height
 
     def _is_reflection(self, height: float) -> bool:
-        mirror = mirror_depth(self.around, self.normal)
+        mirror = _mirror_depth(self.around, self.normal)
         return mirror is not None and mirror < (1 - _AGREEMENT) * height
 
     @property
@@ -204,10 +141,10 @@ class Ground:
         return float(np.median(firsts[heights < 2 * heights.min()]))
 
 
-def find_ground(around: Surroundings, down: np.ndarray) -> Ground | None:
+def find_ground(around: Surroundings, down: np.ndarray, max_tilt_deg: float) -> Ground | None:
     """None unless a third of the cameras are at one height, or the path takes off."""
-    rng = np.random.default_rng(0)
-    feet = np.array([_plane_below(*seen, down, rng) for seen in zip(around.offsets, around.range_errors, strict=True)])
+    rng, views = np.random.default_rng(0), zip(around.offsets, around.range_errors, strict=True)
+    feet = np.array([_plane_below(*seen, down, max_tilt_deg, rng) for seen in views])
     heights = lengths(feet)
     if np.isnan(heights).all():
         return None
@@ -216,7 +153,9 @@ def find_ground(around: Surroundings, down: np.ndarray) -> Ground | None:
     return ground if ground.usual.mean() >= _USUAL_SHARE or (is_common and ground.took_off) else None
 
 
-def _plane_below(offsets: np.ndarray, errors: np.ndarray, down: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _plane_below(
+    offsets: np.ndarray, errors: np.ndarray, down: np.ndarray, max_tilt_deg: float, rng: np.random.Generator
+) -> np.ndarray:
     """The foot of the perpendicular on the plane with the most points on it and the fewest under it, or NaN.
 
     All points choose the surface, lest a patterned bed win, and its exact points place it. In compressed video the
@@ -228,7 +167,7 @@ def _plane_below(offsets: np.ndarray, errors: np.ndarray, down: np.ndarray, rng:
         return none
     a, b, c = below[rng.integers(len(below), size=(3, _TRIALS))]
     normals = normalised(cross(b - a, c - a))
-    level = (np.abs(normals @ down) > np.cos(np.radians(MAX_TILT_DEG))) & (dot(normals, a) * (normals @ down) > 0)
+    level = (np.abs(normals @ down) > np.cos(np.radians(max_tilt_deg))) & (dot(normals, a) * (normals @ down) > 0)
     if not level.any():
         return none
     planes = normals[level] / dot(normals, a)[level, None]  # a plane holds the points p for which p · plane = 1
@@ -245,3 +184,52 @@ def _plane_below(offsets: np.ndarray, errors: np.ndarray, down: np.ndarray, rng:
         weights = 1 / lengths(below[on])  # far points are less sure
         plane = np.linalg.lstsq(below[on] * weights[:, None], weights)[0]
     return plane / (plane @ plane)
+
+
+def _mirror_depth(around: Surroundings, down: np.ndarray) -> float | None:
+    """How far below the cameras a level mirror may lie: all that is under it is the image of something over it.
+
+    A polished floor shows the room again, and its lowest plane is then the ceiling's image.
+    A room's floor mirrors its ceiling too, so the points above the lowest must match as well, and furniture does not.
+    """
+    depths = np.concatenate(around.offsets) @ down
+    if len(depths) < _QUERIES or (bottom := np.quantile(depths, 0.98)) <= 0:
+        return None
+    lowest = depths > 0.9 * bottom
+    shares = _matched(around, down, lowest, _DEPTHS * bottom)
+    mirror = _DEPTHS[np.convolve(shares, [1, 2, 1], "same").argmax()] * bottom
+    [between] = _matched(around, down, (depths > mirror + 0.1 * bottom) & ~lowest, np.array([mirror]))
+    return float(mirror) if shares.max() > MIN_LOWEST and between > MIN_BETWEEN else None
+
+
+def is_mirrored(around: Surroundings, down: np.ndarray) -> bool:
+    """Whether the highest points have images too. Without that, the low ones may only be too sparse to disagree."""
+    if (mirror := _mirror_depth(around, down)) is None:
+        return False
+    depths = np.concatenate(around.offsets) @ down
+    highest = depths < 2 * mirror - 0.9 * np.quantile(depths, 0.98)
+    return bool(_matched(around, down, highest, np.array([mirror]))[0] > MIN_HIGHEST)
+
+
+def _matched(around: Surroundings, down: np.ndarray, chosen: np.ndarray, mirrors: np.ndarray) -> np.ndarray:
+    """For each mirror, the share of the `chosen` offsets whose image is as near to a point as their neighbours are."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(chosen))[:_QUERIES]
+    offsets = np.concatenate(around.offsets)[rows]
+    points = offsets + np.repeat(around.centres, [len(one) for one in around.offsets], axis=0)[rows]
+    images = points - 2 * (offsets @ down - mirrors[:, None])[..., None] * down
+    is_matched = around.points.query(images, eps=0.2)[0] < around.points.query(points, [4])[0][:, 0]
+    return np.asarray(is_matched.sum(axis=1) / max(len(rows), _MIN_QUERIES))
+
+
+def _range_errors(segment: Segment) -> np.ndarray:
+    """Each point's reprojection error over its parallax. More frames do not lessen it, since a track drifts."""
+    sums = np.zeros((len(segment.points), 5))
+    for frame, T in zip(segment.frames, segment.T_world_camera, strict=True):
+        seen = segment.observations.in_frame(frame)
+        rays = normalised(segment.points[seen.track] - T[:3, 3])
+        misses = rays - seen.ray @ T[:3, :3].T
+        sums[seen.track] += np.column_stack([np.ones(len(seen)), dot(misses, misses), rays])
+    counts, squares = sums[:, 0].clip(min=1), sums[:, 1]
+    freedom, mean_rays = (2 * counts - 3).clip(min=1), sums[:, 2:] / counts[:, None]
+    usual = np.median(squares / freedom) if len(squares) else 0  # a short track may fit by luck
+    return np.sqrt((squares + 2 * usual) / (freedom + 2) / (1 - dot(mean_rays, mean_rays)).clip(min=1e-9))

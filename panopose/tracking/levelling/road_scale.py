@@ -124,9 +124,8 @@ def _step_in_heights(
 
 def _sampled(image: np.ndarray, points: np.ndarray, camera: Pinhole) -> tuple[np.ndarray, np.ndarray]:
     pixels, inside = camera.project(points.astype(np.float32))
-    flat = np.resize(
-        pixels.reshape(-1, 2) - np.float32(0.5), (-(-inside.size // 1024), 1024, 2)
-    )  # OpenCV's sides are short
+    rows = -(-inside.size // 1024)  # OpenCV's sides are short
+    flat = np.resize(pixels.reshape(-1, 2) - np.float32(0.5), (rows, 1024, 2))
     values = cv2.remap(image, flat, None, cv2.INTER_LINEAR).reshape(-1, *image.shape[2:])[: inside.size]
     return values.reshape(*inside.shape, *image.shape[2:]), inside
 

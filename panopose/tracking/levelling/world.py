@@ -12,10 +12,8 @@ from panopose.geometry.rays import lengths, normalised
 from panopose.tracking.levelling.gravity import find_gravity
 from panopose.tracking.levelling.ground_plane import Surroundings, find_ground
 from panopose.tracking.levelling.road_scale import scaled_by_road
+from panopose.tracking.options import DEFAULTS, TrackerOptions
 from panopose.tracking.result import Segment
-
-NEAREST_RANGE, MEDIAN_RANGE = 2, (10, 100)
-"""In a world without metres: of the nearest points, unless that takes the median out of its bounds."""
 
 
 def in_its_world(
@@ -24,13 +22,14 @@ def in_its_world(
     picture_of: Callable[[int], Picture],
     camera: Camera,
     camera_height: float | None,
+    options: TrackerOptions = DEFAULTS,
 ) -> Segment:
     """A drive's metres come from the road if it shows, and all others from the ground's points."""
     if isinstance(camera, Pinhole) and camera_height and segment.moves:
         scaled = scaled_by_road(segment, keyframes, picture_of, camera, camera_height)
-        return scaled or levelled(segment, {}, camera, camera_height)[0]
+        return scaled or levelled(segment, {}, camera, camera_height, options)[0]
     pictures = {frame: picture_of(frame) for frame in looked_at(keyframes, segment.moves)} if camera.wraps else {}
-    return levelled(segment, pictures, camera, camera_height)[0]
+    return levelled(segment, pictures, camera, camera_height, options)[0]
 
 
 def looked_at(frames: np.ndarray, moves: bool) -> list[int]:
@@ -40,7 +39,11 @@ def looked_at(frames: np.ndarray, moves: bool) -> list[int]:
 
 
 def levelled(
-    segment: Segment, pictures: Mapping[int, Picture], camera: Camera, camera_height: float | None
+    segment: Segment,
+    pictures: Mapping[int, Picture],
+    camera: Camera,
+    camera_height: float | None,
+    options: TrackerOptions = DEFAULTS,
 ) -> tuple[Segment, float]:
     """With y down and z along the first camera's heading; a drive keeps its first camera as the world, as KITTI does.
 
@@ -49,12 +52,13 @@ def levelled(
     T, around = segment.T_world_camera, Surroundings.of(segment)
     if camera.wraps:
         panoramas = ((T[np.searchsorted(segment.frames, frame), :3, :3], one) for frame, one in pictures.items())
-        gravity = find_gravity(T[:, :3, :3], around, panoramas)
+        gravity = find_gravity(T[:, :3, :3], around, panoramas, options)
         R, ground, is_level = _R_level_world(gravity.down, T[0, :3, :3]), gravity.ground, gravity.is_level
     else:
-        R, ground, is_level = T[0, :3, :3].T, find_ground(around, normalised(T[:, :3, 1].sum(axis=0))), True
+        ground = find_ground(around, normalised(T[:, :3, 1].sum(axis=0)), options.max_ground_tilt_deg)
+        R, is_level = T[0, :3, :3].T, True
     height = ground.height(camera_height) if ground else None
-    scale = camera_height / height if camera_height and height else 1 / _unit(segment, around)
+    scale = camera_height / height if camera_height and height else 1 / _unit(segment, around, options)
     return replace(
         segment,
         T_world_camera=pose_from(R @ T[:, :3, :3], scale * (T[:, :3, 3] - T[0, :3, 3]) @ R.T),
@@ -72,11 +76,11 @@ def _R_level_world(down: np.ndarray, R_world_first: np.ndarray) -> np.ndarray:
     return np.stack([right, down, np.cross(right, down)])
 
 
-def _unit(segment: Segment, around: Surroundings) -> float:
+def _unit(segment: Segment, around: Surroundings, options: TrackerOptions) -> float:
     """Trainers clip at 0.2, and a bare surface can be several times nearer than any point."""
     if not len(ranges := lengths(np.concatenate(around.offsets))):
         return 1.0
     seen = segment.observations[:: 1 + len(segment.observations) // 200_000]
     centres = segment.T_world_camera[np.searchsorted(segment.frames, seen.frame), :3, 3]
     nearest, median = np.quantile(lengths(segment.points[seen.track] - centres), 1e-4), np.median(ranges)
-    return float(np.clip(nearest / NEAREST_RANGE, median / MEDIAN_RANGE[1], median / MEDIAN_RANGE[0]))
+    return float(np.clip(nearest / options.nearest_range, *(median / bound for bound in options.median_range[::-1])))

@@ -1,4 +1,8 @@
-"""Bundle adjustment on unit rays: robust Gauss-Newton, with the points eliminated by the Schur complement."""
+"""Bundle adjustment on unit rays: robust Gauss-Newton, with the points eliminated by the Schur complement.
+
+A track that drifts or sits on a passer-by is wrong in all its frames, so weights are per track as well as per
+observation. Points are handled in blocks that few cameras see, which turns the elimination into small dense products.
+"""
 
 from __future__ import annotations
 
@@ -10,80 +14,120 @@ from itertools import pairwise
 import cv2
 import numpy as np
 from scipy.sparse import bsr_array, csr_array
-from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.rays import cross, dot, fit_rotation, lengths, median, normalised, tangents
-from panopose.sync.graph import PoseGraph
+from panopose.sync.graph import PoseGraph, factorise
 from panopose.tracking.observations import Observations
+from panopose.tracking.options import TrackerOptions
 
-# JOINED: Points in inverse range, which can be as far away as the sky, and how a camera sees them.
+_BLOCK_POINTS = 256
+_MAX_THREADS = 4
+"""Within OpenCV's number, which is what callers that share a machine set."""
+_DAMPING = 1e-9
+_TOLERATED_RISE = 1.02
+"""A step is shortened only if it diverges, since it does not minimise quite the cost that is checked."""
+_PRIOR_FREEDOM = 4
+"""A track's noise is judged as if it also had this many errors of its frames' usual size."""
+_LOOSE_TURN_DEG, _LOOSE_STEP_SHARE, _LOOSE_RANGE_SHARE = 2, 0.2, 0.01
+MIN_POINTS = 6
+_SETTLED = 0.25
+"""The square of a step, in the pose's own standard deviations, after which no other is worth taking."""
 
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Each lies at `anchor + direction / nearness`."""
+    """Each lies at `anchor + direction / inverse_range`, which can be as far away as the sky."""
 
     anchor: np.ndarray
     """A fixed place near a camera that saw it, (p, 3)."""
     direction: np.ndarray
-    nearness: np.ndarray
+    inverse_range: np.ndarray
 
     def __getitem__(self, rows: np.ndarray | slice) -> Landmarks:
-        return Landmarks(self.anchor[rows], self.direction[rows], self.nearness[rows])
+        return Landmarks(self.anchor[rows], self.direction[rows], self.inverse_range[rows])
 
     @property
     def positions(self) -> np.ndarray:
-        return self.anchor + self.direction / self.nearness[:, None]
+        return self.anchor + self.direction / self.inverse_range[:, None]
 
     def seen_from(self, centres: np.ndarray) -> np.ndarray:
         """A vector in the world toward each, about 1 long."""
-        return self.direction + self.nearness[:, None] * (self.anchor - centres)
+        return self.direction + self.inverse_range[:, None] * (self.anchor - centres)
 
 
-def reproject(
-    landmarks: Landmarks, centres: np.ndarray, rays_world: np.ndarray, across: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Errors (m, 2) in radians along `across` (m, 2, 3), the tangents of the rays; and their slope in `seen_from`."""
-    toward = landmarks.seen_from(centres)
-    length = np.maximum(lengths(toward), 1e-9)[:, None, None]
-    unit = toward[:, None] / length
-    errors = dot(across, unit)
-    # Without its second term, shrinking the whole scene would seem to shrink the errors.
-    slope = (across - errors[..., None] * unit) / length
-    errors[dot(toward, rays_world) < 0] = 1  # behind the camera
-    return errors, slope
+@dataclass(frozen=True)
+class Adjusted:
+    T_world_camera: np.ndarray
+    tracks: np.ndarray
+    """Ascending, (p,). The other arrays go by it."""
+    landmarks: Landmarks
+    deviation: np.ndarray
+    """Each track's typical error in radians; infinite for an outlier."""
+    range_error: np.ndarray
+    """The standard deviation of its range, as a share of it."""
+    costs: tuple[float, ...]
+    """The median error in pixels, at the start and after each round."""
 
 
-def pose_slopes(landmarks: Landmarks, across: np.ndarray, slope: np.ndarray) -> np.ndarray:
-    """Of the errors (m, 2, 6), in a turn of the camera about the world's axes and in a shift of it."""
-    turning = np.stack([-across[:, 1], across[:, 0]], axis=1)
-    return np.concatenate([turning, -landmarks.nearness[:, None, None] * slope], axis=2)
+def adjust(
+    T_world_camera: np.ndarray,
+    observations: Observations,
+    priors: PoseGraph,
+    typical_range: float,
+    pixel_angle: float,
+    options: TrackerOptions,
+) -> Adjusted:
+    """`observations.frame` is a row of `T_world_camera`. The first pose stays, and `priors` hold what points do not."""
+    problem = _Problem(observations, len(T_world_camera), priors, typical_range)
+    T, landmarks = T_world_camera, problem.triangulated(T_world_camera)
+    squares = problem.squared_errors(T, landmarks)
+    costs = [_median_error(squares, pixel_angle)]
+    for floor in options.noise_floors:
+        weights, _ = problem.weights(squares, floor * pixel_angle, options.outlier_deviations)
+        pose_steps, point_steps, range_deviation = problem.solve(T, landmarks, weights)
+        for share in (1, 0.3, 0.1):
+            trial = moved(T, share * pose_steps), _moved_landmarks(landmarks, share * point_steps)
+            after = problem.squared_errors(*trial)
+            if problem.cost(trial[0], weights * after) < _TOLERATED_RISE * problem.cost(T, weights * squares) + 1:
+                (T, landmarks), squares = trial, after
+                break
+        costs.append(_median_error(squares, pixel_angle))
+    deviation = problem.weights(squares, options.noise_floors[-1] * pixel_angle, options.outlier_deviations)[1]
+    deviation[landmarks.inverse_range < -4 * range_deviation] = np.inf
+    range_error = range_deviation / landmarks.inverse_range.clip(min=1e-30)
+    return Adjusted(T, problem.tracks, landmarks, deviation, range_error, tuple(costs))
 
 
-def moved(T_world_camera: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Poses (n, 4, 4) after such turns and shifts (n, 6)."""
-    T = T_world_camera.copy()
-    T[:, :3, :3] = np.stack([cv2.Rodrigues(turn)[0] for turn in steps[:, :3]]) @ T[:, :3, :3]
-    T[:, :3, 3] += steps[:, 3:]
+def _median_error(squares: np.ndarray, pixel_angle: float) -> float:
+    return float(np.sqrt(np.median(squares)) / pixel_angle) if len(squares) else 0.0
+
+
+def resect(
+    centre: np.ndarray, rays: np.ndarray, landmarks: Landmarks, deviation: np.ndarray, reach: float
+) -> np.ndarray:
+    """`T_world_camera` of a frame within about `reach` of `centre`. `deviation` is each point's error in radians."""
+    T = pose_from(fit_rotation(rays, normalised(landmarks.seen_from(centre))), centre)
+    across_camera, holding = tangents(rays), np.repeat([0, reach**-2], 3)
+    for _ in range(6):
+        across = across_camera @ T[:3, :3].T
+        errors, slope = reproject(landmarks, T[:3, 3], rays @ T[:3, :3].T, across)
+        squares = dot(errors, errors) / deviation**2
+        # The scale follows the median error down, from the first guess to the noise.
+        weights = np.repeat(1 / (deviation**2 * (1 + squares / (4 * median(squares) + 1))), 2)
+        J = _pose_slopes(landmarks, across, slope).reshape(-1, 6)
+        pull = J.T @ (weights * errors.ravel()) + holding * np.tile(T[:3, 3] - centre, 2)
+        step = -np.linalg.solve(J.T * weights @ J + np.diag(holding + 1e-9), pull)
+        T = moved(T[None], step[None])[0]
+        if -step @ pull < _SETTLED:
+            break
     return T
 
 
-def triangulate(centres: np.ndarray, rays_world: np.ndarray, starts: np.ndarray, typical_range: float) -> Landmarks:
-    """From observations that are grouped by point, each group beginning at one of `starts`."""
-    point = np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, len(centres)]))
-    anchor, direction = centres[starts], normalised(rays_world[starts])
-    off, lever = cross(rays_world, direction[point]), cross(rays_world, anchor[point] - centres)
-    prior = (1e-3 * typical_range) ** 2  # decides where there is no baseline
-    pulls, energy = (np.add.reduceat(dot(one, lever), starts) for one in (-off, lever))
-    return Landmarks(anchor, direction, ((pulls + prior / typical_range) / (energy + prior)).clip(min=0))
-
-
-# JOINED: What bundle adjustment knows about the keyframes' poses apart from the points.
-
-
-_LOOSE_TURN_DEG, _LOOSE_STEP_SHARE, _LOOSE_RANGE_SHARE = 2, 0.2, 0.01
+def reprojection_errors(T_world_camera: np.ndarray, rays: np.ndarray, landmarks: Landmarks) -> np.ndarray:
+    """In radians."""
+    return lengths(normalised(landmarks.seen_from(T_world_camera[:3, 3])) - rays @ T_world_camera[:3, :3].T)
 
 
 def pose_priors(T_world_camera: np.ndarray, ranges: np.ndarray, graph: PoseGraph, kept: np.ndarray) -> PoseGraph:
@@ -107,61 +151,47 @@ def linearised_priors(priors: PoseGraph, T_world_camera: np.ndarray) -> tuple[np
     return errors * scale, J * scale[:, None, :, None]
 
 
-# JOINED: Bundle adjustment on unit rays: robust Gauss-Newton, with the points eliminated by the Schur complement.
-# JOINED: A track that drifts or sits on a passer-by is wrong in all its frames, so weights are per track as well as per observation.
-# JOINED: Points are handled in blocks that few cameras see, which turns the elimination into small dense products.
+def reproject(
+    landmarks: Landmarks, centres: np.ndarray, rays_world: np.ndarray, across: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Errors (m, 2) in radians along `across` (m, 2, 3), the tangents of the rays; and their slope in `seen_from`."""
+    toward = landmarks.seen_from(centres)
+    length = np.maximum(lengths(toward), 1e-9)[:, None, None]
+    unit = toward[:, None] / length
+    errors = dot(across, unit)
+    # Without its second term, shrinking the whole scene would seem to shrink the errors.
+    slope = (across - errors[..., None] * unit) / length
+    errors[dot(toward, rays_world) < 0] = 1  # behind the camera
+    return errors, slope
 
 
-NOISE_FLOORS_PIXELS = (1.0, 0.3, 0.1, 0.01, 0.01, 0.01)
-"""One for each round. At first the poses are wrong, and a large error does not yet mean an outlier."""
-_BLOCK_POINTS = 256
-_MAX_THREADS = 4
-"""Within OpenCV's number, which is what callers that share a machine set."""
-_DAMPING = 1e-9
-_TOLERATED_RISE = 1.02
-"""A step is shortened only if it diverges, since it does not minimise quite the cost that is checked."""
-_OUTLIER_DEVIATIONS = 4
-_PRIOR_FREEDOM = 4
-"""A track's noise is judged as if it also had this many errors of its frames' usual size."""
+def _pose_slopes(landmarks: Landmarks, across: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """Of the errors (m, 2, 6), in a turn of the camera about the world's axes and in a shift of it."""
+    turning = np.stack([-across[:, 1], across[:, 0]], axis=1)
+    return np.concatenate([turning, -landmarks.inverse_range[:, None, None] * slope], axis=2)
 
 
-@dataclass(frozen=True)
-class Adjusted:
-    T_world_camera: np.ndarray
-    tracks: np.ndarray
-    """Ascending, (p,). The other arrays go by it."""
-    landmarks: Landmarks
-    deviation: np.ndarray
-    """Each track's typical error in radians; infinite for an outlier."""
-    range_error: np.ndarray
-    """The standard deviation of its range, as a share of it."""
+def moved(T_world_camera: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Poses (n, 4, 4) after such turns and shifts (n, 6)."""
+    T = T_world_camera.copy()
+    T[:, :3, :3] = np.stack([cv2.Rodrigues(turn)[0] for turn in steps[:, :3]]) @ T[:, :3, :3]
+    T[:, :3, 3] += steps[:, 3:]
+    return T
 
 
-def adjust(
-    T_world_camera: np.ndarray, observations: Observations, priors: PoseGraph, typical_range: float, pixel_angle: float
-) -> Adjusted:
-    """`observations.frame` is a row of `T_world_camera`. The first pose stays, and `priors` hold what points do not."""
-    problem = _Problem(observations, len(T_world_camera), priors, typical_range)
-    T, landmarks = T_world_camera, problem.triangulated(T_world_camera)
-    squares = problem.squared_errors(T, landmarks)
-    for floor in NOISE_FLOORS_PIXELS:
-        weights, _ = problem.weights(squares, floor * pixel_angle)
-        pose_steps, point_steps, range_deviation = problem.solve(T, landmarks, weights)
-        for share in (1, 0.3, 0.1):
-            trial = moved(T, share * pose_steps), _moved_landmarks(landmarks, share * point_steps)
-            after = problem.squared_errors(*trial)
-            if problem.cost(trial[0], weights * after) < _TOLERATED_RISE * problem.cost(T, weights * squares) + 1:
-                (T, landmarks), squares = trial, after
-                break
-    deviation = problem.weights(squares, NOISE_FLOORS_PIXELS[-1] * pixel_angle)[1]
-    deviation[landmarks.nearness < -4 * range_deviation] = np.inf
-    range_error = range_deviation / landmarks.nearness.clip(min=1e-30)
-    return Adjusted(T, problem.tracks, landmarks, deviation, range_error)
+def _triangulate(centres: np.ndarray, rays_world: np.ndarray, starts: np.ndarray, typical_range: float) -> Landmarks:
+    """From observations that are grouped by point, each group beginning at one of `starts`."""
+    point = np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, len(centres)]))
+    anchor, direction = centres[starts], normalised(rays_world[starts])
+    off, lever = cross(rays_world, direction[point]), cross(rays_world, anchor[point] - centres)
+    prior = (1e-3 * typical_range) ** 2  # decides where there is no baseline
+    pulls, energy = (np.add.reduceat(dot(one, lever), starts) for one in (-off, lever))
+    return Landmarks(anchor, direction, ((pulls + prior / typical_range) / (energy + prior)).clip(min=0))
 
 
 def _moved_landmarks(landmarks: Landmarks, steps: np.ndarray) -> Landmarks:
     direction = normalised(landmarks.direction + (steps[:, None, :2] @ tangents(landmarks.direction))[:, 0])
-    return Landmarks(landmarks.anchor, direction, landmarks.nearness + steps[:, 2])
+    return Landmarks(landmarks.anchor, direction, landmarks.inverse_range + steps[:, 2])
 
 
 @dataclass(frozen=True)
@@ -199,7 +229,7 @@ class _Problem:
         for block in self.blocks:
             poses, starts = T[self.camera[block.rows]], self.starts[block.points] - block.rows.start
             rays_world = dot(poses[:, :3, :3], self.axes[block.rows, 2:])
-            for name, values in vars(triangulate(poses[:, :3, 3], rays_world, starts, self.typical_range)).items():
+            for name, values in vars(_triangulate(poses[:, :3, 3], rays_world, starts, self.typical_range)).items():
                 getattr(landmarks, name)[block.points] = values
         return landmarks
 
@@ -210,20 +240,20 @@ class _Problem:
     def cost(self, T: np.ndarray, weighted_squares: np.ndarray) -> float:
         return float(np.log1p(weighted_squares).sum() + np.square(linearised_priors(self.priors, T)[0]).sum())
 
-    def weights(self, squares: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    def weights(self, squares: np.ndarray, floor: float, outlier_deviations: float) -> tuple[np.ndarray, np.ndarray]:
         """Each observation's inverse variance, and each track's deviation. Noise is per frame, as some are blurred."""
         freedom = 2 * self.lengths - 3
         variances = squares * (self.lengths / freedom)[self.point]  # a point's fit absorbs part of its errors
         medians = np.array([median(variances[rows]) if len(rows) else 0 for rows in self.by_camera])
         noise = (np.maximum(medians, np.median(medians) / 2) / np.log(2)).clip(min=floor**2)[self.camera]
         factor = (np.add.reduceat(squares / noise, self.starts) + _PRIOR_FREEDOM) / (freedom + _PRIOR_FREEDOM)
-        variance, outlying = noise * factor[self.point], factor / _OUTLIER_DEVIATIONS**2
+        variance, outlying = noise * factor[self.point], factor / outlier_deviations**2
         weights = 1 / (variance + squares / 9) / (1 + outlying**2)[self.point]
         deviation = np.sqrt(np.add.reduceat(variance, self.starts) / self.lengths)
         return weights, np.where(outlying < 1, deviation, np.inf)
 
     def solve(self, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Steps for the poses (n, 6) and the points (p, 3), and the standard deviation of each point's nearness."""
+        """Steps for the poses (n, 6) and the points (p, 3), and the deviation of each point's inverse range."""
         H, gradient = np.zeros((len(self.keys), 6, 6)), np.zeros((self.cameras, 6))
         errors, J = linearised_priors(self.priors, T)
         np.add.at(H, np.searchsorted(self.keys, self._keys(self.prior_ends)), J.mT[:, :, None] @ J[:, None])
@@ -262,11 +292,11 @@ class _Problem:
         errors, slope, across = self._errors(T, landmarks, rows)
         lever = seen.anchor - T[self.camera[rows], :3, 3]
         J_point = slope @ np.concatenate([tangents(own.direction)[point], lever[:, None]], axis=1).mT
-        J_pose, J_point = (J * scale[:, None, None] for J in (pose_slopes(seen, across, slope), J_point))
+        J_pose, J_point = (J * scale[:, None, None] for J in (_pose_slopes(seen, across, slope), J_point))
         errors = (errors * scale[:, None])[..., None]
 
         V = np.add.reduceat(J_point.mT @ J_point, starts)
-        # A point without a baseline stays where it is, give or take the typical nearness.
+        # A point without a baseline stays where it is, give or take the typical inverse range.
         V += np.eye(3) * V[:, :1, :1] * [_DAMPING, _DAMPING, 0] + np.diag([1, 1, self.typical_range**2])
         root = np.linalg.inv(np.linalg.cholesky(V)).mT
         pull = (root.mT @ np.add.reduceat(J_point.mT @ errors, starts))[..., 0]
@@ -285,39 +315,4 @@ class _Problem:
         rows, columns = np.divmod(self.keys, self.cameras)
         H[rows == columns] *= 1 + _DAMPING * np.eye(6)
         matrix = bsr_array((H, columns, np.searchsorted(rows, np.arange(self.cameras + 1)))).tocsc()[6:, 6:]
-        factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        return np.r_[np.zeros(6), -factor.solve(gradient[1:].ravel())].reshape(-1, 6)
-
-
-# JOINED: A frame's pose from points that are known.
-
-
-MIN_POINTS = 6
-_SETTLED = 0.25
-"""The square of a step, in the pose's own standard deviations, after which no other is worth taking."""
-
-
-def resect(
-    centre: np.ndarray, rays: np.ndarray, landmarks: Landmarks, deviation: np.ndarray, reach: float
-) -> np.ndarray:
-    """`T_world_camera` of a frame within about `reach` of `centre`. `deviation` is each point's error in radians."""
-    T = pose_from(fit_rotation(rays, normalised(landmarks.seen_from(centre))), centre)
-    across_camera, holding = tangents(rays), np.repeat([0, reach**-2], 3)
-    for _ in range(6):
-        across = across_camera @ T[:3, :3].T
-        errors, slope = reproject(landmarks, T[:3, 3], rays @ T[:3, :3].T, across)
-        squares = dot(errors, errors) / deviation**2
-        # The scale follows the median error down, from the first guess to the noise.
-        weights = np.repeat(1 / (deviation**2 * (1 + squares / (4 * median(squares) + 1))), 2)
-        J = pose_slopes(landmarks, across, slope).reshape(-1, 6)
-        pull = J.T @ (weights * errors.ravel()) + holding * np.tile(T[:3, 3] - centre, 2)
-        step = -np.linalg.solve(J.T * weights @ J + np.diag(holding + 1e-9), pull)
-        T = moved(T[None], step[None])[0]
-        if -step @ pull < _SETTLED:
-            break
-    return T
-
-
-def reprojection_errors(T_world_camera: np.ndarray, rays: np.ndarray, landmarks: Landmarks) -> np.ndarray:
-    """In radians."""
-    return lengths(normalised(landmarks.seen_from(T_world_camera[:3, 3])) - rays @ T_world_camera[:3, :3].T)
+        return np.r_[np.zeros(6), -factorise(matrix).solve(gradient[1:].ravel())].reshape(-1, 6)

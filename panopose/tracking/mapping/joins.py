@@ -19,14 +19,11 @@ from panopose.geometry.reframing import look_up
 from panopose.tracking.features.patches import Patches, areas, usable_pixels
 from panopose.tracking.mapping.pairs import Pair, baseline_ratio
 from panopose.tracking.observations import Observations
+from panopose.tracking.options import TrackerOptions
 from panopose.tracking.views import View
 
 WIDTH = 512
 """Patches are compared at this width, which forgives blur and a pose from few matches."""
-MIN_AREA = 14
-"""Of what confirms a pair, in the unit of `areas`. Look-alike rooms match in up to 8."""
-MIN_SHARE = 0.45
-"""Of the points that should show. In look-alike rooms up to a third do, and in the same room 0.55 or more."""
 _WIDE_AREA, _WIDE_SHARE = 44, 0.65
 """In a shaken frame few points show, but some do nearly everywhere. Twin rooms with one floor reach 36 and 0.62."""
 _MAX_PARALLAX_DEG, _MAX_ZOOM = 30, 1.8
@@ -42,14 +39,14 @@ class Evidence(Enum):
 
 
 class JoinCheck:
-    def __init__(self, keyframe: Callable[[int], Picture], camera: Camera) -> None:
+    def __init__(self, keyframe: Callable[[int], Picture], camera: Camera, options: TrackerOptions) -> None:
         self._keyframe, self._camera = keyframe, camera.resized(min(camera.width, WIDTH))
-        self._seen = lru_cache(maxsize=12)(self._reduced)
+        self._seen, self._options = lru_cache(maxsize=12)(self._reduced), options
 
     def weigh(self, pair: Pair, others: Iterable[Pair], observations: Observations) -> Evidence:
         """`others` are the pairs that share a frame with it."""
         confirmed, is_contradicted, others = 0.0, False, [other for other in others if other is not pair]
-        T = pair.T_first_second
+        T, least_area, least_share = pair.T_first_second, self._options.min_join_area, self._options.min_join_share
         for frame, target, T_target_frame in (pair.first, pair.second, invert(T)), (pair.second, pair.first, T):
             seen = observations.in_frame(frame)
             inverse_ranges = _inverse_ranges(pair, others, frame, seen.track)
@@ -63,11 +60,11 @@ class JoinCheck:
             found = area @ (is_inlier | shows)[tested]
             if areas(rays[is_inlier | shows], self._camera).sum() > max(_WIDE_AREA, _WIDE_SHARE * area.sum()):
                 return Evidence.CONFIRMS
-            is_contradicted |= area.sum() >= MIN_AREA and found < MIN_SHARE * area.sum()
+            is_contradicted |= area.sum() >= least_area and found < least_share * area.sum()
             confirmed = max(confirmed, found)
-        return (
-            Evidence.CONTRADICTS if is_contradicted else Evidence.CONFIRMS if confirmed >= MIN_AREA else Evidence.LACKS
-        )
+        if is_contradicted:
+            return Evidence.CONTRADICTS
+        return Evidence.CONFIRMS if confirmed >= least_area else Evidence.LACKS
 
     def _sought(
         self, frame: int, target: int, T_target_frame: np.ndarray, rays: np.ndarray, inverse_ranges: np.ndarray

@@ -9,24 +9,23 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.sparse import coo_array, diags_array
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import angle_between, pose_from, rotation_angle
 from panopose.geometry.rays import lengths, median
 from panopose.geometry.two_view import fit_two_view, inverse_ranges
-from panopose.tracking.guide import Relation
+from panopose.sync.graph import connected_parts
 from panopose.tracking.observations import Observations
+from panopose.tracking.options import DEFAULTS, TrackerOptions
 
-# JOINED: Relative poses between keyframes, each with the points that it places.
+_MIN_COMMON_POINTS = 4
+_TURN_DEG, _DIRECTION_DEG = 0.3, 10
+"""By so much may a wide pair differ from its steps."""
+_LINKS_PER_END, _CHECKED_PAIRS = 3, 5
 
-
-THRESHOLD_PIXELS = 2
-MIN_AGREEING_SHARE = 0.5
-MIN_COMMON_POINTS = 4
-NETWORK_DEVIATION_DEG = 0.1
-"""About how far a network's rotation is off."""
+NetworkRanges = Callable[[int, np.ndarray], np.ndarray]
+"""The network's range of some tracks in a keyframe."""
 
 
 @dataclass(frozen=True)
@@ -53,57 +52,46 @@ class Pair:
         return self.log_ranges[int(frame == self.second)]
 
     @classmethod
-    def from_network(cls, first: int, second: int, relation: Relation) -> Pair:
-        T = relation.T_first_second
+    def from_network(cls, first: int, second: int, T: np.ndarray, deviation: float) -> Pair:
         length = float(lengths(T[:3, 3])) + 1e-12
-        return cls(
-            first,
-            second,
-            pose_from(T[:3, :3], T[:3, 3] / length),
-            np.radians(NETWORK_DEVIATION_DEG),
-            network_length=length,
-        )
+        return cls(first, second, pose_from(T[:3, :3], T[:3, 3] / length), deviation, network_length=length)
 
 
 def baseline_ratio(a: Pair, a_frame: int, b: Pair, b_frame: int) -> tuple[float, float] | None:
     """The log of b's baseline over a's, and how many points give it. The two frames are at one place."""
     _, in_a, in_b = np.intersect1d(a.tracks, b.tracks, assume_unique=True, return_indices=True)
-    if len(in_a) < MIN_COMMON_POINTS:
+    if len(in_a) < _MIN_COMMON_POINTS:
         return None
     return median(a.log_ranges_from(a_frame)[in_a] - b.log_ranges_from(b_frame)[in_b]), float(len(in_a))
 
 
-def fit_pair(first: int, second: int, observations: Observations, camera: Camera) -> Pair | None:
-    a, b = observations.in_frame(first), observations.in_frame(second)
-    tracks, in_a, in_b = np.intersect1d(a.track, b.track, assume_unique=True, return_indices=True)
-    rays_a, rays_b, threshold = (
-        a.ray[in_a].astype(float),
-        b.ray[in_b].astype(float),
-        THRESHOLD_PIXELS * camera.pixel_angle,
-    )
+def fit_pair(
+    first: int, second: int, observations: Observations, camera: Camera, options: TrackerOptions
+) -> Pair | None:
+    tracks, *rays = observations.shared(first, second)
+    (rays_a, rays_b), threshold = np.array(rays, float), options.max_pair_error * camera.pixel_angle
     fit = fit_two_view(rays_a, rays_b, threshold)
-    if fit is None or fit.inliers.mean() < MIN_AGREEING_SHARE:
+    if fit is None or fit.inliers.mean() < options.min_pair_share:
         return None
     T, count = fit.T_first_second, int(fit.inliers.sum())
     # A pure rotation may hide a translation whose parallax is under the threshold.
     deviation = max(4 * fit.noise, threshold / (20 if fit.moves else 2)) / np.sqrt(count)
     if not fit.moves:
         return Pair(first, second, T, deviation, count)
-    nearness = np.stack(inverse_ranges(T, rays_a, rays_b))
+    inverse_range = np.stack(inverse_ranges(T, rays_a, rays_b))
     parallax = lengths(rays_a - rays_b @ T[:3, :3].T)
-    placed = fit.inliers & (nearness > 0).all(axis=0) & (parallax > max(threshold / 2, 8 * fit.noise))
-    return Pair(first, second, T, deviation, count, tracks[placed], -np.log(nearness[:, placed]))
+    placed = fit.inliers & (inverse_range > 0).all(axis=0) & (parallax > max(threshold / 2, 8 * fit.noise))
+    return Pair(first, second, T, deviation, count, tracks[placed], -np.log(inverse_range[:, placed]))
 
 
-# JOINED: Checks pairs that span several keyframes against the steps between them.
-# JOINED: Near tracks die first. What is left across a wide gap may be distant scenery or a lorry ahead, and fit a wrong pose.
+def without_contradicted(
+    pairs: dict[tuple[int, int], Pair], keyframes: list[int], options: TrackerOptions
+) -> list[Pair]:
+    """Checks pairs that span several keyframes against the steps between them, where each of those is sure.
 
-
-_TURN_DEG, _DIRECTION_DEG = 0.3, 10
-
-
-def without_contradicted(pairs: dict[tuple[int, int], Pair], keyframes: list[int], gap: int, sure: int) -> list[Pair]:
-    """Pairs up to `gap` keyframes wide are checked, where each of their steps has `sure` inliers or more."""
+    Near tracks die first. What is left across a wide gap may be distant scenery or a lorry ahead, and fit a wrong pose.
+    """
+    gap, sure = max(options.pair_gaps), options.few_inliers
     places, kept = {frame: place for place, frame in enumerate(keyframes)}, []
     for (first, second), pair in pairs.items():
         between = keyframes[places[first] : places[second] + 1] if places[second] - places[first] <= gap else []
@@ -124,19 +112,6 @@ def _agrees(pair: Pair, steps: list[Pair]) -> bool:
     mean = reduce(np.add, directions)
     spread = angle_between(np.array(directions), mean).max()
     return bool(angle_between(pair.T_first_second[:3, 3], mean) < spread + np.radians(_DIRECTION_DEG))
-
-
-# JOINED: Gives the pairs' baselines one unit.
-# JOINED: Two pairs that see a point from the same place agree on its range, which fixes the ratio of their baselines. All such
-# JOINED: ratios are solved together. Keyframes between which the camera only turns are one place, so scale survives a stop.
-
-
-_LINKS_PER_END = 3
-_CHECKED_PAIRS, _MAX_NETWORK_ERROR = 5, 0.1
-"""The network carries the scale only if, on both sides, its range is typically so close to that of the points."""
-
-NetworkRanges = Callable[[int, np.ndarray], np.ndarray]
-"""The network's range of some tracks in a keyframe."""
 
 
 @dataclass(frozen=True)
@@ -160,21 +135,28 @@ class _End:
         return (self.pair.first, self.pair.second)[self.side]
 
 
-def solve_scales(pairs: list[Pair], keyframes: list[int], network: NetworkRanges | None) -> Scales:
-    """`pairs` connect all `keyframes`."""
+def solve_scales(
+    pairs: list[Pair], keyframes: list[int], network: NetworkRanges | None, options: TrackerOptions = DEFAULTS
+) -> Scales:
+    """Gives the baselines of `pairs`, which connect all `keyframes`, one unit.
+
+    Two pairs that see a point from the same place agree on its range, which fixes the ratio of their baselines. All
+    such ratios are solved together. Keyframes between which the camera only turns are one place, also at a stop.
+    """
     moving = [pair for pair in pairs if pair.moves]
     neighbours = list(_neighbouring_ends(moving, _places(pairs, keyframes)))
     links = [
         (a.row, b.row, *ratio) for a, b in neighbours if (ratio := baseline_ratio(a.pair, a.frame, b.pair, b.frame))
     ]
-    by_points, measured = _groups(links, len(moving)), links.copy()
+    by_points, measured = connected_parts(len(moving), [link[:2] for link in links]), links.copy()
 
     @cache
     def is_carried(label: int) -> bool:
         rows = np.flatnonzero(by_points == label)
-        return network is not None and _is_trusted(
-            network, [moving[row] for row in rows], _robust_solution(measured, len(moving))[rows]
-        )
+        if network is None:
+            return False
+        error = _network_error(network, [moving[row] for row in rows], _robust_solution(measured, len(moving))[rows])
+        return error < options.max_network_range_error
 
     group, guessed = by_points.copy(), []
     for a, b in sorted(neighbours, key=lambda ends: -min(end.pair.inliers for end in ends)):
@@ -191,7 +173,7 @@ def solve_scales(pairs: list[Pair], keyframes: list[int], network: NetworkRanges
 
 def _span(members: np.ndarray, moving: list[Pair]) -> bool:
     """Whether a group's scale matters: a lone step of next to no parallax is not worth a warning."""
-    return any(len(moving[row].tracks) >= MIN_COMMON_POINTS for row in np.flatnonzero(members))
+    return any(len(moving[row].tracks) >= _MIN_COMMON_POINTS for row in np.flatnonzero(members))
 
 
 def _places(pairs: list[Pair], keyframes: list[int]) -> dict[int, int]:
@@ -210,17 +192,17 @@ def _neighbouring_ends(moving: list[Pair], places: dict[int, int]) -> Iterator[t
         here.append(end)
 
 
-def _is_trusted(network: NetworkRanges, pairs: list[Pair], log_baselines: np.ndarray) -> bool:
-    """Whether the network's range fits these pairs' points in one unit, all along them."""
-    rows = np.flatnonzero([len(pair.tracks) >= MIN_COMMON_POINTS for pair in pairs])
+def _network_error(network: NetworkRanges, pairs: list[Pair], log_baselines: np.ndarray) -> float:
+    """How far its range is from these pairs' points in one unit, where along them it is worst."""
+    rows = np.flatnonzero([len(pair.tracks) >= _MIN_COMMON_POINTS for pair in pairs])
     if not len(rows):
-        return False
+        return np.inf
     errors = [
         np.log(network(pairs[row].first, pairs[row].tracks)) - pairs[row].log_ranges[0] - log_baselines[row]
         for row in np.unique(np.quantile(rows, np.linspace(0, 1, _CHECKED_PAIRS), method="nearest"))
     ]
     unit = median(np.concatenate(errors))
-    return max(median(np.abs(one - unit)) for one in errors) < _MAX_NETWORK_ERROR
+    return max(median(np.abs(one - unit)) for one in errors)
 
 
 def _log_unit(end: _End, network: NetworkRanges | None) -> float:
@@ -232,11 +214,6 @@ def _log_unit(end: _End, network: NetworkRanges | None) -> float:
         return float(np.log(1e-3))
     known = np.log(network(end.frame, pair.tracks)) if network else 0
     return median(known - pair.log_ranges[end.side])
-
-
-def _groups(links: list[tuple[int, int, float, float]], count: int) -> np.ndarray:
-    ends = np.array([link[:2] for link in links], int).reshape(-1, 2).T
-    return connected_components(coo_array((np.ones(len(links)), tuple(ends)), shape=(count, count)), directed=False)[1]
 
 
 def _robust_solution(links: list[tuple[int, int, float, float]], count: int) -> np.ndarray:

@@ -30,6 +30,7 @@ def save_tracked(path: Location, tracked: Tracked) -> None:
             (one.camera_height, one.unsure_metres, one.loops, one.guessed_scale, one.unexplained)
             for one in tracked.segments
         ],
+        "costs": [one.costs for one in tracked.segments],
         "doubts": [(one.is_level, one.torn) for one in tracked.segments],
     }
     arrays: dict[str, Any] = {"header": json.dumps(header).encode(), "inliers": tracked.inliers}
@@ -66,6 +67,7 @@ def _read(path: Path) -> Tracked | None:
                 unexplained=tuple(unexplained),
                 is_level=doubts[k][0],
                 torn=tuple(doubts[k][1]),
+                costs=tuple(header["costs"][k]) if "costs" in header else (),
             )
             for k, (height, unsure, loops, guessed, unexplained) in enumerate(header["segments"])
         ]
