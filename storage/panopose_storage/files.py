@@ -132,7 +132,8 @@ def reading(path: UPath) -> Iterator[None]:
 @contextmanager
 def peeking(path: UPath) -> Iterator[IO[bytes]]:
     """Open a file of which little is read. On S3, `open` would fetch 50 MB for the first byte."""
-    with reading(path), path.fs.open(path.path, block_size=_HEADER_BYTES) as file:
+    options: dict[str, Any] = {"block_size": _HEADER_BYTES} if path.protocol in S3 else {}
+    with reading(path), path.open("rb", **options) as file:
         yield file
 
 

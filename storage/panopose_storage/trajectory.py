@@ -1,4 +1,7 @@
-"""Trajectory files, with a camera-to-world pose in each row, and which rows of two belong together."""
+"""Trajectory files, with a camera-to-world pose in each row, and which rows of two belong together.
+
+TUM's row is `time x y z qx qy qz qw`. KITTI's is the 3×4 matrix `[R c]`, which some tools put after the frame's index.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +16,11 @@ from panopose_storage.files import shown, to_path
 from panopose_storage.pose_tables import KITTI_ROW, TUM_ROW, PoseTable, read_pose_table
 from panopose_storage.tables import read_table
 
-# JOINED: Trajectory files, with a camera-to-world pose in each row.
-# JOINED: TUM's row is `time x y z qx qy qz qw`. KITTI's is the 3×4 matrix `[R c]`, which some tools put after the frame's index.
-
-
 _ROUGHLY = 0.02
 """How far a rotation may be from a true one, since people round to a few digits."""
+TOLERANCE_S = 0.01
+TOLERANCE_SHARE = 0.25
+"""Two times are one if they differ by less than the seconds above, or this share of the time between frames."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,20 @@ class Trajectory:
     """NaN for a frame without a pose, whose stamp may be NaN too."""
     layout: Literal["tum", "kitti", "indexed-kitti"]
     """Whether the rows have times, no stamps or indices, whatever form their poses have."""
+
+
+@dataclass(frozen=True)
+class Matched:
+    T_true: np.ndarray
+    """In the order of time."""
+    T_estimated: np.ndarray
+    """A pose for each true one, NaN where the estimate has none."""
+    by: str
+    """`time`, `index` or `order`."""
+    unmatched: int
+    """Estimated poses that have no true one."""
+    true_rows_without_pose: int
+    estimated_rows_without_pose: int
 
 
 def read_trajectory(path: str | Path | UPath) -> Trajectory:
@@ -132,7 +148,7 @@ def _check_rotations(path: str | Path | UPath, values: np.ndarray) -> None:
 
 
 def _poses(values: np.ndarray) -> np.ndarray:
-    """Matrices stay as they were rounded, since published figures are computed from them as they are."""
+    """Matrices stay as they were rounded, since published errors are computed from them as they are."""
     if values.shape[1] == 12:
         matrices = values.reshape(-1, 3, 4)
         return pose_from(matrices[:, :, :3], matrices[:, :, 3])
@@ -148,28 +164,6 @@ def _tum_values(T_world_camera: np.ndarray) -> np.ndarray:
 
     quaternions = Rotation.from_matrix(T_world_camera[:, :3, :3]).as_quat(canonical=True)
     return np.column_stack([T_world_camera[:, :3, 3], quaternions])
-
-
-# JOINED: Decide which pose of an estimate belongs to which pose of the truth.
-
-
-TOLERANCE_S = 0.01
-TOLERANCE_SHARE = 0.25
-"""Two times are one if they differ by less than the seconds above, or this share of the time between frames."""
-
-
-@dataclass(frozen=True)
-class Matched:
-    T_true: np.ndarray
-    """In the order of time."""
-    T_estimated: np.ndarray
-    """A pose for each true one, NaN where the estimate has none."""
-    by: str
-    """`time`, `index` or `order`."""
-    unmatched: int
-    """Estimated poses that have no true one."""
-    true_rows_without_pose: int
-    estimated_rows_without_pose: int
 
 
 def match(truth: Trajectory, estimate: Trajectory) -> Matched:

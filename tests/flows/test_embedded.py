@@ -12,7 +12,7 @@ from pathlib import Path
 import av
 import pytest
 
-from panopose_storage.runs.folder import Checkpoints
+from panopose_storage.runs.checkpoints import Checkpoints
 from panopose_storage.sources import open_sequence
 from tests.flows.running import (
     ENDLESS,

@@ -11,7 +11,7 @@ from panopose_flows.stages.evaluate import evaluate, held_out_sets, model_sets, 
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.rendered import write_demo_footage
 from panopose_storage.store import Span
-from panopose_storage.store.manifest import Part
+from panopose_storage.store.split import Part
 from panopose_storage.trajectory import read_tum
 
 CONFIG = resolve_config(None, "tiny", [])

@@ -50,7 +50,9 @@ def test_every_method_can_be_sent_to_an_actor(name):
 
 
 def test_a_method_brings_the_users_files_along(tmp_path):
-    save_file({key: value.clone() for key, value in raft_small().state_dict().items()}, file := tmp_path / "a.safetensors")
+    save_file(
+        {key: value.clone() for key, value in raft_small().state_dict().items()}, file := tmp_path / "a.safetensors"
+    )
     method = build_method(resolve_config("ground", "tiny", [f"model.raft={file}"]))
     method.load_files()
     sent = pickle.dumps(method)

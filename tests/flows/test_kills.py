@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from panopose_storage.runs.folder import Checkpoints
+from panopose_storage.runs.checkpoints import Checkpoints
 from tests.flows.running import PANOPOSE, TIMEOUT_S, TINY, descendants, living_processes, succeed, wait_for
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ from panopose.settings import DataSettings
 from panopose.training.augment import reorient
 from panopose.training.batch import Batch, Fitted
 from panopose.training.windows import WindowSpec
+from panopose_flows.stages.fit import Job
 from panopose_flows.stages.label import label
 from panopose_flows.stages.preprocess import build_store
-from panopose_flows.stages.fit import Job
 from panopose_storage.rendered import write_footage
 from panopose_storage.store.stream import stream_windows
 from tests.walks import CAMERA, HALL, plain_walk

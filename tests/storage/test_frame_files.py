@@ -14,7 +14,7 @@ from panopose_storage.sources import open_sequence, open_source
 from panopose_storage.sources.picking import frames_at
 from panopose_storage.sources.record import Listing
 from panopose_storage.store.intake import listings_of
-from panopose_storage.store.manifest import Footage, decide, parts_of
+from panopose_storage.store.split import Footage, decide, parts_of
 from tests.clips import difference, images, write_folder, write_video
 
 

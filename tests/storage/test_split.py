@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from panopose.settings import DataSettings
-from panopose_storage.store.manifest import Claim, Footage, decide, parts_of, sides_of
+from panopose_storage.store.split import Claim, Footage, decide, parts_of, sides_of
 
 LENGTHS = st.lists(st.integers(2, 150), min_size=1, max_size=8)
 

@@ -20,9 +20,9 @@ from panopose_storage.remote.locks import locked
 from panopose_storage.runs.folder import output_path
 from panopose_storage.sources import Sequence
 from panopose_storage.store import Store, StoredSequence, truth, update
-from panopose_storage.store.draft import Draft, MaskKind, Written
+from panopose_storage.store.draft import Draft, Written
 from panopose_storage.store.intake import Intake, check_fits, take_in
-from panopose_storage.store.manifest import Summary
+from panopose_storage.store.manifest import MaskKind, Summary
 
 Progress = Callable[[int, int], None]
 """Is told how many source frames are decoded, and how many there are to decode."""

@@ -18,7 +18,7 @@ from panopose_storage.files import digest, shown, to_path
 from panopose_storage.sources import is_store
 from panopose_storage.store import Store
 from panopose_storage.store.intake import take_in
-from panopose_storage.store.manifest import Footage, Part, decide, parts_of
+from panopose_storage.store.split import Footage, Part, decide, parts_of
 
 # JOINED: A study's trials: each point of it, resolved to a config, for every seed and training source.
 

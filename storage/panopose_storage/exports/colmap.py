@@ -15,21 +15,30 @@ from panopose_storage.exports.dataset import Dataset, choose_datasets
 from panopose_storage.exports.images import Cut, uncut, write_images
 from panopose_storage.exports.scene import Scene, Show
 
-# JOINED: A COLMAP project. Its model is binary, the form that every trainer reads, and has no rigs, which few do.
-
-
 MASK_ENDINGS = (".jpg.png", ".png")
 """COLMAP's, and that of most trainers."""
 PINHOLE, EQUIRECTANGULAR = 1, 17
 CAMERA_ID = 1
 """Images and points count from 1 too."""
+YAWS_DEG = {-35: (0, 90, 180, -90), 0: (0, 90, 180, -90), 35: (45, 135, -135, -45)}
+"""To the right, for each pitch upward. These are the views of COLMAP's own rig, each 90° wide and high."""
+VIEWS = [(pitch, yaw) for pitch, yaws in YAWS_DEG.items() for yaw in yaws]
 
 
 def export_colmap(scene: Scene, folder: Path, show: Show) -> None:
-    write_project(scene, choose_datasets(scene), folder, show)
+    _write_project(scene, choose_datasets(scene), folder, show)
 
 
-def write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut = uncut) -> None:
+def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
+    """Views that are cut from each panorama, for trainers that read no panoramas."""
+    if isinstance(scene.sequence.camera, Pinhole):
+        export_colmap(scene, folder, show)
+        return
+    views = list(map(_views, choose_datasets(scene)))
+    _write_project(scene, views, folder, show, _cutter(scene.sequence.camera, views[0].camera))
+
+
+def _write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut = uncut) -> None:
     for_nerfstudio = isinstance(datasets[0].camera, Pinhole)  # it reads no panoramas from a COLMAP project
     write_images(scene, datasets, folder, show, MASK_ENDINGS, cut, reduced=for_nerfstudio)
     for part, dataset in enumerate(datasets):
@@ -73,22 +82,6 @@ def _points(dataset: Dataset) -> Iterator[bytes]:
     for row, (point, colour) in enumerate(zip(dataset.points.tolist(), dataset.colours.tolist(), strict=True)):
         track = tracks[ends[row] - lengths[row] : ends[row]]
         yield struct.pack("<Q3d3BdQ", row + 1, *point, *colour, errors[row], len(track)) + track.tobytes()
-
-
-# JOINED: A COLMAP project of pinhole views that are cut from each panorama, for trainers that read no panoramas.
-
-
-YAWS_DEG = {-35: (0, 90, 180, -90), 0: (0, 90, 180, -90), 35: (45, 135, -135, -45)}
-"""To the right, for each pitch upward. These are the views of COLMAP's own rig, each 90° wide and high."""
-VIEWS = [(pitch, yaw) for pitch, yaws in YAWS_DEG.items() for yaw in yaws]
-
-
-def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
-    if isinstance(scene.sequence.camera, Pinhole):
-        export_colmap(scene, folder, show)
-        return
-    views = list(map(_views, choose_datasets(scene)))
-    write_project(scene, views, folder, show, _cutter(scene.sequence.camera, views[0].camera))
 
 
 def _views(panoramas: Dataset) -> Dataset:

@@ -76,15 +76,15 @@ class _Masks:
     """Frames mostly share one mask, which is cut and encoded once."""
 
     def __init__(self, scene: Scene, cut: Cut, halvings: int) -> None:
-        rig = scene.tracked.ego_mask
-        self.rig = None if rig is None else resize_mask(rig, scene.sequence.camera)
+        ego_mask = scene.tracked.ego_mask
+        self.ego_mask = None if ego_mask is None else resize_mask(ego_mask, scene.sequence.camera)
         self.cut, self.halvings = cut, halvings
         self.last = np.zeros(0, bool)
         self.pngs: list[list[bytes]] = []
 
     def files(self, frame: Frame) -> list[list[bytes]]:
         """For each of the frame's images, at each size."""
-        if (mask := both(frame.mask, self.rig)) is None:
+        if (mask := both(frame.mask, self.ego_mask)) is None:
             return []
         if mask is not self.last and not np.array_equal(mask, self.last):
             self.last, self.pngs = mask, [_pngs(view, self.halvings) for view in self.cut(mask * np.uint8(255))]

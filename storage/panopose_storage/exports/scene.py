@@ -1,4 +1,4 @@
-"""What every export is made from."""
+"""What every export is made from: the tracked walk, and coloured points from the network's range."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,14 +13,18 @@ from panopose.geometry.pose import transform
 from panopose.tracking.result import Segment, Tracked
 from panopose_storage.sources.record import Sequence
 
-# JOINED: What every export is made from.
-
-
 MAX_FRAMES = 300
 
 Show: TypeAlias = Callable[[int, int], None]
 """Is told how many steps are done, and of how many."""
 Ranges: TypeAlias = Callable[[Iterable[int]], Iterator[tuple[int, np.ndarray, np.ndarray]]]
+FAR = 8
+"""Times a frame's median range. Beyond it there was too little parallax to learn from."""
+GRAZING = np.radians(5)
+"""A surface that seems to be seen at a smaller angle is the smear across a depth edge."""
+SKY_BLUE, SKY_ROUGHNESS = 140, 8
+"""Grey levels: the least in the sky's blue channel, and the most that it varies within 3×3 pixels."""
+_SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -52,23 +56,6 @@ class Scene:
         return self, *self.others
 
 
-def part_name(stem: str, part: int) -> str:
-    """The main part is 0. In names the others count from 2, as their trajectories do."""
-    return f"{stem}-{part + 1}" if part else stem
-
-
-# JOINED: Coloured points from the network's range.
-
-
-FAR = 8
-"""Times a frame's median range. Beyond it there was too little parallax to learn from."""
-GRAZING = np.radians(5)
-"""A surface that seems to be seen at a smaller angle is the smear across a depth edge."""
-SKY_BLUE, SKY_ROUGHNESS = 140, 8
-"""Grey levels: the least in the sky's blue channel, and the most that it varies within 3×3 pixels."""
-_SQUARE = np.ones((3, 3), np.uint8)
-
-
 @dataclass(frozen=True)
 class Sample:
     """The points of one frame."""
@@ -78,6 +65,11 @@ class Sample:
     points: np.ndarray
     """In the world."""
     colours: np.ndarray
+
+
+def part_name(stem: str, part: int) -> str:
+    """The main part is 0. In names the others count from 2, as their trajectories do."""
+    return f"{stem}-{part + 1}" if part else stem
 
 
 def dense_samples(scene: Scene, places: np.ndarray, most: int) -> Iterator[Sample]:

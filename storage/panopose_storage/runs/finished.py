@@ -12,7 +12,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError, check_version
 from panopose_storage.files import Entry, digest, list_folder, natural_key, reading, shown, to_path
-from panopose_storage.runs.folder import FORMAT_VERSION, RECORD
+from panopose_storage.runs.folder import FORMAT_VERSION, RECORD, read_record
 
 MAX_DEPTH = 3
 """Of folders below the parent. It ends loops of links, and keeps the search out of large trees of footage."""
@@ -64,12 +64,13 @@ def output_folders(root: UPath, passing_over: UPath | None = None) -> list[Found
         name = "/".join(below) or folder.name
         try:
             entries = {entry.path.name: entry for entry in list_folder(folder)}
-            record = _document(folder / RECORD) if RECORD in entries else {}
+            with reading(folder / RECORD):
+                record = read_record(folder) if RECORD in entries else None
         except PanoPoseError as error:  # such a folder as `lost+found` must not hide those beside it
             if not below:
                 raise
             return [FoundFolder(folder, name, problem=str(error))]
-        here = FoundFolder(folder, name, entries, record if {"format_version", "command"} <= record.keys() else None)
+        here = FoundFolder(folder, name, entries, record)
         if here.is_ours or "zarr.json" in entries or len(below) == MAX_DEPTH:
             return [here]
         children = [entry.path for entry in entries.values() if entry.is_folder]
@@ -98,27 +99,16 @@ def _run(found: FoundFolder) -> FinishedRun | None:
     folder, name, record = found.path, found.name, found.record
     if record is None or record["command"] != "run" or not found.entries.keys() >= _WHOLE:
         return None
-    metrics = _document(folder / _METRICS)
+    with reading(folder / _METRICS):
+        metrics, finished = (folder / _METRICS).read_bytes(), folder.fs.modified((folder / _METRICS).path)
     try:
         check_version(shown(folder), record["format_version"], FORMAT_VERSION)
         if "source" in record["inputs"]:  # only a study's trial has one
             return None
         config = Config.model_validate({key: record[key] for key in Config.model_fields})
-        collapsed = bool(metrics["collapsed"])
+        collapsed = bool(json.loads(metrics)["collapsed"])
     except (KeyError, TypeError, ValueError):
         logging.getLogger(__name__).warning("Left out %s: its %s or %s is damaged.", shown(folder), RECORD, _METRICS)
         return None
-    with reading(folder):
-        finished = folder.fs.modified((folder / _METRICS).path)
     stamp = digest(name, record, found.entries[_MODEL].stamp)
     return FinishedRun(folder, name, finished, config.method, config.camera_model, collapsed, stamp, record)
-
-
-def _document(path: UPath) -> dict[str, Any]:
-    """Empty unless the file holds a JSON object."""
-    with reading(path):
-        try:
-            document = json.loads(path.read_bytes())
-        except (ValueError, IsADirectoryError):
-            return {}
-    return document if isinstance(document, dict) else {}

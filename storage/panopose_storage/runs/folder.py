@@ -12,66 +12,9 @@ from typing import Any
 from upath import UPath
 
 from panopose.errors import PanoPoseError, check_version
-from panopose_storage.files import S3, Location, fetched, matching, remove_below, replacing, shown, to_path, write_file
+from panopose_storage.files import S3, Location, matching, remove_below, shown, to_path, write_file
 from panopose_storage.remote.locks import locked
-from panopose_storage.runs.checkpoints import CHECKPOINT, Checkpoints
 from panopose_storage.sources.masks import mask_places
-
-# JOINED: No command deletes or replaces what it reads.
-
-
-def check_spared(
-    inputs: Iterable[str | None], targets: Iterable[Location], out: Location, what: str = "an input"
-) -> None:
-    """Refuse if deleting or writing the `targets`, which are `out` or lie in it, would change an input.
-
-    An input is a file or a folder, with all that its links lead to. A folder that holds all of `out` is not changed
-    by it, since readers pass over results.
-    """
-    exact = {_key(target): target for target in targets}
-    around_out = {_key(out), *_key(out).parents}
-    above = {folder: target for key, target in exact.items() for folder in key.parents if folder not in around_out}
-    for given in filter(None, inputs if exact else ()):
-        for key in map(_key, _reached(to_path(given), str(out))):
-            if target := above.get(key) or next((exact[one] for one in (key, *key.parents) if one in exact), None):
-                raise PanoPoseError(
-                    f"{shown(given)}: this is {what}, and writing or deleting {shown(target)} would change it. "
-                    "Choose another --out."
-                )
-
-
-def _key(path: Location) -> PurePosixPath:
-    """Deleting follows the links on the way to a file, and not one that it is itself."""
-    if isinstance(path, Path):
-        return PurePosixPath(os.path.realpath(path.parent), path.name)
-    return PurePosixPath("s3", path.path)
-
-
-def _reached(path: UPath, out: str) -> Iterator[Location]:
-    if not isinstance(path, Path):
-        yield path
-        return
-    waiting, seen = [Path(str(one)) for one in (*mask_places(path), path)], set()
-    while waiting:
-        if (real := os.path.realpath(waiting.pop())) not in seen:
-            seen.add(real)
-            yield Path(real)
-            waiting += _links_below(real, out)
-
-
-def _links_below(folder: str, out: str) -> Iterator[Path]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_symlink():
-                yield Path(entry)
-            elif entry.is_dir() and entry.path != out:
-                yield from _links_below(entry.path, out)
-
-
-# JOINED: Output folders: who may write into one, and what may be replaced.
-
-
-__all__ = ["CHECKPOINT", "Checkpoints", "OutputFolder", "fetched", "output_path", "read_record", "replacing"]
 
 FORMAT_VERSION = 1
 RECORD = "config.json"
@@ -143,22 +86,6 @@ class OutputFolder:
         return _difference(with_defaults(saved, json.loads(json.dumps(self.defaults))), self._wanted())
 
 
-def with_defaults(saved: Any, defaults: Any) -> Any:
-    """Saved settings, with those that a later version added."""
-    if not (isinstance(saved, dict) and isinstance(defaults, dict)):
-        return saved
-    return defaults | {name: with_defaults(value, defaults.get(name)) for name, value in saved.items()}
-
-
-def read_record(folder: Location) -> dict[str, Any] | None:
-    """The `config.json` of an output folder, or None if there is none that PanoPose wrote."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        saved = json.loads((folder / RECORD).read_bytes())
-        if isinstance(saved, dict) and {"format_version", "command"} <= saved.keys():
-            return saved
-    return None
-
-
 def output_path(out: str) -> Location:
     path = to_path(out)
     if not out or path.protocol not in ("", *S3) or (path.protocol and not path.drive):
@@ -166,6 +93,70 @@ def output_path(out: str) -> Location:
     if path.protocol and glob.has_magic(out):  # s3fs and Zarr would take it for a pattern
         raise PanoPoseError(f"--out {shown(out)}: a URL cannot have * or [ in it. Choose another --out.")
     return path if path.protocol else Path(path.path)
+
+
+def read_record(folder: Location) -> dict[str, Any] | None:
+    """The `config.json` of an output folder, or None if there is none that PanoPose wrote."""
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        saved = json.loads((folder / RECORD).read_bytes())
+        if isinstance(saved, dict) and {"format_version", "command"} <= saved.keys():
+            return saved
+    return None
+
+
+def with_defaults(saved: Any, defaults: Any) -> Any:
+    """Saved settings, with those that a later version added."""
+    if not (isinstance(saved, dict) and isinstance(defaults, dict)):
+        return saved
+    return defaults | {name: with_defaults(value, defaults.get(name)) for name, value in saved.items()}
+
+
+def check_spared(
+    inputs: Iterable[str | None], targets: Iterable[Location], out: Location, what: str = "an input"
+) -> None:
+    """Refuse if deleting or writing the `targets`, which are `out` or lie in it, would change an input.
+
+    An input is a file or a folder, with all that its links lead to. A folder that holds all of `out` is not changed
+    by it, since readers pass over results.
+    """
+    exact = {_key(target): target for target in targets}
+    around_out = {_key(out), *_key(out).parents}
+    above = {folder: target for key, target in exact.items() for folder in key.parents if folder not in around_out}
+    for given in filter(None, inputs if exact else ()):
+        for key in map(_key, _reached(to_path(given), str(out))):
+            if target := above.get(key) or next((exact[one] for one in (key, *key.parents) if one in exact), None):
+                raise PanoPoseError(
+                    f"{shown(given)}: this is {what}, and writing or deleting {shown(target)} would change it. "
+                    "Choose another --out."
+                )
+
+
+def _key(path: Location) -> PurePosixPath:
+    """Deleting follows the links on the way to a file, and not one that it is itself."""
+    if isinstance(path, Path):
+        return PurePosixPath(os.path.realpath(path.parent), path.name)
+    return PurePosixPath("s3", path.path)
+
+
+def _reached(path: UPath, out: str) -> Iterator[Location]:
+    if not isinstance(path, Path):
+        yield path
+        return
+    waiting, seen = [Path(str(one)) for one in (*mask_places(path), path)], set()
+    while waiting:
+        if (real := os.path.realpath(waiting.pop())) not in seen:
+            seen.add(real)
+            yield Path(real)
+            waiting += _links_below(real, out)
+
+
+def _links_below(folder: str, out: str) -> Iterator[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                yield Path(entry)
+            elif entry.is_dir() and entry.path != out:
+                yield from _links_below(entry.path, out)
 
 
 def _difference(saved: Any, wanted: Any, key: str = "") -> str | None:

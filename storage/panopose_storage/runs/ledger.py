@@ -17,7 +17,7 @@ _INDEXES = (".bin", ".json", ".csv")
 
 
 @dataclass
-class Ledger:
+class _Ledger:
     folder: Location
     file: Location
     recipe: str = ""
@@ -28,7 +28,7 @@ class Ledger:
     """Each file's stamp and digest when it was last read."""
 
     @classmethod
-    def read(cls, folder: Location, file: Location) -> "Ledger":
+    def read(cls, folder: Location, file: Location) -> "_Ledger":
         """One that is missing or damaged vouches for nothing."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError):
             saved = json.loads(file.read_bytes())
@@ -84,7 +84,7 @@ def writing_results(out: Location, renewed_with: str | None = None) -> Iterator[
     """
     with staging(out / "results") as partial:
         yield partial, (spared := Spared())
-        ledger, new = Ledger.read(out, out / LEDGER), digests_below(partial)
+        ledger, new = _Ledger.read(out, out / LEDGER), _digests_below(partial)
         changed = ledger.changed(found := ledger.digests(new), new)
         is_renewed = renewed_with and found.get(renewed_with) != new[renewed_with]
         for name in changed:
@@ -97,7 +97,7 @@ def writing_results(out: Location, renewed_with: str | None = None) -> Iterator[
         ledger.place(partial, new, found)
 
 
-def digests_below(folder: Path) -> dict[str, str]:
+def _digests_below(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): _digest(path) for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
@@ -152,7 +152,7 @@ class ListedFolder:
         """
         with staging(self.path) as partial:
             yield partial
-            ledger, new = self._ledger(), digests_below(partial)
+            ledger, new = self._ledger(), _digests_below(partial)
             changed = ledger.changed(found := ledger.digests(ledger.written | new), new)
             foreign = [self.path / name for name in changed if name not in ledger.written]
             for path in [self.path] if self.path.is_file() else foreign:
@@ -163,10 +163,10 @@ class ListedFolder:
                 ledger.place(partial, {} if _has_index(changed) else {name: new[name] for name in same}, found)
             else:
                 remove_below(self.path, [self.path / name for name in found.keys() - new.keys()])
-                Ledger(self.path, ledger.file, recipe).place(partial, new, found)
+                _Ledger(self.path, ledger.file, recipe).place(partial, new, found)
 
-    def _ledger(self) -> Ledger:
-        return Ledger.read(self.path, self.path.with_name(f".{self.path.name}.json"))
+    def _ledger(self) -> _Ledger:
+        return _Ledger.read(self.path, self.path.with_name(f".{self.path.name}.json"))
 
 
 def _has_index(files: Iterable[str | Location]) -> bool:

@@ -71,6 +71,7 @@ class ImageFolder:
     alpha_is_mask: bool = False
     twins_with_alpha: dict[str, list[str]] = field(default_factory=dict)
     """By the frame's stem: files of the same picture, of which only the alpha is read."""
+    is_video = False
 
     @property
     def location(self) -> str:
@@ -79,10 +80,6 @@ class ImageFolder:
     @property
     def length(self) -> int:
         return len(self.images)
-
-    @property
-    def is_video(self) -> bool:
-        return False
 
     def fingerprint(self) -> str:
         return self.stamp

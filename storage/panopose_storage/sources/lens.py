@@ -11,37 +11,11 @@ from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.settings import Projection
 from panopose_storage.files import shown
 
-# JOINED: The sizes that a panorama may have.
-
-
 MAX_WIDTH, MAX_HEIGHT = 16384, 8192
 MIN_WIDTH = 64
 EXPORT_REMEDY = "Export it as equirectangular (2:1) footage with the camera's own software."
 PINHOLE_REMEDY = "For a dash camera, give --intrinsics FX,FY,CX,CY."
 TOO_LARGE = f"is past the limit of {MAX_WIDTH}×{MAX_HEIGHT} pixels. Reduce it first."
-
-
-def check_not_too_large(path: UPath, width: int, height: int) -> None:
-    if width * height > MAX_WIDTH * MAX_HEIGHT:
-        raise PanoPoseError(f"{shown(path)}: {width}×{height} {TOO_LARGE}")
-
-
-def is_two_to_one(width: int, height: int) -> bool:
-    return abs(width - 2 * height) <= 2  # encoders round an odd height
-
-
-def check_size(path: UPath, width: int, height: int, *, any_shape: bool = False) -> None:
-    check_not_too_large(path, width, height)
-    size = f"{shown(path)}: {width}×{height}"
-    if not (any_shape or is_two_to_one(width, height)):
-        raise PanoPoseError(f"{size} is not 2:1, so it is not a full panorama. {EXPORT_REMEDY} {PINHOLE_REMEDY}")
-    if width < MIN_WIDTH:
-        raise PanoPoseError(f"{size} is too small. Give panoramas that are at least {MIN_WIDTH} pixels wide.")
-
-
-# JOINED: Which camera took frames of a given size: a panoramic one, or a pinhole one whose intrinsics are known.
-
-
 Intrinsics: TypeAlias = tuple[float, float, float, float]
 """fx, fy, cx, cy in the source's own pixels, with pixel centres at integers, as OpenCV and KITTI have them."""
 
@@ -97,6 +71,24 @@ def checked_pinhole(path: UPath, size: tuple[int, int], intrinsics: Intrinsics, 
     if problem := _problem(width, height, *intrinsics):
         raise PanoPoseError(f"{shown(path)}: the intrinsics do not fit frames of {width}×{height}: {problem}. {remedy}")
     return pinhole(size, intrinsics)
+
+
+def check_not_too_large(path: UPath, width: int, height: int) -> None:
+    if width * height > MAX_WIDTH * MAX_HEIGHT:
+        raise PanoPoseError(f"{shown(path)}: {width}×{height} {TOO_LARGE}")
+
+
+def is_two_to_one(width: int, height: int) -> bool:
+    return abs(width - 2 * height) <= 2  # encoders round an odd height
+
+
+def check_size(path: UPath, width: int, height: int, *, any_shape: bool = False) -> None:
+    check_not_too_large(path, width, height)
+    size = f"{shown(path)}: {width}×{height}"
+    if not (any_shape or is_two_to_one(width, height)):
+        raise PanoPoseError(f"{size} is not 2:1, so it is not a full panorama. {EXPORT_REMEDY} {PINHOLE_REMEDY}")
+    if width < MIN_WIDTH:
+        raise PanoPoseError(f"{size} is too small. Give panoramas that are at least {MIN_WIDTH} pixels wide.")
 
 
 def has_shape(size: tuple[int, int], camera: Camera) -> bool:

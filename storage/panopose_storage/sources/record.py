@@ -9,51 +9,6 @@ import numpy as np
 
 from panopose.geometry.camera import Camera
 
-# JOINED: How images, masks and ranges are brought to a camera's size.
-
-
-def resize_image(image: np.ndarray, camera: Camera) -> np.ndarray:
-    if image.shape[:2] == (camera.height, camera.width):
-        return image
-    interpolation = cv2.INTER_AREA if camera.width < image.shape[1] else cv2.INTER_LINEAR
-    return cv2.resize(image, (camera.width, camera.height), interpolation=interpolation)
-
-
-def resize_mask(mask: np.ndarray, camera: Camera) -> np.ndarray:
-    """A pixel shows the scene only if every pixel that goes into it does."""
-    if mask.shape == (camera.height, camera.width):
-        return mask
-    return resize_image((~mask).astype(np.float32), camera) == 0
-
-
-def resize_range(ranges: np.ndarray, camera: Camera) -> np.ndarray:
-    """Takes the nearest value: a mean across an edge would be a surface that is not there."""
-    return cv2.resize(ranges, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-# JOINED: Ranges that are known at scattered points, which resizing by the nearest pixel would mostly lose.
-
-
-def scatter(pixels: np.ndarray, ranges: np.ndarray, camera: Camera) -> np.ndarray:
-    """An image (h, w) in which each pixel has the range of the point nearest its centre, or 0 if none lies in it."""
-    cells = np.minimum(pixels.astype(int), [camera.width - 1, camera.height - 1])
-    index, offsets = cells[:, 1] * camera.width + cells[:, 0], np.square(pixels - cells - 0.5).sum(axis=1)
-    least, image = np.full(camera.height * camera.width, np.inf), np.zeros(camera.height * camera.width, np.float32)
-    np.minimum.at(least, index, offsets.astype(float))
-    nearest = offsets == least[index]
-    image[index[nearest]] = ranges[nearest]
-    return image.reshape(camera.height, camera.width)
-
-
-def resize_sparse(ranges: np.ndarray, camera: Camera) -> np.ndarray:
-    y, x = np.nonzero(ranges)
-    scale = np.divide((camera.width, camera.height), ranges.shape[::-1])
-    return scatter((np.column_stack([x, y]) + 0.5) * scale, ranges[y, x], camera)
-
-
-# JOINED: What every source reader returns.
-
-
 Side: TypeAlias = Literal["train", "validation", "test", "unused"]
 
 
@@ -172,3 +127,40 @@ class Found:
         self.sequences.extend(more.sequences)
         self.skipped.extend(more.skipped)
         self.notes.extend(note for note in more.notes if note not in self.notes)
+
+
+def resize_image(image: np.ndarray, camera: Camera) -> np.ndarray:
+    if image.shape[:2] == (camera.height, camera.width):
+        return image
+    interpolation = cv2.INTER_AREA if camera.width < image.shape[1] else cv2.INTER_LINEAR
+    return cv2.resize(image, (camera.width, camera.height), interpolation=interpolation)
+
+
+def resize_mask(mask: np.ndarray, camera: Camera) -> np.ndarray:
+    """A pixel shows the scene only if every pixel that goes into it does."""
+    if mask.shape == (camera.height, camera.width):
+        return mask
+    return resize_image((~mask).astype(np.float32), camera) == 0
+
+
+def resize_range(ranges: np.ndarray, camera: Camera) -> np.ndarray:
+    """Takes the nearest value: a mean across an edge would be a surface that is not there."""
+    return cv2.resize(ranges, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def resize_sparse(ranges: np.ndarray, camera: Camera) -> np.ndarray:
+    """For ranges that are known at scattered points, which resizing by the nearest pixel would mostly lose."""
+    y, x = np.nonzero(ranges)
+    scale = np.divide((camera.width, camera.height), ranges.shape[::-1])
+    return scatter((np.column_stack([x, y]) + 0.5) * scale, ranges[y, x], camera)
+
+
+def scatter(pixels: np.ndarray, ranges: np.ndarray, camera: Camera) -> np.ndarray:
+    """An image (h, w) in which each pixel has the range of the point nearest its centre, or 0 if none lies in it."""
+    cells = np.minimum(pixels.astype(int), [camera.width - 1, camera.height - 1])
+    index, offsets = cells[:, 1] * camera.width + cells[:, 0], np.square(pixels - cells - 0.5).sum(axis=1)
+    least, image = np.full(camera.height * camera.width, np.inf), np.zeros(camera.height * camera.width, np.float32)
+    np.minimum.at(least, index, offsets.astype(float))
+    nearest = offsets == least[index]
+    image[index[nearest]] = ranges[nearest]
+    return image.reshape(camera.height, camera.width)

@@ -1,4 +1,8 @@
-"""Which picture of a video each index stands for, when it is shown, and how to decode from it."""
+"""Which picture of a video each index stands for, when it is shown, and how to decode from it.
+
+Everything that reads a video goes by one table of its packets, so that an index means the same picture wherever
+decoding began. Reading packets is far quicker than decoding them.
+"""
 
 from __future__ import annotations
 
@@ -17,91 +21,14 @@ from upath import UPath
 from panopose.errors import PanoPoseError
 from panopose_storage.files import peeking, reading, shown
 
-# JOINED: Opens a video file, and checks its length. A decoder takes a cut file for a shorter video and reports nothing.
-
-
-if TYPE_CHECKING:
-    from av.container import InputContainer
-
-REMEDY = "Copy or export it again."
-_MATROSKA = b"\x1a\x45\xdf\xa3"
-_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts"}
-"""Left to itself, FFmpeg also takes playlists, and opens whatever they name."""
-
-
-@contextmanager
-def opened(path: UPath) -> Iterator[InputContainer]:
-    import av
-
-    with reading(path), path.open("rb") as file:
-        try:
-            with av.open(file, "r", options=_OPTIONS, metadata_errors="ignore") as container:
-                yield container
-        except av.FFmpegError as error:
-            raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt ({error.strerror}). {REMEDY}") from None
-
-
-def is_transport_stream(container: InputContainer) -> bool:
-    return container.format.name == "mpegts"
-
-
-def check_whole(path: UPath) -> None:
-    """Against the least size that the header promises. A transport stream promises none."""
-    with peeking(path) as file:
-        end_of = {_MATROSKA: _matroska_end, b"RIFF": _riff_end}.get(file.read(4), _media_box_end)
-        promised, size = end_of(file), file.seek(0, io.SEEK_END)
-    if size < promised or size == 0:
-        raise PanoPoseError(f"{shown(path)}: the video is cut after {size:,} bytes. {REMEDY}")
-
-
-def _riff_end(file: IO[bytes]) -> int:
-    """Where the last RIFF chunk ends. A long AVI has several, and one written to a pipe has all ones as its size."""
-    end = 0
-    while file.seek(end) == end and len(header := file.read(8)) == 8 and header.startswith(b"RIFF"):
-        if (size := int.from_bytes(header[4:], "little")) == 2**32 - 1:
-            break
-        end += 8 + size
-    return end
-
-
-def _media_box_end(file: IO[bytes]) -> int:
-    """Where the last `mdat` box ends (ISO 14496-12, 4.2)."""
-    position = end = 0
-    while file.seek(position) == position and len(header := file.read(16)) == 16:
-        size, kind, large_size = struct.unpack(">I4sQ", header)
-        size = large_size if size == 1 else size
-        if not 8 <= size < 2**48:
-            break
-        position += size
-        end = position if kind == b"mdat" else end
-    return end
-
-
-def _matroska_end(file: IO[bytes]) -> int:
-    """Where the Segment ends, which follows the EBML header (RFC 8794, 4)."""
-    header_size = _ebml_size(file)
-    file.seek(file.tell() + header_size + 4)
-    size = _ebml_size(file)
-    return file.tell() + size
-
-
-def _ebml_size(file: IO[bytes]) -> int:
-    """The leading zeros give the number of bytes. All ones means unknown, as in a live recording."""
-    first = file.read(1)
-    length = 9 - int.from_bytes(first).bit_length()
-    unknown = 2 ** (7 * length) - 1
-    size = int.from_bytes(first + file.read(length - 1)) & unknown
-    return 0 if size == unknown else size
-
-
-# JOINED: Which picture of a video each index stands for, when it is shown, and how to decode from it.
-# JOINED: Everything that reads a video goes by one table of its packets, so that an index means the same picture wherever
-# JOINED: decoding began. Reading packets is far quicker than decoding them.
-
-
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
     from av.container import InputContainer
+
+_REMEDY = "Copy or export it again."
+_MATROSKA = b"\x1a\x45\xdf\xa3"
+_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts"}
+"""Left to itself, FFmpeg also takes playlists, and opens whatever they name."""
 
 
 class _Key(NamedTuple):
@@ -161,15 +88,15 @@ class Timeline:
                 if (rank := (frame.pts or 0) if self.keys else rank + 1) >= len(self.times) + self.lost:
                     return
                 if frame.is_corrupt:
-                    if is_transport_stream(container) and rank >= self.ranks[-1]:
+                    if _is_transport_stream(container) and rank >= self.ranks[-1]:
                         return  # a recording that was stopped within its last packet
-                    raise PanoPoseError(f"{shown(self.path)}: frame {rank - self.lost} is corrupt. {REMEDY}")
+                    raise PanoPoseError(f"{shown(self.path)}: frame {rank - self.lost} is corrupt. {_REMEDY}")
                 yield rank, frame
 
 
 def read_timeline(path: UPath) -> Timeline:
     with opened(path) as container:
-        stream, is_live = container.streams.video[0], is_transport_stream(container)
+        stream, is_live = container.streams.video[0], _is_transport_stream(container)
         rows = [(p.pts, p.dts, p.is_keyframe, not p.is_discard and _is_shown(p), p.pos) for p in packets_of(container)]
         if is_live and all((container.size or 0) % size for size in (188, 192)):  # it ends within a packet
             rows = rows[:-1]
@@ -177,7 +104,7 @@ def read_timeline(path: UPath) -> Timeline:
         assert base is not None
         step, is_avi = float(1 / (stream.guessed_rate or 25) / base), container.format.name == "avi"
     if not any(row[3] for row in rows):
-        raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt (it has no frame). {REMEDY}")
+        raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt (it has no frame). {_REMEDY}")
     pts, dts, is_key, is_shown, _ = np.array(rows, float).T
     # AVI has only the order of decoding, and so has a bare stream that was put into another container as it is.
     is_timed = not (is_avi or np.isnan(pts).any() or (reorders and (np.diff(pts) >= 0).all()))
@@ -198,6 +125,18 @@ def read_timeline(path: UPath) -> Timeline:
     return replace(whole, times=times * base.numerator / base.denominator, lost=lost)
 
 
+@contextmanager
+def opened(path: UPath) -> Iterator[InputContainer]:
+    import av
+
+    with reading(path), path.open("rb") as file:
+        try:
+            with av.open(file, "r", options=_OPTIONS, metadata_errors="ignore") as container:
+                yield container
+        except av.FFmpegError as error:
+            raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt ({error.strerror}). {_REMEDY}") from None
+
+
 def packets_of(container: InputContainer) -> Iterator[Packet]:
     """From the next key frame on, since nothing before it can be decoded."""
     packets = (packet for packet in container.demux(container.streams.video[0]) if packet.size)
@@ -212,6 +151,59 @@ def decode(container: InputContainer, packets: Iterable[Packet]) -> Iterator[Vid
         stream.codec_context.options = {} if stream.codec_context.name == "h264" else {"err_detect": "explode"}
     for packet in chain(packets, [None]):
         yield from stream.codec_context.decode(packet)
+
+
+def _is_transport_stream(container: InputContainer) -> bool:
+    return container.format.name == "mpegts"
+
+
+def check_whole(path: UPath) -> None:
+    """Against the least size that the header promises, since a decoder takes a cut file for a shorter video."""
+    with peeking(path) as file:
+        end_of = {_MATROSKA: _matroska_end, b"RIFF": _riff_end}.get(file.read(4), _media_box_end)
+        promised, size = end_of(file), file.seek(0, io.SEEK_END)
+    if size < promised or size == 0:
+        raise PanoPoseError(f"{shown(path)}: the video is cut after {size:,} bytes. {_REMEDY}")
+
+
+def _riff_end(file: IO[bytes]) -> int:
+    """Where the last RIFF chunk ends. A long AVI has several, and one written to a pipe has all ones as its size."""
+    end = 0
+    while file.seek(end) == end and len(header := file.read(8)) == 8 and header.startswith(b"RIFF"):
+        if (size := int.from_bytes(header[4:], "little")) == 2**32 - 1:
+            break
+        end += 8 + size
+    return end
+
+
+def _media_box_end(file: IO[bytes]) -> int:
+    """Where the last `mdat` box ends (ISO 14496-12, 4.2)."""
+    position = end = 0
+    while file.seek(position) == position and len(header := file.read(16)) == 16:
+        size, kind, large_size = struct.unpack(">I4sQ", header)
+        size = large_size if size == 1 else size
+        if not 8 <= size < 2**48:
+            break
+        position += size
+        end = position if kind == b"mdat" else end
+    return end
+
+
+def _matroska_end(file: IO[bytes]) -> int:
+    """Where the Segment ends, which follows the EBML header (RFC 8794, 4)."""
+    header_size = _ebml_size(file)
+    file.seek(file.tell() + header_size + 4)
+    size = _ebml_size(file)
+    return file.tell() + size
+
+
+def _ebml_size(file: IO[bytes]) -> int:
+    """The leading zeros give the number of bytes. All ones means unknown, as in a live recording."""
+    first = file.read(1)
+    length = 9 - int.from_bytes(first).bit_length()
+    unknown = 2 ** (7 * length) - 1
+    size = int.from_bytes(first + file.read(length - 1)) & unknown
+    return 0 if size == unknown else size
 
 
 def _from_key(container: InputContainer, key: _Key) -> Iterator[Packet]:

@@ -20,12 +20,11 @@ from panopose_storage.sources.masks import Masks, masks_beside_video
 from panopose_storage.sources.record import Frame
 from panopose_storage.sources.timeline import Timeline, check_whole, decode, opened, packets_of, read_timeline
 
-# JOINED: A video frame as 8-bit RGB with sRGB's primaries, whatever its tags say it is.
-
-
 if TYPE_CHECKING:
     from av import VideoFrame
+    from av.container import InputContainer
     from av.video.reformatter import VideoReformatter
+
 
 # The codes of ITU-T H.273.
 _BT709, _UNSPECIFIED, _BT2020 = 1, 2, 9
@@ -47,83 +46,6 @@ _BRIGHTEST = 8
 """Times white. The roll-off has reached 255 by then."""
 _LEVELS = 2**16
 _STRIP_PIXELS = 2**16
-
-
-def needs_mapping(frame: VideoFrame) -> bool:
-    """Whether its RGB is not yet what an ordinary display shows."""
-    return frame.color_trc in (_PQ, _HLG, _LINEAR) or frame.color_primaries in _WIDE_PRIMARIES
-
-
-def is_untagged_hd(frame: VideoFrame) -> bool:
-    """Players take it for BT.709, and anything smaller for BT.601."""
-    short, long = sorted((frame.width, frame.height))
-    return frame.colorspace == _UNSPECIFIED and (long >= 1280 or short > 576)
-
-
-def to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformatter) -> np.ndarray:
-    transfer, primaries = frame.color_trc, frame.color_primaries
-    is_hdr = transfer in (_PQ, _HLG)
-    if is_hdr and primaries == _UNSPECIFIED:
-        primaries = _BT2020
-    if frame.colorspace == _UNSPECIFIED and primaries == _BT2020:
-        frame.colorspace = _BT2020
-    elif is_untagged_hd(frame):
-        frame.colorspace = _BT709
-    if not needs_mapping(frame):
-        return reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
-    signal: np.ndarray = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
-    image, rows = np.empty(signal.shape, np.uint8), max(1, _STRIP_PIXELS // size[0])
-    for top in range(0, len(image), rows):  # a strip stays in the processor's cache
-        light = cv2.transform(_light(transfer).take(signal[top : top + rows]), _to_srgb(primaries))
-        root = cv2.sqrt(light.clip(0, _BRIGHTEST, out=light)) * ((_LEVELS - 1) / _BRIGHTEST**0.5)
-        _encoded(is_hdr).take(root.astype(np.uint16), out=image[top : top + rows], mode="clip")
-    return image
-
-
-@cache
-def _light(transfer: int) -> np.ndarray:
-    """What a display shows for each 16-bit signal, with white at 1 (BT.2100, tables 4 and 5)."""
-    signal = np.linspace(0, 1, _LEVELS)
-    if transfer == _PQ:
-        power = signal ** (1 / 78.84375)
-        light = (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (16384 / 2610)
-        light *= 10_000 / _WHITE_NITS
-    elif transfer == _HLG:
-        scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-        # A 1,000-nit display's system gamma. It is applied to each channel, not to luminance, which undoes
-        # FFmpeg's conversion to HLG and keeps the saturation of ordinary video.
-        light = scene**1.2 * 1000 / _WHITE_NITS
-    else:
-        light = signal if transfer == _LINEAR else signal**_GAMMA
-    return light.astype(np.float32)
-
-
-@cache
-def _encoded(is_hdr: bool) -> np.ndarray:
-    """By the square root of light, which keeps the shadows' steps apart."""
-    signal = (np.linspace(0, 1, _LEVELS) ** 2 * _BRIGHTEST) ** (1 / _GAMMA)
-    if is_hdr:
-        signal = np.where(signal < _KNEE, signal, 1 - (1 - _KNEE) * np.exp((_KNEE - signal) / (1 - _KNEE)))
-    return (255 * signal.clip(max=1)).round().astype(np.uint8)
-
-
-@cache
-def _to_srgb(primaries: int) -> np.ndarray:
-    return np.linalg.solve(_to_xyz(_SRGB_PRIMARIES), _to_xyz(_WIDE_PRIMARIES.get(primaries, _SRGB_PRIMARIES)))
-
-
-def _to_xyz(primaries: tuple[tuple[float, float], ...]) -> np.ndarray:
-    columns = np.array([(x / y, 1, (1 - x - y) / y) for x, y in (*primaries, _D65)]).T
-    return columns[:, :3] * np.linalg.solve(columns[:, :3], columns[:, 3])
-
-
-# JOINED: A video, decoded as a stream. PyAV is imported on first use, as folders do not need it.
-
-
-if TYPE_CHECKING:
-    from av import VideoFrame
-    from av.container import InputContainer
-
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts")
 VIDEO_KINDS = "MP4, MOV, MKV, WebM, AVI or MPEG-TS"
 _SEEK_PAST_FRAMES = 16
@@ -143,26 +65,11 @@ class Video:
     stamp: str
     masks: Masks
     is_untagged_hd: bool
-
-    @property
-    def camera_height(self) -> None:
-        return None
+    is_video, camera_height, has_sparse_range, is_unbroken = True, None, False, False
 
     @property
     def location(self) -> str:
         return shown(to_path(self.path))
-
-    @property
-    def is_video(self) -> bool:
-        return True
-
-    @property
-    def has_sparse_range(self) -> bool:
-        return False
-
-    @property
-    def is_unbroken(self) -> bool:
-        return False
 
     def fingerprint(self) -> str:
         return self.stamp
@@ -237,7 +144,7 @@ class Video:
         def upright(frame: VideoFrame) -> np.ndarray:
             turns = _quarter_turns(frame, is_panorama=camera.wraps)
             size = (camera.height, camera.width) if turns % 2 else (camera.width, camera.height)
-            return np.ascontiguousarray(np.rot90(to_rgb(frame, size, reformatter), turns))
+            return np.ascontiguousarray(np.rot90(_to_rgb(frame, size, reformatter), turns))
 
         return self.masks.over((Frame(k, time, _name(k), upright(frame)) for k, time, frame in frames), camera)
 
@@ -257,10 +164,10 @@ def open_video(file: Entry, _: list[Entry], name: str, intrinsics: Intrinsics | 
         raise PanoPoseError(f"{shown(file.path)}: {cause}. Give a longer video, or export it again.")
     is_sideways = _quarter_turns(first_two[0], is_panorama=not intrinsics) % 2
     camera = camera_of(file.path, (size[1], size[0]) if is_sideways else size, intrinsics)
-    stamp = digest(file.stamp, *map(float, intrinsics or ()), *masks.stamps(), *["sRGB"] * needs_mapping(first_two[0]))
+    stamp = digest(file.stamp, *map(float, intrinsics or ()), *masks.stamps(), *["sRGB"] * _needs_mapping(first_two[0]))
     length = max(length or len(read_timeline(file.path).times), 2)
     return Video(
-        name, file.path, camera, length, stamp, masks.checked(file.path.parent, camera), is_untagged_hd(first_two[0])
+        name, file.path, camera, length, stamp, masks.checked(file.path.parent, camera), _is_untagged_hd(first_two[0])
     )
 
 
@@ -287,3 +194,72 @@ def _stored_size(path: UPath, container: InputContainer, *, is_panorama: bool) -
         )
     check_not_too_large(path, width, height)
     return width, height
+
+
+def _to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformatter) -> np.ndarray:
+    """With sRGB's primaries, whatever the frame's tags say that it has."""
+    transfer, primaries = frame.color_trc, frame.color_primaries
+    is_hdr = transfer in (_PQ, _HLG)
+    if is_hdr and primaries == _UNSPECIFIED:
+        primaries = _BT2020
+    if frame.colorspace == _UNSPECIFIED and primaries == _BT2020:
+        frame.colorspace = _BT2020
+    elif _is_untagged_hd(frame):
+        frame.colorspace = _BT709
+    if not _needs_mapping(frame):
+        return reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
+    signal: np.ndarray = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
+    image, rows = np.empty(signal.shape, np.uint8), max(1, _STRIP_PIXELS // size[0])
+    for top in range(0, len(image), rows):  # a strip stays in the processor's cache
+        light = cv2.transform(_light(transfer).take(signal[top : top + rows]), _to_srgb(primaries))
+        root = cv2.sqrt(light.clip(0, _BRIGHTEST, out=light)) * ((_LEVELS - 1) / _BRIGHTEST**0.5)
+        _encoded(is_hdr).take(root.astype(np.uint16), out=image[top : top + rows], mode="clip")
+    return image
+
+
+def _needs_mapping(frame: VideoFrame) -> bool:
+    """Whether its RGB is not yet what an ordinary display shows."""
+    return frame.color_trc in (_PQ, _HLG, _LINEAR) or frame.color_primaries in _WIDE_PRIMARIES
+
+
+def _is_untagged_hd(frame: VideoFrame) -> bool:
+    """Players take it for BT.709, and anything smaller for BT.601."""
+    short, long = sorted((frame.width, frame.height))
+    return frame.colorspace == _UNSPECIFIED and (long >= 1280 or short > 576)
+
+
+@cache
+def _light(transfer: int) -> np.ndarray:
+    """What a display shows for each 16-bit signal, with white at 1 (BT.2100, tables 4 and 5)."""
+    signal = np.linspace(0, 1, _LEVELS)
+    if transfer == _PQ:
+        power = signal ** (1 / 78.84375)
+        light = (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (16384 / 2610)
+        light *= 10_000 / _WHITE_NITS
+    elif transfer == _HLG:
+        scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+        # A 1,000-nit display's system gamma. It is applied to each channel, not to luminance, which undoes
+        # FFmpeg's conversion to HLG and keeps the saturation of ordinary video.
+        light = scene**1.2 * 1000 / _WHITE_NITS
+    else:
+        light = signal if transfer == _LINEAR else signal**_GAMMA
+    return light.astype(np.float32)
+
+
+@cache
+def _encoded(is_hdr: bool) -> np.ndarray:
+    """By the square root of light, which keeps the shadows' steps apart."""
+    signal = (np.linspace(0, 1, _LEVELS) ** 2 * _BRIGHTEST) ** (1 / _GAMMA)
+    if is_hdr:
+        signal = np.where(signal < _KNEE, signal, 1 - (1 - _KNEE) * np.exp((_KNEE - signal) / (1 - _KNEE)))
+    return (255 * signal.clip(max=1)).round().astype(np.uint8)
+
+
+@cache
+def _to_srgb(primaries: int) -> np.ndarray:
+    return np.linalg.solve(_to_xyz(_SRGB_PRIMARIES), _to_xyz(_WIDE_PRIMARIES.get(primaries, _SRGB_PRIMARIES)))
+
+
+def _to_xyz(primaries: tuple[tuple[float, float], ...]) -> np.ndarray:
+    columns = np.array([(x / y, 1, (1 - x - y) / y) for x, y in (*primaries, _D65)]).T
+    return columns[:, :3] * np.linalg.solve(columns[:, :3], columns[:, 3])

@@ -7,8 +7,9 @@ from pathlib import Path
 from upath import UPath
 
 from panopose_storage.files import digest, to_path
-from panopose_storage.store.manifest import Manifest, Part, Split, read_manifest
+from panopose_storage.store.manifest import Manifest, read_manifest
 from panopose_storage.store.sequence import StoredSequence
+from panopose_storage.store.split import Part, Split
 
 __all__ = ["Span", "Split", "Store", "StoredSequence"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import zarr
@@ -25,7 +25,7 @@ from panopose_storage.files import digest
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.record import Frame, Sequence, unwrapped
 from panopose_storage.sources.video import Video
-from panopose_storage.store.manifest import VERSION, Summary, address, read_attributes, write_attributes
+from panopose_storage.store.manifest import VERSION, MaskKind, Summary, address, read_attributes, write_attributes
 from panopose_storage.store.sequence import CODEC, StoredSequence, packed, read_frame, write_shard
 from panopose_storage.store.truth import convention_of
 
@@ -34,8 +34,6 @@ _MAX_SHARD_FRAMES = 32
 _MAX_PARTS = 256
 _WIDE_STEP = Motion(rotation_deg=0, parallax_deg=30, change_deg=30, is_cut=False)
 """For a step too wide to measure: more parallax than a window asks for, so that its frames stay neighbours."""
-
-MaskKind = Literal["none", "user", "automatic", "both"]
 
 
 @dataclass
@@ -116,7 +114,7 @@ class Draft:
         return written
 
     def write_ego_mask(self, written: list[Written]) -> MaskKind:
-        """Find the rig, since the user's masks may hide only a face. Returns the kind of mask that is in effect."""
+        """It is found beside the user's masks, which may hide only a face. Returns the kind in effect."""
         own: MaskKind = "user" if any(part.has_masks for part in written) else "none"
         if self.is_singles or not self.settings.auto_mask:
             return own
@@ -129,14 +127,14 @@ class Draft:
         return "both" if own == "user" else "automatic"
 
     def measure_motion(self, start: int, stop: int | None, mask: MaskKind) -> list[Motion]:
-        """Of each frame in the range against the one before. It needs the mask: a rig shows no parallax."""
+        """Of each frame in the range against the one before. It needs the mask: the operator shows no parallax."""
         if self.is_singles:
             return []
         meter, frames, masks = MotionMeter(self.camera), self._array("frames"), self._array("masks")
-        rig = self._array("rig_mask")[:] if mask in ("automatic", "both") else None
+        ego = self._array("rig_mask")[:] if mask in ("automatic", "both") else None
         indices = range(frames.shape[0])[max(start - 1, 0) : stop]
         views = (
-            meter.view(self._frame(frames, index), both(masks[index] if mask in ("user", "both") else None, rig))
+            meter.view(self._frame(frames, index), both(masks[index] if mask in ("user", "both") else None, ego))
             for index in indices
         )
         motions = (meter.between(first, second) for first, second in pairwise(views))

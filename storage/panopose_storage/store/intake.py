@@ -13,7 +13,7 @@ from panopose_storage.sources.lens import check_projection, pinhole
 from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.record import Listing, Sequence, unwrapped
 from panopose_storage.store import Store
-from panopose_storage.store.manifest import Claim
+from panopose_storage.store.split import Claim
 
 
 @dataclass

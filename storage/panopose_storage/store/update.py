@@ -14,22 +14,8 @@ from panopose_storage.files import natural_key, shown
 from panopose_storage.remote.locks import LOCK
 from panopose_storage.store import Store, StoredSequence
 from panopose_storage.store.intake import Intake
-from panopose_storage.store.manifest import (
-    FORMAT,
-    Claim,
-    Footage,
-    Manifest,
-    Part,
-    Split,
-    Summary,
-    address,
-    claims_of,
-    decide,
-    parts_of,
-    read_attributes,
-    sides_of,
-    write_attributes,
-)
+from panopose_storage.store.manifest import FORMAT, Manifest, Summary, address, read_attributes, write_attributes
+from panopose_storage.store.split import Claim, Footage, Part, Split, claims_of, decide, parts_of, sides_of
 
 _KINDS = ("sequences", "singles")
 _UNFINISHED_MANIFEST = re.compile(r"zarr\.[0-9a-f]{32}\.partial")

@@ -1,4 +1,8 @@
-"""KITTI's odometry sequences and raw drives."""
+"""KITTI's odometry sequences and raw drives. Both have four rectified cameras, and frames named by their number.
+
+Odometry: `sequences/NN/{image_C/, calib.txt, times.txt}` and `poses/NN.txt`.
+Raw: `DATE/DRIVE/{image_0C/{data/, timestamps.txt}, oxts/data/}` and `DATE/calib_*.txt`.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -17,17 +21,71 @@ from panopose_storage.sources.record import Listing
 from panopose_storage.tables import is_heading, read_fields, read_labelled, read_table
 from panopose_storage.trajectory import read_kitti
 
-# JOINED: What KITTI's odometry and raw layouts share: four rectified cameras, and frames that are named by their number.
-
-
 CAMERA_HEIGHT = 1.65
 PREFERRED = (2, 0, 3, 1)
 """The cameras: left colour, left grey, right colour, right grey."""
 COPY_AGAIN = "Copy it from KITTI's download again."
+WITH_TRUTH = range(11)
+USUAL_TEST = (9, 10)
+
+_CAMERA = re.compile("image_[0-3]")
+_RESIZED = "Use KITTI's own frames and calibration, or scale the calibration as the frames were."
+_RAW_CAMERA = re.compile("image_0[0-3]")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,9})?", re.ASCII)
+_EARTH_RADIUS = 6378137.0
+_OXTS_LAYOUT = "lat lon alt roll pitch yaw` and 24 more, as in `oxts/dataformat.txt"
+
+
+def is_odometry(entry: Entry, inside: list[Entry]) -> bool:
+    """A sequence's folder, or one camera's in it."""
+    folders = _camera_folders(entry, inside)
+    return bool(folders) and _is_sequence(next(iter(folders.values())).parent)
+
+
+def open_odometry(entry: Entry, inside: list[Entry], name: str, _: object) -> ImageFolder:
+    folders = _camera_folders(entry, inside)
+    drive = next(iter(folders.values())).parent
+    footage, calibration = _find_footage(drive, folders), _calibration_file("calib.txt", drive)
+    intrinsics, T_camera_reference = _read_projection(calibration, f"P{footage.camera}")
+    camera = checked_pinhole(calibration, one_size(footage.frames), intrinsics, _RESIZED)
+    clock = _existing(drive / "times.txt")
+    seconds = read_table(clock, (1,), "seconds")[:, 0] if clock else None
+    times = footage.times(clock, seconds) if clock and seconds is not None else None
+    truth = _existing(drive.parent.parent / "poses" / f"{drive.name}.txt")
+    poses = T_camera_reference @ _poses(truth, footage, seconds) @ invert(T_camera_reference) if truth else None
+    read = [path for path in (calibration, clock, truth) if path]
+    sequence = footage.sequence(name if drive == entry.path else f"{drive.name}/{name}", camera, times, poses, read)
+    return replace(sequence, listing=_listing(int(drive.name)) if re.fullmatch("[0-9]{2}", drive.name) else None)
+
+
+def is_raw_drive(entry: Entry, inside: list[Entry]) -> bool:
+    """A drive's folder, one camera's in it, or that camera's `data`."""
+    return bool(_frame_folders(entry, inside))
+
+
+def open_raw_drive(entry: Entry, inside: list[Entry], name: str, _: object) -> ImageFolder:
+    folders = _frame_folders(entry, inside)
+    drive = next(iter(folders.values())).parent.parent
+    footage, calibration = _find_footage(drive, folders), _calibration_file("calib_cam_to_cam.txt", drive.parent, drive)
+    intrinsics, T_camera_reference = _read_projection(calibration, f"P_rect_0{footage.camera}")
+    camera = _camera(calibration, footage, intrinsics)
+    read, times, poses = [calibration], None, None
+    if (clock := folders[footage.camera].parent / "timestamps.txt").exists():
+        times = footage.times(clock, _seconds(clock))
+        read.append(clock)
+    if (drive / "oxts").is_dir():
+        rigs = [_calibration_file(f"calib_{pair}.txt", drive.parent, drive) for pair in ("velo_to_cam", "imu_to_velo")]
+        packets = [drive / "oxts" / "data" / f"{number:010d}.txt" for number in footage.numbers]
+        T_reference_unrectified = pose_from(_rotation(calibration, "R_rect_00"), np.zeros(3))
+        T_camera_imu = T_camera_reference @ T_reference_unrectified @ _rigid(rigs[0]) @ _rigid(rigs[1])
+        T_earth_camera = _imu_poses(packets) @ invert(T_camera_imu)
+        poses = invert(T_earth_camera[0]) @ T_earth_camera
+        read += rigs + packets
+    return footage.sequence(name if drive == entry.path else drive.name, camera, times, poses, read)
 
 
 @dataclass(frozen=True)
-class Footage:
+class _Footage:
     """One camera's frames of a drive."""
 
     drive: UPath
@@ -64,7 +122,7 @@ class Footage:
         )
 
 
-def find_footage(drive: UPath, folders: dict[int, UPath]) -> Footage:
+def _find_footage(drive: UPath, folders: dict[int, UPath]) -> _Footage:
     """Of the most preferred camera that has frames in its folder. A stretch of a drive will do, but none with holes."""
     for camera in sorted(folders, key=PREFERRED.index):
         inside = list_folder(folders[camera])
@@ -74,11 +132,11 @@ def find_footage(drive: UPath, folders: dict[int, UPath]) -> Footage:
             _check_no_holes(folders[camera], numbers, numbered)
             frames = [numbered[number] for number in numbers]
             check_several(folders[camera], frames)
-            return Footage(drive, camera, frames, numbers, masks_among(inside + list_folder(drive)))
+            return _Footage(drive, camera, frames, numbers, masks_among(inside + list_folder(drive)))
     raise PanoPoseError(f"{shown(next(iter(folders.values())))}: no numbered frames in it. {COPY_AGAIN}")
 
 
-def read_projection(path: UPath, label: str) -> tuple[Intrinsics, np.ndarray]:
+def _read_projection(path: UPath, label: str) -> tuple[Intrinsics, np.ndarray]:
     """From a rectified `P = K [I t]`: the intrinsics and `T_camera_reference`. Camera 0 is the reference."""
     P = read_labelled(path, label, 12, COPY_AGAIN).reshape(3, 4)
     (fx, _, cx), (_, fy, cy) = P[:2, :3].tolist()
@@ -87,7 +145,7 @@ def read_projection(path: UPath, label: str) -> tuple[Intrinsics, np.ndarray]:
     return (fx, fy, cx, cy), pose_from(np.eye(3), np.linalg.solve(P[:, :3], P[:, 3]))
 
 
-def calibration_file(name: str, *folders: UPath) -> UPath:
+def _calibration_file(name: str, *folders: UPath) -> UPath:
     """The first that exists."""
     paths = [folder / name for folder in folders]
     for path in paths:
@@ -103,38 +161,6 @@ def _check_no_holes(folder: UPath, numbers: range, numbered: dict[int, Entry]) -
         name = str(first).zfill(len(numbered[numbers.start].path.stem))
         cause = f"frame {name} is missing" if missing == 1 else f"frame {name} and {missing - 1} more are missing"
         raise PanoPoseError(f"{shown(folder)}: {cause}. Copy the frames again, or keep only an unbroken run of them.")
-
-
-# JOINED: A sequence of KITTI's odometry benchmark: `sequences/NN/{image_C/, calib.txt, times.txt}` and `poses/NN.txt`.
-
-
-WITH_TRUTH = range(11)
-USUAL_TEST = (9, 10)
-
-_CAMERA = re.compile("image_[0-3]")
-_RESIZED = "Use KITTI's own frames and calibration, or scale the calibration as the frames were."
-
-
-def is_odometry(entry: Entry, inside: list[Entry]) -> bool:
-    """A sequence's folder, or one camera's in it."""
-    folders = _camera_folders(entry, inside)
-    return bool(folders) and _is_sequence(next(iter(folders.values())).parent)
-
-
-def open_odometry(entry: Entry, inside: list[Entry], name: str, _: object) -> ImageFolder:
-    folders = _camera_folders(entry, inside)
-    drive = next(iter(folders.values())).parent
-    footage, calibration = find_footage(drive, folders), calibration_file("calib.txt", drive)
-    intrinsics, T_camera_reference = read_projection(calibration, f"P{footage.camera}")
-    camera = checked_pinhole(calibration, one_size(footage.frames), intrinsics, _RESIZED)
-    clock = _existing(drive / "times.txt")
-    seconds = read_table(clock, (1,), "seconds")[:, 0] if clock else None
-    times = footage.times(clock, seconds) if clock and seconds is not None else None
-    truth = _existing(drive.parent.parent / "poses" / f"{drive.name}.txt")
-    poses = T_camera_reference @ _poses(truth, footage, seconds) @ invert(T_camera_reference) if truth else None
-    read = [path for path in (calibration, clock, truth) if path]
-    sequence = footage.sequence(name if drive == entry.path else f"{drive.name}/{name}", camera, times, poses, read)
-    return replace(sequence, listing=_listing(int(drive.name)) if re.fullmatch("[0-9]{2}", drive.name) else None)
 
 
 def _listing(number: int) -> Listing:
@@ -157,7 +183,7 @@ def _existing(path: UPath) -> UPath | None:
     return path if path.exists() else None
 
 
-def _poses(path: UPath, footage: Footage, seconds: np.ndarray | None) -> np.ndarray:
+def _poses(path: UPath, footage: _Footage, seconds: np.ndarray | None) -> np.ndarray:
     """Of camera 0. Only the number of times tells a whole drive's poses from those of a longer one."""
     indices, T_world_reference = read_kitti(path)
     if (np.diff(indices) != 1).any() or indices[0] not in (0, footage.numbers.start):
@@ -172,41 +198,6 @@ def _poses(path: UPath, footage: Footage, seconds: np.ndarray | None) -> np.ndar
     return T_world_reference[footage.rows(path, len(indices), "poses")]
 
 
-# JOINED: A drive of KITTI's raw data: `DATE/DRIVE/{image_0C/{data/, timestamps.txt}, oxts/data/}` and `DATE/calib_*.txt`.
-
-
-_RAW_CAMERA = re.compile("image_0[0-3]")
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,9})?", re.ASCII)
-_EARTH_RADIUS = 6378137.0
-_OXTS_LAYOUT = "lat lon alt roll pitch yaw` and 24 more, as in `oxts/dataformat.txt"
-
-
-def is_raw_drive(entry: Entry, inside: list[Entry]) -> bool:
-    """A drive's folder, one camera's in it, or that camera's `data`."""
-    return bool(_frame_folders(entry, inside))
-
-
-def open_raw_drive(entry: Entry, inside: list[Entry], name: str, _: object) -> ImageFolder:
-    folders = _frame_folders(entry, inside)
-    drive = next(iter(folders.values())).parent.parent
-    footage, calibration = find_footage(drive, folders), calibration_file("calib_cam_to_cam.txt", drive.parent, drive)
-    intrinsics, T_camera_reference = read_projection(calibration, f"P_rect_0{footage.camera}")
-    camera = _camera(calibration, footage, intrinsics)
-    read, times, poses = [calibration], None, None
-    if (clock := folders[footage.camera].parent / "timestamps.txt").exists():
-        times = footage.times(clock, _seconds(clock))
-        read.append(clock)
-    if (drive / "oxts").is_dir():
-        rigs = [calibration_file(f"calib_{pair}.txt", drive.parent, drive) for pair in ("velo_to_cam", "imu_to_velo")]
-        packets = [drive / "oxts" / "data" / f"{number:010d}.txt" for number in footage.numbers]
-        T_reference_unrectified = pose_from(_rotation(calibration, "R_rect_00"), np.zeros(3))
-        T_camera_imu = T_camera_reference @ T_reference_unrectified @ _rigid(rigs[0]) @ _rigid(rigs[1])
-        T_earth_camera = _imu_poses(packets) @ invert(T_camera_imu)
-        poses = invert(T_earth_camera[0]) @ T_earth_camera
-        read += rigs + packets
-    return footage.sequence(name if drive == entry.path else drive.name, camera, times, poses, read)
-
-
 def _frame_folders(entry: Entry, inside: list[Entry]) -> dict[int, UPath]:
     candidates = [one.path for one in (entry, *inside) if one.is_folder]
     if entry.is_folder and entry.path.name == "data":
@@ -215,7 +206,7 @@ def _frame_folders(entry: Entry, inside: list[Entry]) -> dict[int, UPath]:
     return {int(folder.name[-1]): folder / "data" for folder in cameras if (folder / "data").is_dir()}
 
 
-def _camera(calibration: UPath, footage: Footage, intrinsics: Intrinsics) -> Pinhole:
+def _camera(calibration: UPath, footage: _Footage, intrinsics: Intrinsics) -> Pinhole:
     """The calibration tells the size that it holds for, so frames that were reduced can be told from others."""
     width, height = map(round, read_labelled(calibration, f"S_rect_0{footage.camera}", 2, COPY_AGAIN).tolist())
     camera, size = checked_pinhole(calibration, (width, height), intrinsics, COPY_AGAIN), one_size(footage.frames)

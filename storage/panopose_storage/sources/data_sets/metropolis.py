@@ -21,14 +21,45 @@ from panopose_storage.sources.lens import has_shape, pinhole
 from panopose_storage.sources.record import Found, Frame, Listing, Side, scatter
 from panopose_storage.trajectory import poses_of
 
-# JOINED: JSON tables whose records name each other by token, as Metropolis has them.
-
-
 COPY_AGAIN = "Copy the table from the data set's download again."
+_SPLITS: dict[str, Side] = {"train": "train", "val": "validation", "test": "test"}
+_TABLES = ("scene", "sample", "sample_data", "calibrated_sensor", "sensor")
+_PANORAMA = "CAM_EQUIRECTANGULAR"
+_CROPS = ("DEPTH_FRONT", "DEPTH_LEFT", "DEPTH_RIGHT", "DEPTH_BACK")
+
+
+def is_metropolis(entry: Entry, inside: list[Entry]) -> bool:
+    """The root, or one split's folder."""
+    return bool(_split_folders(entry, inside))
+
+
+def open_metropolis(entry: Entry, inside: list[Entry], name: str, _: object) -> Found:
+    """A damaged table is an error. A scene whose images cannot be used is skipped."""
+    found, files = Found(), _Files()
+    for folder in _split_folders(entry, inside):
+        split = _Split(folder, files)
+        for scene, samples in split.scenes():
+            title = f"{name if folder == entry.path else f'{name}/{folder.name}'}/{scene}"
+            poses, crops = split.poses(samples), [split.crops(sample) for sample in samples]
+            images = [split.file(split.panorama(sample)) for sample in samples]
+            try:
+                found.sequences.append(split.sequence(title, scene, images, poses, crops))
+            except PanoPoseError as error:
+                found.skipped.append((title, str(error)))
+    return found
+
+
+def _split_folders(entry: Entry, inside: list[Entry]) -> list[UPath]:
+    if named(inside, "sample_data.json"):
+        return [entry.path]
+    folders = (child.path for child in inside if child.is_folder and child.path.name in _SPLITS)
+    return [folder for folder in folders if (folder / "sample_data.json").exists()]
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class _Record:
+    """A row of a JSON table. Records name each other by token."""
+
     path: UPath
     values: dict[str, Any]
 
@@ -49,7 +80,7 @@ class Record:
             self.refuse(f"has no `{key}` of {'×'.join(map(str, shape or (1,)))} finite numbers")
         return values
 
-    def follow(self, key: str, table: "Table") -> "Record":
+    def follow(self, key: str, table: "_Table") -> "_Record":
         token = self.text(key)
         return table.records.get(token) or self.refuse(f"has the `{key}` {token!r}, which {table.path.name} lacks")
 
@@ -58,11 +89,11 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Table:
+class _Table:
     path: UPath
-    records: dict[str, Record]
+    records: dict[str, _Record]
 
-    def chain(self, record: Record, key: str) -> Iterator[Record]:
+    def chain(self, record: _Record, key: str) -> Iterator[_Record]:
         """`record`, and each that `key` leads to until it is empty."""
         seen = {record.token}
         yield record
@@ -74,7 +105,7 @@ class Table:
             yield (record := following)
 
 
-def read_token_table(path: UPath) -> Table:
+def _read_token_table(path: UPath) -> _Table:
     with reading(path):
         data = path.read_bytes()
     try:
@@ -83,22 +114,13 @@ def read_token_table(path: UPath) -> Table:
         raise PanoPoseError(f"{shown(path)}: it is not valid JSON ({error}). {COPY_AGAIN}") from None
     if not isinstance(rows, list):
         raise PanoPoseError(f"{shown(path)}: it is not a list of records. {COPY_AGAIN}")
-    records: dict[str, Record] = {}
+    records: dict[str, _Record] = {}
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, dict) or not isinstance(row.get("token"), str):
             raise PanoPoseError(f"{shown(path)}: record {number} has no `token`. {COPY_AGAIN}")
-        if (record := records.setdefault(row["token"], Record(path, row))).values != row:
+        if (record := records.setdefault(row["token"], _Record(path, row))).values != row:
             record.refuse("shares its token with another")
-    return Table(path, records)
-
-
-# JOINED: Mapillary Metropolis: the scenes that the tables in `{train,val,test}/` describe. Files are named from the root.
-
-
-_SPLITS: dict[str, Side] = {"train": "train", "val": "validation", "test": "test"}
-_TABLES = ("scene", "sample", "sample_data", "calibrated_sensor", "sensor")
-_PANORAMA = "CAM_EQUIRECTANGULAR"
-_CROPS = ("DEPTH_FRONT", "DEPTH_LEFT", "DEPTH_RIGHT", "DEPTH_BACK")
+    return _Table(path, records)
 
 
 @dataclass(frozen=True)
@@ -149,34 +171,6 @@ class _Scene(ImageFolder):
         return scatter(camera.project(points)[0], np.linalg.norm(points, axis=1), camera)
 
 
-def is_metropolis(entry: Entry, inside: list[Entry]) -> bool:
-    """The root, or one split's folder."""
-    return bool(_split_folders(entry, inside))
-
-
-def open_metropolis(entry: Entry, inside: list[Entry], name: str, _: object) -> Found:
-    """A damaged table is an error. A scene whose images cannot be used is skipped."""
-    found, files = Found(), _Files()
-    for folder in _split_folders(entry, inside):
-        split = _Split(folder, files)
-        for scene, samples in split.scenes():
-            title = f"{name if folder == entry.path else f'{name}/{folder.name}'}/{scene}"
-            poses, crops = split.poses(samples), [split.crops(sample) for sample in samples]
-            images = [split.file(split.panorama(sample)) for sample in samples]
-            try:
-                found.sequences.append(split.sequence(title, scene, images, poses, crops))
-            except PanoPoseError as error:
-                found.skipped.append((title, str(error)))
-    return found
-
-
-def _split_folders(entry: Entry, inside: list[Entry]) -> list[UPath]:
-    if named(inside, "sample_data.json"):
-        return [entry.path]
-    folders = (child.path for child in inside if child.is_folder and child.path.name in _SPLITS)
-    return [folder for folder in folders if (folder / "sample_data.json").exists()]
-
-
 class _Files:
     """Lists each folder once, where asking for each file would be a request of its own."""
 
@@ -192,16 +186,16 @@ class _Files:
 class _Split:
     def __init__(self, folder: UPath, files: _Files) -> None:
         self._folder, self._root, self._files = folder, folder.parent, files
-        self._tables = {name: read_token_table(folder / f"{name}.json") for name in _TABLES}
-        ego = read_token_table(folder / "ego_pose.json") if files.find(folder / "ego_pose.json") else None
+        self._tables = {name: _read_token_table(folder / f"{name}.json") for name in _TABLES}
+        ego = _read_token_table(folder / "ego_pose.json") if files.find(folder / "ego_pose.json") else None
         self._ego = ego if ego and ego.records else None
         self._rigid = cache(_rigid)  # five rows share each pose
-        self._data: dict[str, dict[str, Record]] = defaultdict(dict)
+        self._data: dict[str, dict[str, _Record]] = defaultdict(dict)
         for data in self._tables["sample_data"].records.values():
             channel = self._sensor(data).follow("sensor_token", self._tables["sensor"]).text("channel")
             self._data[data.follow("sample_token", self._tables["sample"]).token][channel] = data
 
-    def scenes(self) -> Iterator[tuple[str, list[Record]]]:
+    def scenes(self) -> Iterator[tuple[str, list[_Record]]]:
         """Each by its name, or by its token where names repeat."""
         scenes, samples = self._tables["scene"].records.values(), self._tables["sample"]
         names = [str(scene.values.get("name") or scene.token).replace("/", "_") for scene in scenes]
@@ -210,19 +204,19 @@ class _Split:
             first = scene.follow("first_sample_token", samples)
             yield name if counts[name] == 1 else scene.token, list(samples.chain(first, "next_sample"))
 
-    def panorama(self, sample: Record) -> Record:
+    def panorama(self, sample: _Record) -> _Record:
         return self._data[sample.token].get(_PANORAMA) or sample.refuse(f"has no {_PANORAMA} in sample_data.json")
 
-    def file(self, data: Record) -> str:
+    def file(self, data: _Record) -> str:
         path = PurePosixPath(data.text("filename").replace("\\", "/"))
         if path.is_absolute() or ".." in path.parts:
             data.refuse("has a `filename` outside the data set")
         return str(path)
 
-    def poses(self, samples: list[Record]) -> np.ndarray | None:
+    def poses(self, samples: list[_Record]) -> np.ndarray | None:
         return np.stack([self._pose(self.panorama(sample)) for sample in samples]) if self._ego else None
 
-    def crops(self, sample: Record) -> list[_Crop]:
+    def crops(self, sample: _Record) -> list[_Crop]:
         """Those that are on disk, since depth is a download of its own."""
         records = (data for channel in _CROPS if (data := self._data[sample.token].get(channel)))
         present = (data for data in records if self._files.find(self._root / self.file(data)))
@@ -254,16 +248,16 @@ class _Split:
             raise PanoPoseError(f"{shown(path)}: the tables name this file, and it is missing. Copy it again.")
         return entry
 
-    def _sensor(self, data: Record) -> Record:
+    def _sensor(self, data: _Record) -> _Record:
         return data.follow("calibrated_sensor_token", self._tables["calibrated_sensor"])
 
-    def _pose(self, data: Record) -> np.ndarray:
+    def _pose(self, data: _Record) -> np.ndarray:
         """`T_world_sensor`, or `T_vehicle_sensor` in a split without poses."""
         T_vehicle_sensor = self._rigid(self._sensor(data))
         T_world_vehicle = self._rigid(data.follow("ego_pose_token", self._ego)) if self._ego else np.eye(4)
         return T_world_vehicle @ T_vehicle_sensor
 
-    def _crop(self, data: Record, panorama: Record) -> _Crop:
+    def _crop(self, data: _Record, panorama: _Record) -> _Crop:
         (fx, _, cx), (_, fy, cy), _ = self._sensor(data).numbers("camera_intrinsic", 3, 3).tolist()
         if min(fx, fy) <= 0:
             self._sensor(data).refuse("has a focal length that is not positive")
@@ -272,7 +266,7 @@ class _Split:
         return _Crop(self.file(data), (fx, fy, cx, cy), size, invert(self._pose(panorama)) @ self._pose(data))
 
 
-def _rigid(record: Record) -> np.ndarray:
+def _rigid(record: _Record) -> np.ndarray:
     xyzw = np.roll(record.numbers("rotation", 4), -1)
     if abs(np.linalg.norm(xyzw) - 1) > 0.01:
         record.refuse("has a `rotation` that is not a unit quaternion")
