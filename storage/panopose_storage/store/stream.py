@@ -1,14 +1,29 @@
 """Shuffled windows of frames for training, in an order that can be resumed at any step."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import ray
+from ray.data import DataContext, Datasource, ExecutionResources, ReadTask
+from ray.data.block import BlockMetadata
+from ray.exceptions import RayTaskError
 
+from panopose.errors import PanoPoseError
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.store import Split, Store
 from panopose_storage.store.labels import Labels
-from panopose_storage.store.sampling import Batches, Sampler
+from panopose_storage.store.sampling import Batches, Sampler, unmasked
+
+_TASK_BYTES = 16 * 2**20
+_MAX_TASK_STEPS = 64
+_MAX_TASKS = 512
+"""Ray Data plans all of a dataset's tasks at its start, so a long stage is a chain of datasets."""
+_MAX_READERS = 8
 
 
 def stream_windows(
@@ -23,30 +38,15 @@ def stream_windows(
     rank: int = 0,
     world_size: int = 1,
     labels: Labels | None = None,
+    on_ray: bool = True,
 ) -> Iterator[Windows]:
     """This rank's slice of the global batch for each of `steps`, read ahead by Ray Data."""
-    from panopose_storage.store.datasource import read_ahead  # `read_windows` must not wait for Ray's import
-
     batches = Batches(Sampler(store, split, spec, seed, stage), batch_size, rank, world_size)
-    return _completed(read_ahead(batches, steps), batches, steps, labels)
+    return _completed(_read_ahead(batches, steps) if on_ray else map(batches.read, steps), batches, steps, labels)
 
 
-def read_windows(
-    store: Store,
-    split: Split,
-    spec: WindowSpec,
-    *,
-    seed: int,
-    stage: str,
-    batch_size: int,
-    steps: range,
-    rank: int = 0,
-    world_size: int = 1,
-    labels: Labels | None = None,
-) -> Iterator[Windows]:
-    """The same windows as `stream_windows`, read in this process."""
-    batches = Batches(Sampler(store, split, spec, seed, stage), batch_size, rank, world_size)
-    return _completed(map(batches.read, steps), batches, steps, labels)
+read_windows = partial(stream_windows, on_ray=False)
+"""The same windows, read in this process."""
 
 
 def _completed(stream: Iterator[Windows], batches: Batches, steps: range, labels: Labels | None) -> Iterator[Windows]:
@@ -55,3 +55,99 @@ def _completed(stream: Iterator[Windows], batches: Batches, steps: range, labels
     for windows, step in zip(stream, steps, strict=True):
         read = [labels.read(one.sequence, one.indices) for one in batches.draws(step)] if spec.labels and labels else []
         yield replace(windows, labels=np.stack(read) if read else None, camera=spec.camera)
+
+
+class _WindowDatasource(Datasource):
+    """A row is one step, and a read task is a run of steps."""
+
+    def __init__(self, batches: Batches, steps: range) -> None:
+        super().__init__()
+        self._batches = ray.put(batches)  # sent once, however many tasks there are
+        self._steps, self._step_bytes, self._task_steps = steps, _step_bytes(batches), _task_steps(batches)
+
+    def estimate_inmemory_data_size(self) -> int:
+        return len(self._steps) * self._step_bytes
+
+    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        """Tasks are sized by their bytes, whatever `parallelism` Ray suggests."""
+        return [
+            ReadTask(
+                partial(_read_block, self._batches, steps),
+                BlockMetadata(len(steps), len(steps) * self._step_bytes, exec_stats=None, input_files=None),
+            )
+            for steps in _pieces(self._steps, self._task_steps)
+        ]
+
+
+def _read_ahead(batches: Batches, steps: range) -> Iterator[Windows]:
+    try:
+        for piece in _pieces(steps, _MAX_TASKS * _task_steps(batches)):
+            for block in _dataset(batches, piece).iter_batches(batch_size=None, batch_format="pyarrow"):
+                yield from (_unpacked(block, row, batches.shape) for row in range(len(block)))
+    except RayTaskError as error:
+        raise (error.cause if isinstance(error.cause, PanoPoseError) else error) from None
+
+
+def _dataset(batches: Batches, steps: range) -> ray.data.Dataset:
+    cpus = ray.cluster_resources().get("CPU", 0)
+    readers = min(max(int(cpus / batches.world_size), 1), _MAX_READERS)
+    dataset = ray.data.read_datasource(
+        _WindowDatasource(batches, steps),
+        num_cpus=0,  # training workers may hold every CPU, and would then wait for ever
+        concurrency=readers,
+        override_num_blocks=math.ceil(len(steps) / _task_steps(batches)),
+    )
+    context: DataContext = dataset.context
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = True
+    ahead = 4 * (readers + 1) * _task_steps(batches) * _step_bytes(batches)
+    context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
+    return dataset
+
+
+def _step_bytes(batches: Batches) -> int:
+    return 3 * max(math.prod(batches.shape), 1)
+
+
+def _task_steps(batches: Batches) -> int:
+    return min(max(_TASK_BYTES // _step_bytes(batches), 1), _MAX_TASK_STEPS)
+
+
+def _pieces(steps: range, size: int) -> Iterator[range]:
+    return (steps[start : start + size] for start in range(0, len(steps), size))
+
+
+def _read_block(batches: "ray.ObjectRef[Batches]", steps: range) -> list[pa.Table]:
+    windows = list(map(ray.get(batches).read, steps))
+    has_masks = any(any(one.masks.strides) for one in windows)
+    columns = {
+        "images": [one.images for one in windows],
+        "masks": [np.packbits(one.masks) if has_masks else np.zeros(0, np.uint8) for one in windows],
+        "seeds": [one.seeds for one in windows],
+    }
+    return [pa.table({name: _as_rows(arrays) for name, arrays in columns.items()})]
+
+
+def _as_rows(arrays: list[np.ndarray]) -> pa.Array:
+    """Arrays of one size, each as a row of bytes. A lone one is not copied."""
+    joined = arrays[0] if len(arrays) == 1 else np.stack(arrays)
+    offsets = arrays[0].nbytes * np.arange(len(arrays) + 1, dtype=np.int64)
+    return pa.Array.from_buffers(pa.large_binary(), len(arrays), [None, pa.py_buffer(offsets), pa.py_buffer(joined)])
+
+
+def _bytes_of(cell: pa.ChunkedArray) -> np.ndarray:
+    """Going through a scalar would copy them."""
+    [chunk] = filter(len, cell.chunks)
+    _, offsets, values = chunk.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[chunk.offset : chunk.offset + 2]
+    return np.frombuffer(values or b"", np.uint8)[start:stop]
+
+
+def _unpacked(block: pa.Table, row: int, shape: tuple[int, ...]) -> Windows:
+    """The images stay in Ray's shared memory, which is read-only and is freed once nothing points into it."""
+    images, masks, seeds = (_bytes_of(column.slice(row, 1)) for column in block.columns)
+    return Windows(
+        images=images.reshape(*shape, 3),
+        masks=np.unpackbits(masks, count=math.prod(shape)).view(bool).reshape(shape) if len(masks) else unmasked(shape),
+        seeds=seeds.view(np.int64).copy(),
+    )
