@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import save_file
 from torchvision.models.optical_flow import raft_small
 
+import panopose
 from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
 from panopose.geometry.pose import invert
-from panopose.inference.model import Model
 from panopose.methods import METHODS
 from panopose_flows.runtime.failures import plain_failures
 from panopose_flows.stages.fan_out import FRAMES_PER_ACTOR, Piece, fan_out
@@ -39,7 +39,7 @@ def test_work_goes_on_with_the_actors_that_find_room(ray_cluster):
 
 def test_a_mistake_that_an_actor_finds_is_one_line(ray_cluster, tmp_path):
     with pytest.raises(PanoPoseError, match=r"^\S+: no PanoPose model is there[^\n]*$"), plain_failures(tmp_path):
-        results([partial(Model.load, tmp_path)] * 2)
+        results([partial(panopose.load, tmp_path)] * 2)
 
 
 @pytest.mark.parametrize("name", METHODS)
