@@ -6,11 +6,9 @@ import torch
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from panopose.errors import PanoPoseError
-from panopose.methods import method_type
+from panopose.methods import DEFAULT_METHODS, method_type
 from panopose.methods.method import Method, MethodSettings
 from panopose.settings import DataSettings, Settings, TrainSettings, overridden
-
-DEFAULT_METHOD = "panopose"
 
 
 class Config(Settings):
@@ -42,7 +40,7 @@ def resolve_config(
     """
     if base and method not in (None, base.method):
         raise PanoPoseError(f"--model was trained as {base.method}, not {method}. Leave out --method")
-    method = base.method if base else method or DEFAULT_METHOD
+    method = base.method if base else method or DEFAULT_METHODS["equirectangular"]
     presets = method_type(method).presets
     if preset not in presets:
         raise PanoPoseError(f"{preset!r} is not a preset. Choose from {', '.join(presets)}")

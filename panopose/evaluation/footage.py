@@ -44,7 +44,7 @@ class Stretch:
 
     @property
     def true_steps(self) -> np.ndarray | None:
-        return None if self.T_world_camera is None else invert(self.T_world_camera[:-1]) @ self.T_world_camera[1:]
+        return None if self.T_world_camera is None else steps_of(self.T_world_camera)
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,10 @@ class HeldOutSet:
     def has_metres(self) -> bool:
         """Whether it is a drive with true poses, on which lengths are scored with no alignment."""
         return not self.camera.wraps and self.true_steps is not None
+
+
+def steps_of(T_world_camera: np.ndarray) -> np.ndarray:
+    return invert(T_world_camera[:-1]) @ T_world_camera[1:]
 
 
 def choose_stretches(spans: Sequence[range], most: int = MAX_FRAMES) -> list[tuple[int, range]]:

@@ -6,9 +6,9 @@ from functools import reduce
 
 import numpy as np
 
-from panopose.evaluation.footage import HeldOutSet
+from panopose.evaluation.footage import HeldOutSet, steps_of
 from panopose.evaluation.results import Checks, Consistency, Picture, RoadPicture, SetResult, SystemResult
-from panopose.geometry.pose import chain, invert, pose_from, rotation_angle
+from panopose.geometry.pose import chain, pose_from, rotation_angle
 from panopose.metrics.alignment import align
 from panopose.metrics.depth import DepthErrors, depth_metrics
 from panopose.metrics.driving import Drive, driving_metrics
@@ -49,13 +49,9 @@ class Measured:
     road_pictures: list[RoadPicture] = field(default_factory=list)
 
 
-def steps_of(T_world_camera: np.ndarray) -> np.ndarray:
-    return invert(T_world_camera[:-1]) @ T_world_camera[1:]
-
-
 def score_set(footage: HeldOutSet, measured: Mapping[str, Sequence[Measured]]) -> SetResult:
     """`measured` has each system's stretches in order. A system with nothing to show gets no row."""
-    rows = [score_system(system, footage, parts) for system, parts in measured.items()]
+    rows = [_score_system(system, footage, parts) for system, parts in measured.items()]
     return SetResult(
         name=footage.name,
         fingerprint=footage.fingerprint,
@@ -66,7 +62,7 @@ def score_set(footage: HeldOutSet, measured: Mapping[str, Sequence[Measured]]) -
     )
 
 
-def score_system(system: str, footage: HeldOutSet, parts: Sequence[Measured]) -> SystemResult:
+def _score_system(system: str, footage: HeldOutSet, parts: Sequence[Measured]) -> SystemResult:
     depth = [errors for part in parts for errors in part.depth]
     alone = [errors for part in parts for errors in part.single_image_depth]
     result = SystemResult(

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from panopose.evaluation.footage import HeldOutSet, Stretch, View
+from panopose.evaluation.footage import HeldOutSet, Stretch, View, steps_of
 from panopose.evaluation.results import (
     CONSTANT_MOTION,
     EARLIER,
@@ -26,7 +26,7 @@ from panopose.evaluation.results import (
     Picture,
     RoadPicture,
 )
-from panopose.evaluation.scoring import Appearance, Measured, steps_of
+from panopose.evaluation.scoring import Appearance, Measured
 from panopose.geometry.camera import Camera, pixel_areas
 from panopose.geometry.pose import invert, pose_from, rotation_angle
 from panopose.geometry.warp import warp

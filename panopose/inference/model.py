@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import roma
 import torch
 from safetensors import SafetensorError, safe_open
 
 from panopose.config import Config, build_method
 from panopose.errors import PanoPoseError, check_version
 from panopose.geometry.camera import Camera, Equirectangular
-from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.methods.method import Method
 from panopose.training.batch import image_tensor
@@ -117,5 +116,5 @@ class Model:
 
 def _inverted(T: torch.Tensor) -> np.ndarray:
     """Rounding in float32 would pile up along a chain of thousands of poses, so the rotation is made exact."""
-    T = T.cpu().double()
-    return invert(pose_from(roma.special_gramschmidt(T[:3, :3]), T[:3, 3]).numpy())
+    R, t = np.split(T[:3].cpu().double().numpy(), [3], axis=1)
+    return invert(pose_from(nearest_rotation(R) if np.isfinite(R).all() else R, t[:, 0]))

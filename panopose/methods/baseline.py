@@ -4,8 +4,8 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from pydantic import Field, model_validator
 from torch import Tensor, nn
@@ -14,11 +14,12 @@ from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.geometry.image import resize
 from panopose.geometry.pose import invert
 from panopose.geometry.warp import warp
+from panopose.losses import sphere_mean
 from panopose.methods.method import DRIVE_DATA, TINY_TRAINING, Method, MethodSettings, Prediction, Stage, drive_view
 from panopose.networks.baselines.convolutional import Backbone, PoseRegressor, ResNet
 from panopose.networks.pretrained import normalise
-from panopose.training.augment import jitter_colours
-from panopose.training.batch import Batch, on_device, picked
+from panopose.training.augment import jitter_colours, mirror
+from panopose.training.batch import Batch, picked
 from panopose.training.windows import WindowSpec
 
 PARALLAX_DEG = (1.5, 3.0)
@@ -73,6 +74,8 @@ class ResNetSettings(BaselineSettings):
 
 
 class TwoResNetsSettings(ResNetSettings):
+    architecture: ClassVar[set[str]] = {"width", "backbone", "channels", "pose_layers", "pose_reduction"}
+
     pose_layers: int = Field(4, ge=1, le=4)
     """How many of its ResNet's layers the pose-net uses. A shallow one learns sooner."""
     pose_reduction: int = Field(1, ge=1, le=2)
@@ -121,6 +124,17 @@ class Frames:
         both = torch.cat([self.images[:, source], self.masks[:, source, None].float()], dim=1)
         warped, visible = warp(both, range_target, T_source_target, self.camera)
         return warped[:, :3], visible & (warped[:, 3] > 0.99) & self.masks[:, 0]
+
+    def explained(
+        self, range_: Tensor, T: Tensor, logits: Tensor, weights: Tensor | bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """The L1 error of rebuilding from each neighbour, as far as its learned mask trusts it, and the masks' cost."""
+        errors = []
+        for k in range(2):
+            rebuilt, valid = self.rebuilt(k + 1, range_, T[:, k])
+            error = logits[:, k].sigmoid() * (rebuilt - self.images[:, 0]).abs().mean(1)
+            errors.append(sphere_mean(error, weights * valid, self.camera))
+        return torch.stack(errors).mean(0), sphere_mean(F.softplus(-logits).mean(1), self.masks[:, 0], self.camera)
 
 
 @dataclass(frozen=True)
@@ -197,9 +211,7 @@ def augmented(batch: Batch) -> tuple[Frames, Float[Tensor, "b n 3 h w"]]:
 
     They are not turned or reversed as PanoPose's are. A regressor owes much to knowing which way is forward.
     """
-    mirrored = on_device(np.array([generator.random() < 0.5 for generator in batch.generators]), batch.images.device)
-    images = batch.images.flip(-1).where(mirrored.view(-1, 1, 1, 1, 1), batch.images)
-    masks = batch.masks.flip(-1).where(mirrored.view(-1, 1, 1, 1), batch.masks)
-    as_one_image = jitter_colours(replace(batch, images=images.movedim(1, 2).flatten(2, 3)[:, None]))[:, 0]
-    inputs = as_one_image.unflatten(2, (images.shape[1], -1)).movedim(2, 1)
-    return Frames(images, masks, batch.camera), normalise(inputs)
+    batch = mirror(batch)
+    as_one_image = jitter_colours(replace(batch, images=batch.images.movedim(1, 2).flatten(2, 3)[:, None]))[:, 0]
+    inputs = as_one_image.unflatten(2, (batch.images.shape[1], -1)).movedim(2, 1)
+    return Frames(batch.images, batch.masks, batch.camera), normalise(inputs)

@@ -3,12 +3,11 @@
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from panopose.geometry.image import resize
-from panopose.losses import local_contrast, smoothness_loss, sphere_mean
+from panopose.losses import local_contrast, smoothness_loss
 from panopose.methods.baseline import TRUSTED, Baseline, Frames, TwoResNetsSettings, at_target, presets
 from panopose.networks.baselines.bifuse import BiFuseNet
 from panopose.networks.baselines.convolutional import Backbone, PairResNet, PoseRegressor, output_layer
@@ -17,14 +16,7 @@ from panopose.training.batch import Batch
 
 
 class BiFuseSettings(TwoResNetsSettings):
-    architecture: ClassVar[set[str]] = {
-        "width",
-        "backbone",
-        "pose_backbone",
-        "channels",
-        "pose_layers",
-        "pose_reduction",
-    }
+    architecture: ClassVar[set[str]] = TwoResNetsSettings.architecture | {"pose_backbone"}
 
     backbone: Backbone = "resnet34"
     """Of both of the depth-net's encoders."""
@@ -54,10 +46,8 @@ class BiFuse(Baseline):
         self.settings, encoder = settings, PairResNet(settings.pose_backbone, settings.pose_layers)
         self.depth_net = BiFuseNet(settings.backbone, settings.frozen_layers, settings.channels)
         pose_net = PoseRegressor(encoder, [encoder.channels[-1] // 2], self.camera, settings.pose_reduction)
-        self.pose_net, self.mask_net = (
-            wrap_across_seam(pose_net),
-            wrap_across_seam(output_layer(encoder.channels[1], 2)),
-        )
+        self.pose_net = wrap_across_seam(pose_net)
+        self.mask_net = wrap_across_seam(output_layer(encoder.channels[1], 2))
         self.to(memory_format=torch.channels_last)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -66,15 +56,10 @@ class BiFuse(Baseline):
         return self.losses_of(seen.frames, seen.ranges[0], seen.T_source_target, logits + TRUSTED)
 
     def losses_of(self, frames: Frames, range_: Tensor, T: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        camera, target, errors = frames.camera, frames.images[:, 0], []
-        contrast = local_contrast(target)
-        for k in range(2):
-            rebuilt, valid = frames.rebuilt(k + 1, range_, T[:, k])
-            error = logits[:, k].sigmoid() * (rebuilt - target).abs().mean(1)
-            errors.append(sphere_mean(error, contrast * valid, camera))
-        occluded = sphere_mean(F.softplus(-logits).mean(1), frames.masks[:, 0], camera)
+        camera, target = frames.camera, frames.images[:, 0]
+        error, occluded = frames.explained(range_, T, logits, local_contrast(target))
         return {
-            "photometric": torch.stack(errors).mean(0),
+            "photometric": error,
             "occlusion": self.settings.occlusion * occluded,
             # With a blank image it heeds no edges.
             "smoothness": self.settings.smoothness * smoothness_loss(range_, torch.zeros_like(target), camera),

@@ -15,13 +15,7 @@ from panopose.training.batch import Batch
 
 
 class MonoDepth2Settings(AnyCameraSettings, TwoResNetsSettings):
-    architecture: ClassVar[set[str]] = {
-        *AnyCameraSettings.architecture,
-        "backbone",
-        "channels",
-        "pose_layers",
-        "pose_reduction",
-    }
+    architecture: ClassVar[set[str]] = AnyCameraSettings.architecture | TwoResNetsSettings.architecture
 
     channels: int = Field(16, ge=1)
     """Of the depth decoder at full resolution. The pose decoder has 16 times as many."""

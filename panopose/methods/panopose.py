@@ -148,6 +148,8 @@ class PanoPose(Method):
     }
     rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.1, "solver": 0.3, "log_height": 20}
     heavy = fused = r"depth_net\.encoder|pose_net\.croco\.(enc|dec)_blocks\.\d+"
+    reoriented = staticmethod(reorient)
+    repainted = staticmethod(repaint)
 
     def __init__(self, settings: PanoPoseSettings) -> None:
         super().__init__(settings)
@@ -169,10 +171,8 @@ class PanoPose(Method):
 
     def stages(self) -> list[Stage]:
         settings = self.settings
-        singles, triplets = (
-            WindowSpec(1, settings.width, singles=True),
-            WindowSpec(3, settings.width, settings.parallax_deg),
-        )
+        singles = WindowSpec(1, settings.width, singles=True)
+        triplets = WindowSpec(3, settings.width, settings.parallax_deg)
         return [
             Stage("rotation", settings.rotation_steps, singles, self._rotation_losses),
             Stage("photometric", settings.photometric_steps, triplets, self._photometric_losses),
@@ -211,15 +211,9 @@ class PanoPose(Method):
         alignment = self.solver(images, masks, range_target, regressed, tokens, camera)
         return Motion(alignment.T_source_target.view_as(regressed), regressed, alignment)
 
-    def _reoriented(self, batch: Batch) -> Batch:
-        return reorient(batch)
-
-    def _repainted(self, batch: Batch) -> Batch:
-        return repaint(batch)
-
     def _rotation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """A pure rotation looks the same at any range, so the depth-net takes no part."""
-        pairs, R_source_target = rotation_pairs(self._reoriented(batch))
+        pairs, R_source_target = rotation_pairs(self.reoriented(batch))
         images, camera = jitter_colours(pairs), batch.camera
         layers = self.pose_net.encode(images, camera)
         motion = self._motion(images, pairs.masks, layers, torch.ones_like(images[:, 0, 0]), camera)
@@ -228,9 +222,9 @@ class PanoPose(Method):
         return losses | ({"solved": _pose_distance(motion.T_source_target, known)} if motion.alignment else {})
 
     def _photometric_losses(self, batch: Batch) -> dict[str, Tensor]:
-        batch, camera = self._reoriented(batch), batch.camera
+        batch, camera = self.reoriented(batch), batch.camera
         images, masks = picked(batch.images, 1, 0, 2), picked(batch.masks, 1, 0, 2)
-        jittered = picked(jitter_colours(self._repainted(batch)), 1, 0, 2)
+        jittered = picked(jitter_colours(self.repainted(batch)), 1, 0, 2)
         layers = self.pose_net.encode(jittered, camera)
         # The target and one neighbour get a range: that ties their scales at two thirds of the cost of all three.
         with_range = 2 if self.settings.consistency or batch.labels is not None else 1

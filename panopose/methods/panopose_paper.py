@@ -1,15 +1,12 @@
 """PanoPose without our additions, so that a table never credits them to the paper."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-import torch
 from pydantic import Field, ValidationInfo, field_validator
-from torch import Tensor
 
 from panopose.methods.method import Stage
 from panopose.methods.panopose import PanoPose, PanoPoseSettings
-from panopose.training.batch import Batch
+from panopose.training.augment import mirror
 
 OURS = {
     "head": "the solver head",
@@ -54,6 +51,8 @@ class PaperPanoPose(PanoPose):
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         name: preset | {"model": _all_photometric(preset.get("model", {}))} for name, preset in PanoPose.presets.items()
     }
+    reoriented = staticmethod(mirror)
+    repainted = staticmethod(lambda batch: batch)
 
     def __init__(self, settings: PaperSettings) -> None:
         super().__init__(settings)
@@ -61,15 +60,3 @@ class PaperPanoPose(PanoPose):
 
     def stages(self) -> list[Stage]:
         return [stage for stage in super().stages() if not stage.label]
-
-    def _reoriented(self, batch: Batch) -> Batch:
-        """Mirror half of the windows, as Godard et al. 2019 do."""
-        mirrored = [generator.random() < 0.5 for generator in batch.generators]
-
-        def mirror(windows: Tensor) -> Tensor:
-            return torch.stack([w.flip(-1) if flip else w for w, flip in zip(windows, mirrored, strict=True)])
-
-        return replace(batch, images=mirror(batch.images), masks=mirror(batch.masks))
-
-    def _repainted(self, batch: Batch) -> Batch:
-        return batch

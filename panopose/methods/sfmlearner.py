@@ -3,11 +3,10 @@
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from panopose.losses import curvature_loss, sphere_mean
+from panopose.losses import curvature_loss
 from panopose.methods.baseline import TRUSTED, AnyCameraSettings, Baseline, Frames, at_target, drive_presets, presets
 from panopose.networks.baselines.convolutional import PlainEncoder, PoseRegressor, SkipDecoder, UNet, pose_cnn
 from panopose.networks.layers import wrap_across_seam
@@ -61,14 +60,9 @@ class SfMLearner(Baseline):
         return {name: torch.stack([terms[name] for terms in scales]).mean(0) for name in scales[0]}
 
     def losses_at_scale(self, frames: Frames, range_: Tensor, T: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        camera, errors = frames.camera, []
-        for k in range(2):
-            rebuilt, valid = frames.rebuilt(k + 1, range_, T[:, k])
-            error = 2 * (rebuilt - frames.images[:, 0]).abs().mean(1)  # the weights are for intensities in [-1, 1]
-            errors.append(sphere_mean(logits[:, k].sigmoid() * error, valid, camera))
-        unexplained = sphere_mean(F.softplus(-logits).mean(1), frames.masks[:, 0], camera)
+        camera, (error, unexplained) = frames.camera, frames.explained(range_, T, logits)
         return {
-            "photometric": torch.stack(errors).mean(0),
+            "photometric": 2 * error,  # the weights are for intensities in [-1, 1]
             "explainability": self.settings.explainability * unexplained,
             "smoothness": self.settings.smoothness * camera.width / self.camera.width * curvature_loss(range_, camera),
         }

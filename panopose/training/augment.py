@@ -31,10 +31,17 @@ def reorient(batch: Batch) -> Batch:
         masks.append(batch.masks[row].roll(columns, -1).flip(flips))
         if batch.labels is not None:
             turn = Rotation.from_rotvec([0, columns * batch.camera.pixel_angle, 0]).as_matrix()
-            mirror, order = np.diag([-1 if -1 in flips else 1, 1, 1]), -1 if 0 in flips else 1
-            labels.append(reoriented(batch.labels[row, ::order], mirror @ turn))
+            flip, order = np.diag([-1 if -1 in flips else 1, 1, 1]), -1 if 0 in flips else 1
+            labels.append(reoriented(batch.labels[row, ::order], flip @ turn))
     stacked = np.stack(labels) if labels else None
     return replace(batch, images=torch.stack(images), masks=torch.stack(masks), labels=stacked)
+
+
+def mirror(batch: Batch) -> Batch:
+    """Mirror half of the windows, as Godard et al. 2019 do."""
+    chosen = batch.drawn(lambda generator: np.array(generator.random() < 0.5)).bool().view(-1, 1, 1, 1)
+    images = batch.images.flip(-1).where(chosen[..., None], batch.images)
+    return replace(batch, images=images, masks=batch.masks.flip(-1).where(chosen, batch.masks))
 
 
 def jitter_colours(batch: Batch) -> Float[Tensor, "b n 3 h w"]:

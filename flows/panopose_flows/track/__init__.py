@@ -50,7 +50,7 @@ def _tracked(plan: TrackPlan) -> Tracked:
     with progress_bar("Tracking") as show:
         clip, guide, height = replace(plan.clip, show=show), plan.guide, plan.camera_height
         if plan.model and plan.variant and height:
-            from panopose_flows.variants import track_variant
+            from panopose_flows.track.variants import track_variant
 
             tracked = track_variant(clip, plan.model, plan.variant, height)
         elif guide and plan.request.network_only:

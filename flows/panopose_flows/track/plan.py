@@ -89,7 +89,7 @@ def _model(run: str, variant: str | None, clip: Clip) -> "Model":
     import torch
 
     from panopose_flows.runtime.models import load_model
-    from panopose_flows.variants import model_file
+    from panopose_flows.track.variants import model_file
 
     file = model_file(run, variant, clip.settings.sync) if variant else run
     model = load_model(file, "cuda" if torch.cuda.is_available() else "cpu")
