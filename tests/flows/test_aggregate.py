@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -13,11 +14,9 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose_flows.aggregate.files import FILE_NAMES, markdown, result_files, verdict
-from panopose_flows.aggregate.formats import tables_latex
-from panopose_flows.aggregate.published import published_tables
-from panopose_flows.aggregate.ranking import result_tables
+from panopose_flows.aggregate.ranking import published_tables, result_tables
 from panopose_flows.aggregate.reading import find_results, read_results
-from panopose_flows.aggregate.schema import SCHEMA
+from panopose_flows.aggregate.schema import SCHEMA, complete
 from panopose_flows.report.metrics_files import SCHEMA as METRICS
 
 TEST_DATA = {"test_set": "walk", "test_fingerprint": "aaaa", "held_out": True, "pairs": 10, "failed_pairs": 0}
@@ -48,21 +47,23 @@ def write_run(folder, rre=1.0, seed=0, batch_size=2, footage="f1", schema=METRIC
     model = {"solver_steps": 3, "rotation_steps": 4, "photometric_steps": 6}
     config = {"method": "panopose", "seed": seed, "model": model, "train": {"batch_size": batch_size}, "data": {}}
     inputs = {"footage": {"sources": ["/data/walk"], "test": [], "singles": None, "fingerprint": footage}}
-    figures = {"trained": rre, "untrained": 9.0, "five-point": 0.1, "constant-motion": 5.0}
-    write_table(folder / "metrics.parquet", [trial("", v, seed, system=name) for name, v in figures.items()], schema)
+    values = {"trained": rre, "untrained": 9.0, "five-point": 0.1, "constant-motion": 5.0}
+    write_table(folder / "metrics.parquet", [trial("", v, seed, system=name) for name, v in values.items()], schema)
     (folder / "config.json").write_text(json.dumps({"format_version": 1, "command": "run", **config, "inputs": inputs}))
     return str(folder)
 
 
-def blocks(rows, figure="rre_median_deg"):
-    """The lines and cells of one figure, by block and name."""
-    table = next(one for one in result_tables(rows) if figure in [column.figure for column in one.columns])
-    place = [column.figure for column in table.columns].index(figure)
-    return {block.title: {line.name: (line, line.cells[place]) for line in block.lines} for block in table.blocks}
+def blocks(rows, metric="rre_median_deg"):
+    """The cells of one metric, by block and name."""
+    found = {}
+    for table in result_tables([complete(row) for row in rows]):
+        for cell in table.cells.query("metric == @metric").astype(object).replace({math.nan: None}).itertuples():
+            found.setdefault(" → ".join(filter(None, (cell.train_set, cell.dataset.text))), {})[cell.name] = cell
+    return found
 
 
-def ranks(rows, figure="rre_median_deg"):
-    return {title: {n: cell.rank for n, (_, cell) in lines.items()} for title, lines in blocks(rows, figure).items()}
+def ranks(rows, metric="rre_median_deg"):
+    return {title: {name: cell.rank for name, cell in lines.items()} for title, lines in blocks(rows, metric).items()}
 
 
 def test_ranks_follow_the_direction_and_ties_share_them():
@@ -78,8 +79,13 @@ def test_ranks_follow_the_direction_and_ties_share_them():
 def test_seeds_give_a_mean_a_spread_and_a_count():
     rows = [trial("a", 1.0, 0, failed_pairs=3), trial("a", 3.0, 1), trial("a", None, 2), five_point(0.5)]
     assert "| walk | a | <ins>2.0000</ins> ± 1.4142 (n=2) | 3 | 1,200 × 4 | 3 of 30 |" in markdown(rows)
-    assert r"\shortstack[r]{\underline{2.0000}\\{\tiny $\pm$ 1.4142 (n=2)}}" in tables_latex(result_tables(rows))
+    assert rb"\shortstack[r]{\underline{2.0000}\\{\tiny $\pm$ 1.4142 (n=2)}}" in result_files(rows)["tables.tex"]
     assert "|  | five-point | **0.5000** | – | – | 0 of 10 |" in markdown(rows)
+
+
+def test_repeats_of_a_seed_are_averaged_first():
+    rows = [trial("a", 1.0), trial("a", 3.0, trial="again"), trial("a", 6.0, 1)]
+    assert "| walk | a | 4.0000 ± 2.8284 | 2 |" in markdown(rows)
 
 
 def test_other_test_data_and_seen_frames_are_ranked_apart():
@@ -105,11 +111,11 @@ def test_failed_stopped_and_collapsed_trials_are_marked_and_not_ranked():
     rows = [trial("a", 2.0), trial("a", 0.1, 1, collapsed=True), trial("b", 3.0), trial("c", 0.1, collapsed=True)]
     rows += [trial("b", None, 1, status="failed", error="no memory", **NO_TEST_DATA)]
     rows += [trial("d", None, status="stopped", **NO_TEST_DATA)]
-    assert {name: (cell.mean, cell.rank, line.notes) for name, (line, cell) in blocks(rows)["walk"].items()} == {
-        "a": (2.0, 1, ("1 of 2 collapsed",)),
-        "b": (3.0, 2, ("1 of 2 failed",)),
-        "c": (0.1, None, ("collapsed",)),
-        "d": (None, None, ("stopped",)),
+    assert {name: (cell.mean, cell.rank, cell.notes) for name, cell in blocks(rows)["walk"].items()} == {
+        "a": (2.0, 1, "1 of 2 collapsed"),
+        "b": (3.0, 2, "1 of 2 failed"),
+        "c": (0.1, None, "collapsed"),
+        "d": (None, None, "stopped"),
     }
     assert verdict(rows).startswith("6 trials on 1 test set: 2 collapsed, 1 failed, 1 stopped.")
 
@@ -121,8 +127,8 @@ def test_a_study_whose_trials_all_failed_has_a_report():
 
 
 def test_cross_dataset_ranks_within_each_pair_of_sources():
-    figures = [("x", "a", 1.0), ("x", "b", 2.0), ("y", "a", 4.0), ("y", "b", 3.0)]
-    rows = [trial(name, rre, train_set=source, train_fingerprint=source) for source, name, rre in figures]
+    values = [("x", "a", 1.0), ("x", "b", 2.0), ("y", "a", 4.0), ("y", "b", 3.0)]
+    rows = [trial(name, rre, train_set=source, train_fingerprint=source) for source, name, rre in values]
     rows += [five_point(9.0), trial("c", None, status="failed", train_set="y", **NO_TEST_DATA)]
     assert ranks([row | {"layout": "cross-dataset"} for row in rows]) == {
         "x → walk": {"a": 1, "b": 2, "five-point": None},
@@ -164,8 +170,8 @@ def test_the_page_is_last_offline_and_escaped(hostile):
     assert tuple(hostile) == FILE_NAMES and FILE_NAMES[-1] == "report.html"
     assert "<script" not in page and "&lt;script&gt;" in page
     assert re.findall(r'(?:src|href)="(\w+):', page) == ["data"]
-    assert page.index('class="best"') < page.index("Published figures") < page.index("0.2195")
-    assert 'class="best"' not in page.partition("Published figures")[2]
+    assert page.index('class="best"') < page.index("Published results") < page.index("0.2195")
+    assert 'class="best"' not in page.partition("Published results")[2]
 
 
 def test_csv_has_no_formulas_and_parquet_has_the_true_text(hostile):
@@ -193,13 +199,13 @@ def test_latex_is_escaped(hostile):
         assert len({line.count(" & ") for line in table.splitlines() if line.endswith(r"\\")}) == 1
 
 
-def test_published_figures_are_those_of_the_supplement():
+def test_published_results_are_those_of_the_supplement():
     paper = Path(__file__).parents[3] / "shared" / "papers" / "panopose-supplement.txt"
     if not paper.exists():
         pytest.skip("the supplement is not beside the checkout")
     printed = [re.findall(r"\t(?:<u>)?(\d+\.\d+)", line) for line in paper.read_text().splitlines()]
-    lines = [line for table in published_tables() for block in table.blocks for line in block.lines]
-    assert [[cell.text for cell in line.cells] for line in lines] == [one for one in printed if one]
+    lines = [list(line["cell"]) for table in published_tables() for _, line in table.cells.groupby("line")]
+    assert lines == [one for one in printed if one]
 
 
 def test_only_runs_that_differ_in_seed_alone_share_a_label(tmp_path):
@@ -213,7 +219,7 @@ def test_only_runs_that_differ_in_seed_alone_share_a_label(tmp_path):
     assert len({row["trial"] for row in rows}) == 4 and list(rows[0]) == SCHEMA.names
     assert (rows[0]["steps"], rows[0]["train_set"], rows[0]["study"]) == (10, "walk", None)
     lines = blocks(rows)["walk"]
-    assert lines[f"{labels[0]}, trained"][1].values == (1.0, 2.0)
+    assert lines[f"{labels[0]}, trained"].by_seed == [1.0, 2.0]
     assert len(lines) == 8 and list(lines)[-2:] == ["five-point", "constant-motion"]
 
 

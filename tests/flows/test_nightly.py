@@ -1,20 +1,22 @@
 import io
 import json
 import math
+import re
 import shutil
 from datetime import UTC, datetime
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from panopose.errors import PanoPoseError
 from panopose.evaluation.metrics import COUNTS, METRICS
-from panopose_flows.nightly.flow import run_night
-from panopose_flows.nightly.history import HISTORY, append_history, read_history
+from panopose_flows.nightly.history import HISTORY, SCHEMA, append_history, read_history
 from panopose_flows.nightly.judging import Finding, Night, Rule, judge
-from panopose_flows.nightly.page import night_page
-from panopose_flows.nightly.tables import night_markdown
+from panopose_flows.nightly.page import night_markdown, night_page
+from panopose_flows.plan import Unsuccessful
+from panopose_flows.runtime.prefect_server import prefect_server
 from panopose_storage.files import to_path
 from panopose_storage.runs.finished import finished_runs
 from tests.flows.planted import plant_run
@@ -35,8 +37,32 @@ def row(day, error=1.0, **changes):
     )
 
 
-def faults(*history, accepted=(), rule=RULE):
-    return judge(history[-1], list(history), accepted, rule).faults()
+def frame(rows):
+    return pa.Table.from_pylist(list(rows), SCHEMA).to_pandas()
+
+
+def faults(*rows, accepted=(), rule=RULE):
+    return judge(frame(rows).iloc[-1], frame(rows), accepted, rule).faults()
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
+    """Runs the flow, and gives whether it failed, and its verdict."""
+
+    def run(runs=None, **parameters):
+        try:
+            return False, nightly(runs and str(runs), **parameters)
+        except Unsuccessful as failure:
+            return True, str(failure)
+
+    with pytest.MonkeyPatch.context() as patch:
+        home = tmp_path_factory.mktemp("prefect")
+        patch.setenv("PREFECT_HOME", str(home))
+        patch.setenv("PREFECT_PROFILES_PATH", str(home / "profiles.toml"))
+        with prefect_server():
+            from panopose_flows.nightly.flow import nightly  # Prefect reads its settings on import
+
+            yield run
 
 
 def test_the_margin_counts_from_the_best_so_small_steps_add_up():
@@ -89,9 +115,9 @@ def test_an_accepted_model_is_the_new_baseline_unless_it_is_unsound():
 
 
 @pytest.mark.parametrize("wrong", [{"margin": -1}, {"margin": math.nan}, {"metrics": ["rre"]}, {"accept": ["typo"]}])
-def test_wrong_parameters_are_refused(tmp_path, wrong):
+def test_wrong_parameters_are_refused(night, tmp_path, wrong):
     with pytest.raises(PanoPoseError, match=f"^{next(iter(wrong))}: "):
-        run_night(str(tmp_path), **wrong)
+        night(tmp_path, **wrong)
 
 
 def test_the_history_keeps_its_rows_and_columns_that_it_does_not_know(tmp_path):
@@ -99,7 +125,8 @@ def test_the_history_keeps_its_rows_and_columns_that_it_does_not_know(tmp_path):
     append_history(out, [row(1)])
     pq.write_table(pq.read_table(out / HISTORY).append_column("note", pa.array(["kept"])), tmp_path / HISTORY)
     append_history(out, [row(2)])
-    assert read_history(out) == [row(1, note="kept"), row(2, note=None)]
+    assert pq.read_table(out / HISTORY).to_pylist() == [row(1, note="kept"), row(2, note=None)]
+    assert pq.read_schema(out / HISTORY).metadata == SCHEMA.metadata and list(read_history(out).run) == ["run1", "run2"]
 
 
 def test_a_damaged_or_newer_history_is_left_alone(tmp_path):
@@ -125,67 +152,73 @@ def test_finished_runs_are_whole_and_in_the_order_in_which_they_finished(tmp_pat
     ]
 
 
-def test_a_night_without_runs_or_suitable_footage_says_so(tmp_path, monkeypatch, walk):
+def test_a_night_without_runs_or_suitable_footage_says_so(night, tmp_path, monkeypatch, walk):
     monkeypatch.setenv("PANOPOSE_RUNS", str(tmp_path / "runs"))
-    night = run_night(test=[walk])
-    assert not night.failed and night.verdict.startswith("No run has finished")
+    failed, verdict = night(test=walk)
+    assert not failed and verdict.startswith("No run has finished")
     plant_run(tmp_path / "runs" / "car", method="ground", weights=False)
-    assert "car (ground) was NOT scored" in run_night().verdict
+    assert "car (ground) was NOT scored" in night()[1]
     assert not (tmp_path / "runs" / "nightly" / "stores").exists()
 
 
-def test_accepting_holds_for_one_model_even_if_its_name_is_used_again(tmp_path):
-    runs, drive = str(tmp_path), {"method": "ground", "collapsed": True, "weights": False}
+def test_accepting_holds_for_one_model_even_if_its_name_is_used_again(night, tmp_path):
+    drive = {"method": "ground", "collapsed": True, "weights": False}
     plant_run(tmp_path / "car", **drive)
-    assert run_night(runs).failed
-    assert not run_night(runs, accept=["car"]).failed
-    assert not run_night(runs).failed
+    assert [night(tmp_path, accept=accept)[0] for accept in (None, "car", None)] == [True, False, False]
     plant_run(tmp_path / "car", sources=["/other"], **drive)
-    [finding] = run_night(runs, accept=["car"]).findings
-    assert finding.failed
-    assert not run_night(runs, accept=[finding.name_to_accept]).failed
+    failed, verdict = night(tmp_path, accept=["car"])
+    assert failed
+    assert not night(tmp_path, accept=re.findall(r"accept=\['(car@\w+)'\]", verdict))[0]
 
 
 def test_names_stay_text(tmp_path):
     name = "<script>$a_$|*b*\n"
     [run] = finished_runs(plant_run(tmp_path / name, weights=False))
-    history = [row(1, run=name), row(2, 2, run=name, test_set=name, held_out=False)]
-    night = Night([Finding(run, [judge(history[-1], history, (), RULE)], False, name)], history, set(), RULE, [])
+    history = frame([row(1, run=name), row(2, 2, run=name, test_set=name, held_out=False)])
+    night = Night([Finding(run, [judge(history.iloc[-1], history, (), RULE)], False, name)], history, set(), RULE, [])
     page, markdown = night_page(night).decode(), night_markdown(night)
     assert "\n" not in night.verdict
     assert "<script>" not in page + markdown and "&lt;script&gt;" in page and r"\|\*b\*" in markdown
     assert "data:image/png" in page and "trained on this footage" in page
 
 
-def test_real_models_from_night_to_night(ray_cluster, walk, tmp_path):
-    runs, scored = tmp_path / "runs", []
+def test_footage_that_has_none_of_the_chosen_metrics_fails_the_night(tmp_path):
+    [run] = finished_runs(plant_run(tmp_path, weights=False))
+    history, rule = frame([row(1)]), Rule(0.1, ("t_err_pct",))
+    night = Night([Finding(run, [judge(history.iloc[0], history, (), rule)], False, "a")], history, set(), rule, [])
+    assert night.failed and b"none of the chosen metrics" in night_page(night)
+    assert "none of the chosen metrics" in night_markdown(night)
 
-    def night(**options):
-        scored.clear()
-        return run_night(str(runs), staged=lambda stage: scored.append(stage) or stage, **options)
+
+def test_real_models_from_night_to_night(night, ray_cluster, walk, tmp_path, capfd):
+    runs = tmp_path / "runs"
+
+    def history():
+        return read_history(to_path(runs / "nightly"))
 
     plant_run(runs / "good", finished=100)
-    first = night(test=[walk])
-    assert not first.failed
-    assert [(one["run"], one["pairs"], one["held_out"]) for one in first.history] == [("good", 15, True)]
+    assert not night(runs, test=[walk])[0]
+    assert history()[["run", "pairs", "held_out"]].values.tolist() == [["good", 15, True]]
 
     plant_run(runs / "bad", worse=True, finished=200, sources=[walk])
-    second = night()
-    assert second.failed and second.verdict.startswith("bad (panopose) regressed: rre_median_deg on hall-tiny")
-    assert [one["held_out"] for one in second.history] == [True, False]
-    quiet = night()
-    assert quiet.failed and quiet.history == second.history and not scored
+    failed, verdict = night(runs)
+    assert failed and verdict.startswith("bad (panopose) regressed: rre_median_deg on hall-tiny")
+    second = history()
+    assert list(second.held_out) == [True, False]
+    assert night(runs) == (True, f"{verdict} Nothing new was scored.")
+    pd.testing.assert_frame_equal(history(), second)
+    assert re.findall(r"^Scoring (\w+)\.$", capfd.readouterr().err, re.MULTILINE) == ["good", "bad"]
 
     # The store of the test footage gives most of its frames to training, as a run's own would.
     [store] = (runs / "nightly" / "stores").iterdir()
     shutil.copytree(store, plant_run(runs / "mended", finished=300) / "store")
-    third = night()
-    assert not third.failed and "It was trained on hall-tiny" in third.verdict
+    failed, verdict = night(runs)
+    assert not failed and "It was trained on hall-tiny" in verdict
 
     shorter = shutil.copytree(walk, tmp_path / "shorter", ignore=shutil.ignore_patterns("00001*"))
     (shorter / "poses.txt").write_text("".join((shorter / "poses.txt").read_text().splitlines(True)[:-6]))
     plant_run(runs / "bad-again", worse=True, finished=400)
-    assert night(test=[str(shorter)]).failed  # the best so far is scored on the new footage too
+    assert night(runs, test=[str(shorter)])[0]  # the best so far is scored on the new footage too
 
     plant_run(runs / "empty", finished=500, weights=False)
-    assert "empty (panopose) regressed: it could not be scored" in night().verdict
+    assert "empty (panopose) regressed: it could not be scored" in night(runs)[1]

@@ -20,7 +20,8 @@ from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.geometry.pose import pose_from
 from panopose.inference.model import Estimate
 from panopose.tracking.result import Segment, Status
-from panopose_flows.report.run import publish_run_report, top_view
+from panopose_flows.report.pictures import top_view
+from panopose_flows.report.run import publish_run_report
 from panopose_flows.report.track import publish_track_report
 from tests.oracle import DRIVING, POSES, careless, evaluate_sets, footage, oracle
 from tests.true_walk import tracked_poses
@@ -87,6 +88,12 @@ def test_the_report_is_one_file_in_which_names_stay_text(published):
     assert f"{metrics['results'][1]['depth_mre']:.3f}" in page.text
     assert (page.tags.count("img"), page.tags.count("svg")) == (2 * 8 + 1, 2)
     assert all(link.startswith("data:image/") for link in page.links)
+
+
+def test_the_best_of_each_test_set_is_bold(published):
+    rows = (published[0] / "report.html").read_text().partition("<h3>Depth</h3>")[2].partition("</table>")[0]
+    bold = [re.search(r'<span class="([\w-]+)">', row)[1] for row in rows.split("<tr>") if 'class="best"' in row]
+    assert bold == ["trained"] * 2
 
 
 def test_a_run_without_truth_has_the_same_columns(published, tmp_path):
@@ -172,9 +179,9 @@ def test_the_track_report_does_not_mirror_the_world(tmp_path):
 
 def test_track_report_imports_nothing_heavy(tmp_path):
     code = (
-        "import sys, pathlib, pickle; from panopose_flows.report import publish_track_report;"
+        "import sys, pathlib, pickle; from panopose_flows.report.track import publish_track_report;"
         "publish_track_report(pathlib.Path(sys.argv[1]), 'walk', pickle.load(sys.stdin.buffer), 'Done.');"
-        "print(sorted({'torch', 'matplotlib', 'pyarrow', 'ray', 'prefect', 'zarr'} & set(sys.modules)))"
+        "print(sorted({'torch', 'matplotlib', 'pandas', 'pyarrow', 'ray', 'prefect', 'zarr'} & set(sys.modules)))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path], input=pickle.dumps(tracked_poses(POSES)))
     assert loaded == b"[]\n"

@@ -2,108 +2,127 @@
 
 import json
 import logging
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from upath import UPath
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, check_version
 from panopose.evaluation.metrics import METRICS
 from panopose_flows.aggregate.files import FILE_NAMES
-from panopose_flows.aggregate.ranking import SURVIVE_COLLAPSE
 from panopose_flows.aggregate.schema import (
     FINISHED,
-    FORMAT_VERSION,
     RESULTS,
     SCHEMA,
     Row,
     complete,
-    flattened,
     grouped,
+    is_of_trained_network,
     recipe,
     told_apart,
     trial_key,
 )
-from panopose_flows.report.metrics_files import FORMAT_VERSION as METRICS_VERSION
-from panopose_storage.files import describe, digest, list_folder, reading, shown, to_path
-from panopose_storage.runs.folder import FORMAT_VERSION as RECORD_VERSION
-from panopose_storage.runs.folder import RECORD, OutputFolder, check_spared, output_path
-
-# JOINED: The rows of one folder: a finished run, a study or an earlier report.
-
+from panopose_flows.report.metrics_files import SCHEMA as METRICS_SCHEMA
+from panopose_flows.report.metrics_files import flattened, read_parquet
+from panopose_storage.files import describe, digest, shown, to_path
+from panopose_storage.runs.finished import FoundFolder, output_folders
+from panopose_storage.runs.folder import FORMAT_VERSION, RECORD, OutputFolder, check_spared, output_path
 
 METRICS_FILE = "metrics.parquet"
 RUN_ID_LENGTH = 8
 """A run's `trial` ends in so many digits of a digest of its files, which a copy under another name shares."""
 NOT_TRAINING_STEPS = ("solver_steps",)
+_FOREIGN = "holds no run, study or report. Name the --out folder of one, or a folder above it."
 
 
-def folder_rows(folder: UPath, names: set[str]) -> list[Row] | None:
-    """`names` are the folder's files. None if PanoPose did not write it."""
-    if RESULTS in names:
-        return _table_rows(folder / RESULTS, FORMAT_VERSION, {"trial", "label", "status", "test_fingerprint"})
-    record = _record(folder / RECORD, strict=METRICS_FILE in names) if RECORD in names else None
-    if record is not None and METRICS_FILE in names:
-        return _run_rows(folder, record)
-    if METRICS_FILE in names:
-        raise PanoPoseError(f"{shown(folder)}: has {METRICS_FILE} but no {RECORD}. Copy both files of the run.")
-    if record is None:
-        return None
+@dataclass(frozen=True)
+class Found:
+    rows: list[Row]
+    left_out: list[str]
+    """A line for each folder below a parent that gave no rows, with the reason."""
+
+
+def plan_report(folders: list[str], out: str, overwrite: bool) -> tuple[OutputFolder, Found]:
+    """A report of the same folders is brought up to date. One of others is kept, unless it is to be overwritten."""
+    record = {"inputs": {"folders": sorted({shown(to_path(folder)) for folder in folders})}}
+    path = output_path(out)
+    check_spared([f"{folder}/{RESULTS}" for folder in folders], [path / RESULTS], path)
+    folder = OutputFolder(path, "report", record, FILE_NAMES, overwrite, inputs=tuple(folders))
+    return folder, find_results(folders, out)
+
+
+def read_results(folders: list[str]) -> list[Row]:
+    """The rows of `find_results`. What was left out is logged."""
+    found = find_results(folders)
+    for line in found.left_out:
+        logging.getLogger(__name__).warning("Left out %s", line)
+    return found.rows
+
+
+def find_results(folders: list[str], out: str | None = None) -> Found:
+    """Each folder must give rows. `out` is passed over below a parent, so that a report does not feed on itself."""
+    if not folders:
+        raise PanoPoseError("There is nothing to report on. Name the --out folder of a run or a study.")
+    each = [_search(to_path(folder), to_path(out) if out else None) for folder in folders]
+    rows = _without_repeats([row for found in each for row in found.rows])
+    _label_runs([row for row in rows if row["study"] is None])
+    return Found(rows, list(dict.fromkeys(line for found in each for line in found.left_out)))
+
+
+def _search(root: UPath, out: UPath | None) -> Found:
+    if not describe(root).is_folder:
+        raise PanoPoseError(f"{shown(root)}: this is a file. Name the folder of a run or a study.")
+    rows, left_out = [], []
+    for folder in output_folders(root, passing_over=out):
+        try:
+            rows += _folder_rows(folder)
+        except PanoPoseError as error:
+            if folder.path == root:
+                raise
+            left_out.append(str(error))
+    if not rows:
+        reason = next(line for line in left_out if not line.endswith(_FOREIGN))
+        raise PanoPoseError(f"{shown(root)}: holds no finished run or study. {reason}")
+    return Found(rows, left_out)
+
+
+def _folder_rows(folder: FoundFolder) -> list[Row]:
+    path, record = folder.path, folder.record
+    if not folder.is_ours:
+        raise PanoPoseError(folder.problem or f"{shown(path)}: {_FOREIGN}")
+    if RESULTS in folder.entries:
+        return _table_rows(path / RESULTS, SCHEMA, {"trial", "label", "status", "test_fingerprint"})
+    if RECORD not in folder.entries:
+        raise PanoPoseError(f"{shown(path)}: has {METRICS_FILE} but no {RECORD}. Copy both files of the run.")
+    if record is None or not isinstance(record["format_version"], int):
+        raise _damaged(path / RECORD)
+    check_version(shown(path / RECORD), record["format_version"], FORMAT_VERSION)
+    if METRICS_FILE in folder.entries:
+        return _run_rows(path, record)
     if (command := record["command"]) in ("run", "ablate", "report"):
-        raise PanoPoseError(f"{shown(folder)}: `panopose {command}` has not finished here. Run it again to finish.")
+        raise PanoPoseError(f"{shown(path)}: `panopose {command}` has not finished here. Run it again to finish.")
     raise PanoPoseError(
-        f"{shown(folder)}: holds the output of `panopose {command}`, which has no metrics. Name a run or a study."
+        f"{shown(path)}: holds the output of `panopose {command}`, which has no metrics. Name a run or a study."
     )
 
 
-def _read(path: UPath) -> bytes:
-    with reading(path):
-        return path.read_bytes()
-
-
-def _damaged(path: UPath) -> PanoPoseError:
-    return PanoPoseError(f"{shown(path)}: is damaged, or not PanoPose's. Copy it again, or repeat its command.")
-
-
-def _check_version(path: UPath, found: int, known: int) -> None:
-    if found > known:
-        raise PanoPoseError(f"{shown(path)}: a newer PanoPose wrote this. Upgrade PanoPose.")
-
-
-def _record(path: UPath, strict: bool) -> dict[str, Any] | None:
-    """Other programs have a `config.json` too, so only one that lies beside metrics has to be ours."""
-    with suppress(ValueError, KeyError, TypeError):
-        record = json.loads(_read(path))
-        if isinstance(record["command"], str):
-            _check_version(path, record["format_version"], RECORD_VERSION)
-            return record
-    if strict:
+def _table_rows(path: UPath, schema: pa.Schema, needed: set[str]) -> list[Row]:
+    if not (table := read_parquet(path, schema, needed)):
         raise _damaged(path)
-    return None
-
-
-def _table_rows(path: UPath, version: int, needed: set[str]) -> list[Row]:
-    content = _read(path)
-    try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-        _check_version(path, int((table.schema.metadata or {})[b"panopose_format"]), version)
-        if not (needed <= set(table.column_names) and table.num_rows):
-            raise _damaged(path)
-        rows = [complete(row) for row in pa.Table.from_pylist(table.to_pylist(), SCHEMA).to_pylist()]
-        for row in rows:
-            recipe(row)  # fails unless the settings are a JSON object
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise _damaged(path) from None
-    if "depth_net" not in table.column_names:
-        return [row | {"depth_net": "resnet18" if row["method"] == "panopose" else None} for row in rows]
+    rows = [complete(row) for row in table.to_pylist()]
+    for row in rows:
+        if row["method"] == "panopose":  # files without this column are of the one depth-net that there was
+            row["depth_net"] = row["depth_net"] or "resnet18"
+        try:
+            recipe(row)
+        except (ValueError, AttributeError):  # the settings are no JSON object
+            raise _damaged(path) from None
     return rows
 
 
 def _run_rows(folder: UPath, record: dict[str, Any]) -> list[Row]:
-    rows = _table_rows(folder / METRICS_FILE, METRICS_VERSION, {"method", "system", "test_set", "test_fingerprint"})
+    rows = _table_rows(folder / METRICS_FILE, METRICS_SCHEMA, {"method", "system", "test_set", "test_fingerprint"})
     try:
         run = _describe_run(record)
     except (KeyError, TypeError, AttributeError, ValueError):
@@ -130,83 +149,15 @@ def _last_part(location: str) -> str:
     return location.rstrip("/").rpartition("/")[2]
 
 
-# JOINED: Gather the rows of runs, studies and earlier reports, each once.
-
-
-MAX_DEPTH = 3
-"""Of folders below a parent. It ends loops of links, and keeps a search out of large trees of footage."""
-
-
-@dataclass
-class Found:
-    rows: list[Row] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
-    """A line for each folder below a parent that gave no rows, with the reason."""
-
-
-def read_results(folders: list[str]) -> list[Row]:
-    """The rows of `find_results`. What was left out is logged."""
-    found = find_results(folders)
-    for line in found.left_out:
-        logging.getLogger(__name__).warning("Left out %s", line)
-    return found.rows
-
-
-def find_results(folders: list[str], out: str | None = None) -> Found:
-    """Each folder must give rows. `out` is passed over below a parent, so that a report does not feed on itself."""
-    if not folders:
-        raise PanoPoseError("There is nothing to report on. Name the --out folder of a run or a study.")
-    each = [_named(to_path(folder), to_path(out) if out else None) for folder in folders]
-    rows = _without_repeats([row for found in each for row in found.rows])
-    _label_runs([row for row in rows if row["study"] is None])
-    return Found(rows, list(dict.fromkeys(line for found in each for line in found.left_out)))
-
-
-def _named(folder: UPath, out: UPath | None) -> Found:
-    if not describe(folder).is_folder:
-        raise PanoPoseError(f"{shown(folder)}: this is a file. Name the folder of a run or a study.")
-    found = _search(folder, out, MAX_DEPTH)
-    if found is None:
-        raise PanoPoseError(_foreign(folder))
-    if not found.rows:
-        reasons = [line for line in found.left_out if not line.endswith(_FOREIGN)]
-        raise PanoPoseError(f"{shown(folder)}: holds no finished run or study. {reasons[0]}")
-    return found
-
-
-_FOREIGN = "holds no run, study or report. Name the --out folder of one, or a folder above it."
-
-
-def _foreign(folder: UPath) -> str:
-    return f"{shown(folder)}: {_FOREIGN}"
-
-
-def _search(folder: UPath, out: UPath | None, depth: int) -> Found | None:
-    """None if nothing here or below is PanoPose's."""
-    entries = list_folder(folder)
-    if (rows := folder_rows(folder, {entry.path.name for entry in entries if not entry.is_folder})) is not None:
-        return Found(rows)
-    children = [entry.path for entry in entries if entry.is_folder and depth and str(to_path(entry.path)) != str(out)]
-    below = [_below(child, out, depth - 1) for child in children]
-    if not any(below):
-        return None
-    each = [found or Found(left_out=[_foreign(child)]) for child, found in zip(children, below, strict=True)]
-    return Found([row for one in each for row in one.rows], [line for one in each for line in one.left_out])
-
-
-def _below(folder: UPath, out: UPath | None, depth: int) -> Found | None:
-    try:
-        return _search(folder, out, depth)
-    except PanoPoseError as error:
-        return Found(left_out=[str(error)])
+def _damaged(path: UPath) -> PanoPoseError:
+    return PanoPoseError(f"{shown(path)}: is damaged, or not PanoPose's. Copy it again, or repeat its command.")
 
 
 def _without_repeats(rows: list[Row]) -> list[Row]:
     """A trial that has since finished loses its failure, and one whose own folder was named is not also a run."""
     rows = [same[0] for same in grouped(rows, _identity).values()]
     finished = {trial_key(row) for row in rows if row["status"] == FINISHED}
-    learned = (row for row in rows if row["system"] not in SURVIVE_COLLAPSE)
-    in_studies = {_measurement(row) for row in learned if row["study"] is not None}
+    in_studies = {_measurement(row) for row in rows if row["study"] is not None and is_of_trained_network(row)}
     trials = {trial_key(row) for row in rows if row["study"] is None and _measurement(row) in in_studies}
     return [
         row
@@ -230,15 +181,3 @@ def _label_runs(rows: list[Row]) -> None:
     for method, own in grouped(rows, lambda row: row["method"] or row["label"]).items():
         for row, label in zip(own, told_apart(method, own), strict=True):
             row["label"] = label
-
-
-# JOINED: What `panopose report` reads and where it may write.
-
-
-def plan_report(folders: list[str], out: str, overwrite: bool) -> tuple[OutputFolder, Found]:
-    """A report of the same folders is brought up to date. One of others is kept, unless it is to be overwritten."""
-    record = {"inputs": {"folders": sorted({shown(to_path(folder)) for folder in folders})}}
-    path = output_path(out)
-    check_spared([f"{folder}/{RESULTS}" for folder in folders], [path / RESULTS], path)
-    folder = OutputFolder(path, "report", record, FILE_NAMES, overwrite, inputs=tuple(folders))
-    return folder, find_results(folders, out)

@@ -1,4 +1,7 @@
-"""`results.parquet`: a row for each trial or run, test set and system. `docs/reports.md` describes it."""
+"""`results.parquet`: a row for each trial or run, test set and system. `docs/reports.md` describes it.
+
+Also which rows are one trial, which trials are seeds of each other, and names that tell the others apart.
+"""
 
 import json
 import math
@@ -7,15 +10,16 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from panopose.evaluation.results import CONSTANT_MOTION, FIVE_POINT
-from panopose_flows.report.metrics_files import SCHEMA as METRICS
-
-# JOINED: `results.parquet`: a row for each trial or run, test set and system. `docs/reports.md` describes it.
-
+from panopose.evaluation.results import CONSTANT_MOTION, FITTED, FIVE_POINT, UNTRAINED
+from panopose.methods import variants_of
+from panopose_flows.report.metrics_files import SCHEMA as METRICS_SCHEMA
+from panopose_flows.report.metrics_files import flattened
 
 FORMAT_VERSION = 1
 RESULTS = "results.parquet"
-FINISHED, FAILED, STOPPED = "finished", "failed", "stopped"
+FINISHED, FAILED, STOPPED, COLLAPSED = "finished", "failed", "stopped", "collapsed"
+BASELINES = (FIVE_POINT, CONSTANT_MOTION)
+"""Systems that owe nothing to training."""
 
 SCHEMA = pa.schema(
     [
@@ -23,21 +27,13 @@ SCHEMA = pa.schema(
         *(pa.field(name, pa.string()) for name in ("train_set", "train_fingerprint", "settings")),
         pa.field("steps", pa.int64()),
         pa.field("batch_size", pa.int64()),
-        *METRICS,
+        *METRICS_SCHEMA,
     ],
     metadata={"panopose_format": str(FORMAT_VERSION)},
 )
 
-
-# JOINED: Which rows are one trial, which trials are seeds of each other, and names that tell the others apart.
-
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 Row = dict[str, Any]
-YARDSTICKS = (FIVE_POINT, CONSTANT_MOTION)
-"""Systems that owe nothing to training."""
-COLLAPSED = "collapsed"
+T = TypeVar("T")
 
 
 def complete(row: Row) -> Row:
@@ -52,20 +48,12 @@ def _storable(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
     """In the order in which the groups first appear."""
-    groups: dict[K, list[T]] = {}
+    groups: dict[Any, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Named as `--set` takes them."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
 
 
 def recipe(row: Row) -> dict[str, str]:
@@ -82,26 +70,26 @@ def _known(row: Row, *columns: str) -> dict[str, str]:
     return {column: str(row[column]) for column in columns if row[column] is not None}
 
 
-def recipe_key(row: Row) -> frozenset[tuple[str, str]]:
-    return frozenset(recipe(row).items())
-
-
 def trial_key(row: Row) -> tuple[Any, ...]:
     """Two studies may have one name, and so may their trials."""
     return row["study"], row["trial"], row["preset"], row["train_fingerprint"], row["settings"]
 
 
-def outcomes(rows: list[Row]) -> list[tuple[str, Row]]:
-    """For each trial: finished, failed, stopped or collapsed, and a row that says so."""
-    worst = [
-        max(own, key=lambda row: (row["status"] != FINISHED, bool(row["collapsed"])))
-        for own in grouped(rows, trial_key).values()
-    ]
-    return [(outcome(row), row) for row in worst]
+def trials(rows: list[Row]) -> list[Row]:
+    """The worst row of each trial, with its `outcome`."""
+    groups = grouped(rows, trial_key).values()
+    worst = (max(own, key=lambda row: (row["status"] != FINISHED, bool(row["collapsed"]))) for own in groups)
+    return [row | {"outcome": outcome(row)} for row in worst]
 
 
 def outcome(row: Row) -> str:
     return COLLAPSED if row["status"] == FINISHED and row["collapsed"] else row["status"]
+
+
+def is_of_trained_network(row: Row) -> bool:
+    """Whether the row's system is the trained network, or builds on it."""
+    variant = variants_of(row["method"]).get(row["system"])
+    return variant.fine_tuned if variant else row["system"] not in (UNTRAINED, FITTED, *BASELINES)
 
 
 def told_apart(name: str, rows: list[Row]) -> list[str]:

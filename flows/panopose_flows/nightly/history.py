@@ -1,25 +1,24 @@
-"""`history.parquet`: a row for each model and test set. Rows are only ever added."""
+"""What earlier nights left in `out`.
 
-import io
+`history.parquet` has a row for each model and test set, and rows are only ever added. `choices.json` has what people
+decided: the test footage and the accepted models.
+"""
+
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, ValidationError
 from upath import UPath
 
-from panopose.errors import PanoPoseError
+from panopose.errors import PanoPoseError, check_version
 from panopose.evaluation.metrics import COUNTS, METRICS
-from panopose_flows.report.page import publish
-from panopose_storage.files import list_folder, reading, shown
+from panopose_flows.report.metrics_files import parquet_bytes, read_parquet
+from panopose_storage.files import list_folder, reading, shown, write_file
 from panopose_storage.runs.finished import FinishedRun
 
-# JOINED: `history.parquet`: a row for each model and test set. Rows are only ever added.
-
-
-HISTORY = "history.parquet"
+HISTORY, CHOICES = "history.parquet", "choices.json"
 FORMAT_VERSION = 1
-Row = dict[str, Any]
 
 SCHEMA = pa.schema(
     {
@@ -32,59 +31,6 @@ SCHEMA = pa.schema(
     },
     metadata={"panopose_format": str(FORMAT_VERSION)},
 )
-_NEEDED = set(SCHEMA.names) - METRICS.keys() - COUNTS.keys()
-
-
-def read_history(out: UPath) -> list[Row]:
-    return _table(out).to_pylist()
-
-
-def append_history(out: UPath, rows: list[Row]) -> None:
-    """Call it while holding `out`. Columns that this version does not know are kept."""
-    file = io.BytesIO()
-    pq.write_table(_stacked(_table(out), pa.Table.from_pylist(rows, SCHEMA)), file)
-    publish(out, {HISTORY: file.getvalue()})
-
-
-def read_if_there(path: UPath) -> bytes | None:
-    """By the listing, since `exists` also says no when an object store does not answer."""
-    if not any(entry.path.name == path.name for entry in list_folder(path.parent)):
-        return None
-    with reading(path):
-        return path.read_bytes()
-
-
-def damaged(path: UPath) -> PanoPoseError:
-    return PanoPoseError(f"{shown(path)}: is damaged, and was left as it is. Restore it, or move it away.")
-
-
-def check_version(path: UPath, found: int) -> None:
-    if found > FORMAT_VERSION:
-        raise PanoPoseError(f"{shown(path)}: a newer PanoPose wrote this. Upgrade PanoPose.")
-
-
-def _table(out: UPath) -> pa.Table:
-    path = out / HISTORY
-    if (content := read_if_there(path)) is None:
-        return SCHEMA.empty_table()
-    try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-        check_version(path, int((table.schema.metadata or {})[b"panopose_format"]))
-        if not set(table.column_names) >= _NEEDED:
-            raise damaged(path)
-        return _stacked(SCHEMA.empty_table(), table)
-    except (pa.ArrowException, OSError, ValueError, KeyError):
-        raise damaged(path) from None
-
-
-def _stacked(*tables: pa.Table) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="default").replace_schema_metadata(SCHEMA.metadata)
-
-
-# JOINED: `choices.json`: what people decided on earlier nights, namely the test footage and the accepted models.
-
-
-CHOICES = "choices.json"
 
 
 class Choices(BaseModel):
@@ -112,18 +58,49 @@ class Choices(BaseModel):
         return _with_stamp(run.name, run.stamp) if run.name in self.accepted.values() else run.name
 
 
+def read_history(out: UPath) -> pd.DataFrame:
+    """Oldest model first."""
+    return _table(out / HISTORY).to_pandas().sort_values("finished", kind="stable")
+
+
+def append_history(out: UPath, rows: list[dict[str, Any]]) -> None:
+    """Call it while holding `out`. Columns that this version does not know are kept."""
+    earlier = _table(out / HISTORY)
+    write_file(out / HISTORY, parquet_bytes(pa.concat_tables([earlier, pa.Table.from_pylist(rows, earlier.schema)])))
+
+
 def read_choices(out: UPath) -> Choices:
-    content = read_if_there(out / CHOICES)
+    if not _is_there(path := out / CHOICES):
+        return Choices()
+    with reading(path):
+        content = path.read_bytes()
     try:
-        choices = Choices() if content is None else Choices.model_validate_json(content)
+        choices = Choices.model_validate_json(content)
     except ValidationError:
-        raise damaged(out / CHOICES) from None
-    check_version(out / CHOICES, choices.format_version)
+        raise _damaged(path) from None
+    check_version(shown(path), choices.format_version, FORMAT_VERSION)
     return choices
 
 
 def write_choices(out: UPath, choices: Choices) -> None:
-    publish(out, {CHOICES: (choices.model_dump_json(indent=2) + "\n").encode()})
+    write_file(out / CHOICES, choices.model_dump_json(indent=2) + "\n")
+
+
+def _table(path: UPath) -> pa.Table:
+    if not _is_there(path):
+        return SCHEMA.empty_table()
+    if (table := read_parquet(path, SCHEMA, set(SCHEMA.names) - METRICS.keys() - COUNTS.keys())) is None:
+        raise _damaged(path)
+    return table
+
+
+def _is_there(path: UPath) -> bool:
+    """By the listing, since `exists` also says no when an object store does not answer."""
+    return any(entry.path.name == path.name for entry in list_folder(path.parent))
+
+
+def _damaged(path: UPath) -> PanoPoseError:
+    return PanoPoseError(f"{shown(path)}: is damaged, and was left as it is. Restore it, or move it away.")
 
 
 def _with_stamp(name: str, stamp: str) -> str:

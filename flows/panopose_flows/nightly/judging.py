@@ -1,21 +1,19 @@
-"""Whether a model is worse than the best so far."""
+"""Whether a model is worse than the best so far, and how to say it. Data frames here are rows of the history."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from panopose.errors import PanoPoseError
 from panopose.evaluation.metrics import METRICS, TRUTH_UNIT
 from panopose.evaluation.verdict import MAX_FAILED_SHARE, WITH_TRUTH, WITHOUT_TRUTH
-from panopose_flows.aggregate.summary import one_line
-from panopose_flows.nightly.history import Row
+from panopose_flows.report.tables import one_line, sign
 from panopose_storage.runs.finished import FinishedRun
 
-# JOINED: Whether a model is worse than the best so far.
-
-
-HIGHER_IS_BETTER = {"depth_delta1", "depth_delta2", "depth_delta3"}
 JUDGED = [name for name in METRICS if name not in ("rse_scale", "photometric_no_warp_mean")]
 """The two left out say nothing about how good a model is."""
 NOISE = {
@@ -29,9 +27,9 @@ NOISE = {
 @dataclass(frozen=True)
 class Rule:
     margin: float
-    """By this share of the best, a figure may be worse."""
+    """By this share of the best, a metric may be worse."""
     metrics: tuple[str, ...] = ()
-    """Empty for the figures of a run's verdict."""
+    """Empty for the metrics of a run's verdict."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.margin < math.inf:
@@ -39,105 +37,82 @@ class Rule:
         if unknown := [name for name in self.metrics if name not in JUDGED]:
             raise PanoPoseError(f"metrics: {unknown[0]!r} cannot be judged. Choose from {', '.join(JUDGED)}.")
 
-    def metrics_of(self, rows: list[Row]) -> list[str]:
+    def metrics_of(self, rows: pd.DataFrame) -> list[str]:
         """Those to judge on one test set: each that any of its rows has."""
         wanted = [self.metrics] if self.metrics else [tuple(WITH_TRUTH), tuple(WITHOUT_TRUTH)]
-        found = ([name for name in names if any(row[name] is not None for row in rows)] for names in wanted)
-        return next(filter(None, found), [])
-
-    def limit(self, metric: str, best: float) -> float:
-        """The worst value that passes."""
-        return best + _sign(metric) * max(self.margin * abs(best), NOISE[METRICS[metric].unit])
+        return next(filter(None, ([name for name in dict.fromkeys(one) if rows[name].count()] for one in wanted)), [])
 
 
-@dataclass(frozen=True)
-class Comparison:
-    metric: str
-    value: float | None
-    best: Row | None
-    """Of the other models."""
-    limit: float | None
-
-    @property
-    def is_worse(self) -> bool:
-        if self.value is None or not math.isfinite(self.value):
-            return True
-        return self.limit is not None and _sign(self.metric) * (self.value - self.limit) > 0
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Judgement:
     """Of one model on one test set."""
 
-    row: Row
-    series: list[Row]
-    """Every result of its method on this test set, oldest model first."""
-    comparisons: list[Comparison]
+    row: pd.Series
+    series: pd.DataFrame
+    """Every result of its method on this test set."""
+    comparisons: pd.DataFrame
+    """By metric: its `value`, the `best` of the other models with that one's `run`, the `limit`, and `is_worse`."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.row.run} ({self.row.method}) on {self.row.test_set}"
 
     def faults(self) -> list[str]:
-        where = f"on {self.row['test_set']}"
+        where = f"on {self.row.test_set}"
         if breakdown := find_breakdown(self.row):
             return [f"{breakdown} {where}"]
-        return [f"{one.metric} {where} {_how_worse(one)}" for one in self.comparisons if one.is_worse]
+        return [f"{one.Index} {where} {_how_worse(one)}" for one in self.comparisons.itertuples() if one.is_worse]
 
 
-def judge(row: Row, history: list[Row], accepted: Collection[str], rule: Rule) -> Judgement:
+def judge(row: pd.Series, history: pd.DataFrame, accepted: Collection[str], rule: Rule) -> Judgement:
     """`row` is one of `history`. `accepted` has the stamps of accepted models."""
-    kin = of_kind(history, row["method"], row["camera_model"])
-    series = [one for one in kin if one["test_fingerprint"] == row["test_fingerprint"]]
-    rivals = [
-        one
-        for one in standing(kin, accepted, row["finished"])
-        if one["test_fingerprint"] == row["test_fingerprint"] and one["stamp"] != row["stamp"]
-    ]
-    return Judgement(row, series, [_compare(row, rivals, metric, rule) for metric in rule.metrics_of(series)])
+    series = _of_kind(history, row)[lambda kin: kin.test_fingerprint == row.test_fingerprint]
+    others = series[series.index.isin(standing(history, row, accepted).index) & (series.stamp != row.stamp)]
+    metrics = rule.metrics_of(series)
+    table = bests(others, metrics).reindex(metrics).assign(value=row[metrics].astype(float))
+    signs, noise = np.array([sign(name) for name in metrics]), [NOISE[METRICS[name].unit] for name in metrics]
+    table["limit"] = table.best + signs * np.maximum(rule.margin * table.best.abs(), noise)
+    table["is_worse"] = ~np.isfinite(table.value) | (signs * (table.value - table.limit) > 0)
+    return Judgement(row, series, table)
 
 
-def of_kind(history: list[Row], method: str, camera_model: str) -> list[Row]:
-    """Oldest model first."""
-    kin = (row for row in history if (row["method"], row["camera_model"]) == (method, camera_model))
-    return sorted(kin, key=lambda row: row["finished"])
+def standing(history: pd.DataFrame, model: FinishedRun | pd.Series, accepted: Collection[str]) -> pd.DataFrame:
+    """The results that can be the best for `model`: sound ones of its kind, since the last accepted one."""
+    kin = _of_kind(history, model)
+    sound = kin.loc[[one.Index for one in kin.itertuples() if is_sound(one)]]
+    starts = sound.finished[sound.stamp.isin(list(accepted)) & (sound.finished <= model.finished)]
+    return sound if starts.empty else sound[sound.finished >= starts.max()]
 
 
-def standing(kin: list[Row], accepted: Collection[str], at: datetime) -> list[Row]:
-    """The results that can be the best for a model that finished `at`: sound ones, since the last accepted one."""
-    sound = [row for row in kin if row["held_out"] and not find_breakdown(row)]
-    starts = [row["finished"] for row in sound if row["stamp"] in accepted and row["finished"] <= at]
-    return [row for row in sound if not starts or row["finished"] >= max(starts)]
+def bests(rows: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
+    """By metric, the `best` value with its `run` and `stamp`. Of equals, the oldest holds it."""
+    values = rows[["run", "stamp", *metrics]].melt(["run", "stamp"], var_name="metric", value_name="best")
+    values = values.astype({"best": float})[lambda values: np.isfinite(values.best)]
+    scores = values.best * [sign(metric) for metric in values.metric]
+    return values.loc[scores.groupby(values.metric).idxmin()].set_index("metric")
 
 
-def best_of(rows: list[Row], metric: str) -> Row | None:
-    measured = (row for row in rows if row[metric] is not None and math.isfinite(row[metric]))
-    return min(measured, key=lambda row: _sign(metric) * row[metric], default=None)
+def is_sound(row: Any) -> bool:
+    return bool(row.held_out) and not find_breakdown(row)
 
 
-def find_breakdown(row: Row) -> str | None:
-    """A figure leaves out what failed, so it may look good when most of the work did."""
-    if row["failed_pairs"] > MAX_FAILED_SHARE * row["pairs"]:
-        return f"{row['failed_pairs']} of {row['pairs']} pairs failed"
-    if row["depth_failed_frames"] > MAX_FAILED_SHARE * row["depth_frames"]:
-        return f"depth failed for {row['depth_failed_frames']} frames"
-    return "the model has collapsed" if row["collapsed"] else None
+def find_breakdown(row: Any) -> str | None:
+    """A metric leaves out what failed, so it may look good when most of the work did."""
+    if row.failed_pairs > MAX_FAILED_SHARE * row.pairs:
+        return f"{row.failed_pairs} of {row.pairs} pairs failed"
+    if row.depth_failed_frames > MAX_FAILED_SHARE * row.depth_frames:
+        return f"depth failed for {row.depth_failed_frames} frames"
+    return "the model has collapsed" if row.collapsed else None
 
 
-def _compare(row: Row, rivals: list[Row], metric: str, rule: Rule) -> Comparison:
-    best = best_of(rivals, metric)
-    return Comparison(metric, row[metric], best, rule.limit(metric, best[metric]) if best else None)
+def _of_kind(history: pd.DataFrame, model: FinishedRun | pd.Series) -> pd.DataFrame:
+    return history[(history.method == model.method) & (history.camera_model == model.camera_model)]
 
 
-def _how_worse(one: Comparison) -> str:
-    if one.best is None or one.value is None or not math.isfinite(one.value):
+def _how_worse(one: Any) -> str:
+    if not math.isfinite(one.value):
         return "is not a number"
-    return (
-        f"is {one.value:.4g}, the best is {one.best[one.metric]:.4g} ({one.best['run']}) and the limit {one.limit:.4g}"
-    )
-
-
-def _sign(metric: str) -> int:
-    return -1 if metric in HIGHER_IS_BETTER else 1
-
-
-# JOINED: What a night found, and how to say it.
+    return f"is {one.value:.4g}, the best is {one.best:.4g} ({one.run}) and the limit {one.limit:.4g}"
 
 
 @dataclass(frozen=True)
@@ -153,7 +128,7 @@ class Finding:
 
     def faults(self) -> list[str]:
         found = [fault for one in self.judgements for fault in one.faults()]
-        if self.judgements and not any(one.comparisons for one in self.judgements):
+        if self.judgements and all(one.comparisons.empty for one in self.judgements):
             found.append("none of the chosen metrics is measured on its test footage")
         if self.error:
             found.insert(0, f"it could not be scored ({self.error.rstrip('.')})")
@@ -171,25 +146,29 @@ class Finding:
             return f"{name} regressed: {first}{more}. Train a better model, or pass accept={[self.name_to_accept]}."
         if not self.judgements and not self.accepted:
             return f"{name} was NOT scored: there is no {self.run.camera_model} test footage. Add some to `test`."
-        seen = ", ".join(one.row["test_set"] for one in self.judgements if not one.row["held_out"])
+        seen = ", ".join(one.row.test_set for one in self.judgements if not one.row.held_out)
         return f"{name} {self._standing()}." + (f" It was trained on {seen}, and sets no best there." if seen else "")
 
     def _standing(self) -> str:
         if self.accepted:
             return "is accepted"
-        if any(one.best for judgement in self.judgements for one in judgement.comparisons):
+        if any(one.comparisons.best.count() for one in self.judgements):
             return "is within the margin of the best so far"
         return "has no earlier result to be compared with"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Night:
     findings: list[Finding]
-    history: list[Row]
+    history: pd.DataFrame
     accepted: set[str]
     """The stamps of accepted models."""
     rule: Rule
     notes: list[str]
+
+    @property
+    def judgements(self) -> list[Judgement]:
+        return [one for finding in self.findings for one in finding.judgements]
 
     @property
     def failed(self) -> bool:

@@ -1,65 +1,80 @@
-"""The nightly `report.html`."""
+"""A night's tables and trends, as `report.html` and as Prefect's artifact."""
 
-import io
 import math
+from functools import partial
+from typing import Any
 
-import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from panopose_flows.aggregate.page import LOG_RATIO
-from panopose_flows.nightly import tables
-from panopose_flows.nightly.history import Row
-from panopose_flows.nightly.judging import Comparison, Judgement, Night, find_breakdown
-from panopose_flows.nightly.tables import heading
+from panopose_flows.nightly.judging import Judgement, Night, find_breakdown, is_sound
 from panopose_flows.report.page import render_page
-from panopose_flows.report.pictures import _PLOT_STYLE, _data_url
-
-# JOINED: How one method has done on one test set, from model to model.
-
-
-COLUMNS = 4
-BLUE, GREY, RED = "#2563eb", "#98a2b3", "#c0262d"
-
-
-def trend_plot(judgement: Judgement) -> str | None:
-    """A panel for each metric, as a data URL."""
-    if not (count := len(judgement.comparisons)):
-        return None
-    columns, file = min(count, COLUMNS), io.BytesIO()
-    rows = math.ceil(count / columns)
-    with matplotlib.rc_context(_PLOT_STYLE):
-        figure = Figure(figsize=(10, 2.4 * rows), dpi=110, layout="constrained")
-        for place, comparison in enumerate(judgement.comparisons, 1):
-            _draw(figure.add_subplot(rows, columns, place), judgement, comparison)
-        figure.savefig(file, format="png", metadata={"Software": None})
-    return _data_url("png", file)
-
-
-def _draw(axes: Axes, judgement: Judgement, comparison: Comparison) -> None:
-    values = {place: row[comparison.metric] for place, row in enumerate(judgement.series, 1)}
-    values = {place: value for place, value in values.items() if value is not None and math.isfinite(value)}
-    colours = [_colour(judgement.series[place - 1], judgement, comparison) for place in values]
-    axes.plot(list(values), list(values.values()), color=GREY, linewidth=1)
-    axes.scatter(list(values), list(values.values()), s=24, color=colours or None, zorder=3)
-    if comparison.limit is not None:
-        axes.axhline(comparison.limit, color=RED, linestyle="--", linewidth=1)
-    if values and max(values.values()) > LOG_RATIO * min(values.values()) > 0:
-        axes.set_yscale("log")
-        axes.yaxis.set(major_formatter="{x:g}")
-    axes.set(title=heading(comparison.metric), xlabel="model", xlim=(0.5, len(judgement.series) + 0.5))
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-
-
-def _colour(row: Row, judgement: Judgement, comparison: Comparison) -> str:
-    if row is judgement.row and comparison.is_worse:
-        return RED
-    return BLUE if row["held_out"] and not find_breakdown(row) else GREY
-
-
-# JOINED: The nightly `report.html`.
+from panopose_flows.report.pictures import BLUE, GREY, RED, plot_style, png, spans_decades
+from panopose_flows.report.tables import Cell, Table, markdown_text, with_arrow
 
 
 def night_page(night: Night) -> bytes:
-    return render_page("nightly.html", night.verdict, alarm=night.failed, night=night, tables=tables, plot=trend_plot)
+    parts = {"comparisons": _comparisons, "models": partial(_models, night), "plot": _trends}
+    return render_page("nightly.html", night.verdict, alarm=night.failed, night=night, **parts)
+
+
+def night_markdown(night: Night) -> str:
+    parts = ["# Nightly evaluation", markdown_text(night.verdict)]
+    for one in night.judgements:
+        marks = "; ".join(_marks(night, one.row))
+        parts += [f"## {markdown_text(one.title)}", markdown_text(marks), _comparisons(one).markdown()]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _comparisons(judgement: Judgement) -> Table:
+    rows = [
+        (_heading(one.Index), one.value, one.best, one.run, one.limit, _outcome(one))
+        for one in judgement.comparisons.itertuples()
+    ]
+    return Table.of(rows, ["Metric", "Newest", "Best of the others", "Its run", "Limit", "Outcome"])
+
+
+def _outcome(comparison: Any) -> str:
+    return "WORSE" if comparison.is_worse else "first" if math.isnan(comparison.best) else "passes"
+
+
+def _models(night: Night, judgement: Judgement) -> Table:
+    series = judgement.series
+    names = [Cell(f"{place}. {row.run}", notes=_marks(night, row)) for place, row in enumerate(series.itertuples(), 1)]
+    frame = series[judgement.comparisons.index].rename(columns=_heading)
+    frame.insert(0, "Finished (UTC)", series.finished.dt.strftime("%Y-%m-%d %H:%M"))
+    frame.insert(0, "Run", names)
+    return Table(frame[::-1])
+
+
+def _marks(night: Night, row: Any) -> tuple[str, ...]:
+    found = (find_breakdown(row), None if row.held_out else "trained on this footage")
+    return (*filter(None, found), *(["accepted"] if row.stamp in night.accepted else []))
+
+
+def _heading(metric: str) -> str:
+    return with_arrow(metric, metric)
+
+
+@plot_style()
+def _trends(judgement: Judgement) -> str | None:
+    """A panel for each metric, from model to model."""
+    if not (count := len(judgement.comparisons)):
+        return None
+    series, rows, columns = judgement.series, math.ceil(count / 4), min(count, 4)
+    models = range(1, len(series) + 1)
+    figure = Figure(figsize=(10, 2.4 * rows), dpi=110, layout="constrained")
+    for place, one in enumerate(judgement.comparisons.itertuples(), 1):
+        axes, values = figure.add_subplot(rows, columns, place), series[one.Index].set_axis(models)
+        worse = judgement.row.stamp if one.is_worse else None
+        colours = [RED if row.stamp == worse else BLUE if is_sound(row) else GREY for row in series.itertuples()]
+        axes.plot(values.dropna(), color=GREY, linewidth=1)
+        axes.scatter(models, values, s=24, color=colours, zorder=3)
+        if math.isfinite(one.limit):
+            axes.axhline(one.limit, color=RED, linestyle="--", linewidth=1)
+        if spans_decades(values):
+            axes.set_yscale("log")
+            axes.yaxis.set(major_formatter="{x:g}")
+        axes.set(title=_heading(one.Index), xlabel="model", xlim=(0.5, len(series) + 0.5))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    return png(figure)

@@ -1,58 +1,52 @@
-"""The fixed test footage, and the scores of a model on it."""
+"""The fixed test footage, and the scores of models on it. Each source has a store, all of whose frames are held out."""
 
-from dataclasses import dataclass
+import os
 from datetime import UTC, datetime
+from typing import Any
 
+import pandas as pd
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.footage import MAX_DRIVING_FRAMES, MAX_FRAMES
+from panopose.evaluation.footage import MAX_DRIVING_FRAMES, MAX_FRAMES, HeldOutSet
 from panopose.evaluation.metrics import counts, metric_values
 from panopose.evaluation.results import TRAINED
 from panopose.evaluation.verdict import find_collapse
 from panopose.geometry.camera import Equirectangular
 from panopose.render import hall, walk
 from panopose.settings import DataSettings
-from panopose_flows.nightly.history import Row
+from panopose_flows.nightly.history import append_history, read_history
 from panopose_flows.plan import STORE
 from panopose_flows.runtime.models import load_model
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.terminal import console
-from panopose_flows.stages.evaluate import held_out_sets, model_sets, score_sets
+from panopose_flows.runtime.workers import count_gpus
+from panopose_flows.stages.evaluate import DRIVE_WIDTH, held_out_sets, score_sets
 from panopose_flows.stages.preprocess import store_footage
 from panopose_storage.files import digest, shown, to_path
 from panopose_storage.rendered import DEMO_SEED, write_footage
 from panopose_storage.runs.finished import FinishedRun
-from panopose_storage.sources import is_store
 from panopose_storage.store import Store, StoredSequence
-from panopose_storage.store.intake import take_in
+from panopose_storage.store.intake import Intake, take_in
 from panopose_storage.store.manifest import read_attributes
-
-# JOINED: The fixed test footage. Each source gets a store of its own, in which every frame is held out.
-
 
 WALK = "rendered-walk"
 WALK_SEED, WALK_FRAMES, WALK_CAMERA = DEMO_SEED + 1, 40, Equirectangular(512, 256)
 
 
-@dataclass(frozen=True)
-class Footage:
-    source: str
-    camera_model: str
-    store: UPath
-    """Named by the source's files, so that footage which changes is stored anew."""
+Stores = dict[str, list[Store]]
+"""By camera model."""
 
 
-def find_footage(source: str, out: UPath) -> Footage:
+def find_footage(source: str) -> Intake:
     """From headers, and a glance at a few frames."""
-    sequences = list(take_in([source], [], None).sequences.values())
-    if unscaled := [one for one in sequences if not (one.camera.wraps or one.camera_height)]:
+    intake = take_in([source])
+    if unscaled := [one for one in intake.sequences.values() if not (one.camera.wraps or one.camera_height)]:
         raise PanoPoseError(
             f"{unscaled[0].location}: the camera's height is unknown. "
             "Run `panopose preprocess` on it with --camera-height, and test on that store."
         )
-    name = digest(sorted((one.location, one.fingerprint()) for one in sequences))
-    return Footage(source, sequences[0].camera.model, to_path(source) if is_store(source) else out / "stores" / name)
+    return intake
 
 
 def rendered_walk(out: UPath) -> str:
@@ -65,32 +59,71 @@ def rendered_walk(out: UPath) -> str:
     return str(folder)
 
 
-def held_out_store(footage: Footage, out: UPath) -> Store:
-    """Ray starts only if the store has yet to be built."""
-    if not holds_sequences(footage.store):
-        with ray_cluster():
-            check_shared(out, [footage.source])
-            store_footage(take_in([footage.source]), str(footage.store), DataSettings())
-    store = Store.open(footage.store)
-    return store.all_held_out()
+def store_test_footage(footage: list[Intake], out: UPath) -> Stores:
+    """A store is named by its source's files, so that footage which changes is stored anew. Only then Ray starts."""
+    stores: Stores = {}
+    for intake in footage:
+        path = out / "stores" / digest(sorted((one.location, one.fingerprint()) for one in intake.sequences.values()))
+        if not (intake.lone_store or _holds_sequences(path)):
+            with ray_cluster():
+                check_shared(out, intake.inputs)
+                store_footage(intake, str(path), DataSettings())
+        stores.setdefault(intake.camera_model, []).append((intake.lone_store or Store.open(path)).all_held_out())
+    return stores
 
 
-def holds_sequences(path: UPath) -> bool:
-    """Whether there is a store, and its building got to the end."""
-    return bool(read_attributes(path).get("sequences"))
+def score_models(runs: list[FinishedRun], stores: Stores, out: UPath) -> dict[str, str]:
+    """Add the rows that the history lacks. Returns, by stamp, why a model could not be scored; the others still are."""
+    errors = {}
+    for run in runs:
+        for store in stores.get(run.camera_model, []):
+            history = read_history(out)
+            if missing := fingerprints(store) - set(history.test_fingerprint[history.stamp == run.stamp]):
+                try:
+                    rows = _score(run, store, history, out)
+                except PanoPoseError as error:
+                    console.print(f"Could not score {run.name}: {error}")
+                    errors[run.stamp] = str(error)
+                    break
+                append_history(out, [row for row in rows if row["test_fingerprint"] in missing])
+    return errors
 
 
 def fingerprints(store: Store) -> set[str]:
-    """Of the test sets that `evaluate` makes of the store. No frame is read."""
-    camera = store.sequences[0].camera
-    most = MAX_FRAMES if camera.wraps else MAX_DRIVING_FRAMES
-    return {one.fingerprint for one in held_out_sets(store.spans("test"), camera.width, most)}
+    """Of its test sets. No frame is read."""
+    return {one.fingerprint for one in _test_sets(store, DRIVE_WIDTH)}
 
 
-# JOINED: Whether a run learned from a sequence, as far as its record and its store tell.
+def _test_sets(store: Store, width: int) -> list[HeldOutSet]:
+    """The same frames for every model, whatever its own `data.evaluated_frames`."""
+    most = MAX_FRAMES if store.sequences[0].camera.wraps else MAX_DRIVING_FRAMES
+    return held_out_sets(store.spans("test"), width, most)
 
 
-def learned_from(run: FinishedRun, sequences: list[StoredSequence]) -> list[StoredSequence]:
+def _score(run: FinishedRun, store: Store, history: pd.DataFrame, out: UPath) -> list[dict[str, Any]]:
+    """`history` tells what the model that this one started from had seen."""
+    console.print(f"Scoring {run.name}.")
+    if os.environ.get("RAY_ADDRESS"):  # the cluster's actors read the store
+        with ray_cluster():
+            check_shared(out, [str(store.path)])
+    model = load_model(run.path)
+    test_sets = _test_sets(store, model.camera.width if model.camera.wraps else DRIVE_WIDTH)
+    seen = {one.name for one in _learned_from(run, store.sequences)}
+    start = run.record["inputs"].get("model")
+    inherited = set(history.test_fingerprint[(history.weights == start) & ~history.held_out])
+    about = {"run": run.name, "stamp": run.stamp, "weights": model.digest(), "method": run.method}
+    when = {"finished": run.finished, "scored": datetime.now(UTC)}
+    return [
+        {**about, **when, "camera_model": run.camera_model, "test_set": one.name, "test_fingerprint": one.fingerprint}
+        | {"held_out": one.name not in seen and one.fingerprint not in inherited}
+        | {"collapsed": run.collapsed or find_collapse([one]) is not None}
+        | metric_values(one.systems[TRAINED])
+        | counts(one.systems[TRAINED])
+        for one in score_sets({TRAINED: model}, test_sets, gpus=count_gpus())
+    ]
+
+
+def _learned_from(run: FinishedRun, sequences: list[StoredSequence]) -> list[StoredSequence]:
     """Those of `sequences` that gave the run frames to train on, or to choose its best model by."""
     footage = run.record["inputs"]["footage"]
     if stores := _stores(run, footage["sources"]):
@@ -104,7 +137,7 @@ def learned_from(run: FinishedRun, sequences: list[StoredSequence]) -> list[Stor
 def _stores(run: FinishedRun, sources: list[str]) -> list[Store]:
     """A run whose one source is a store makes none of its own."""
     places = [run.path / STORE, *map(to_path, sources if len(sources) == 1 else [])]
-    return [Store.open(place) for place in places if holds_sequences(place)][:1]
+    return [Store.open(place) for place in places if _holds_sequences(place)][:1]
 
 
 def _used(store: Store) -> list[StoredSequence]:
@@ -115,23 +148,6 @@ def _lies_in(sequence: StoredSequence, sources: list[str]) -> bool:
     return any(f"{sequence.location}/".startswith(f"{source.rstrip('/')}/") for source in sources)
 
 
-# JOINED: Score one model on one store of test footage.
-
-
-def score_model(run: FinishedRun, store: Store, history: list[Row]) -> list[Row]:
-    """`history` tells what the model that this one started from had seen."""
-    console.print(f"Scoring {run.name}.")
-    model = load_model(run.path)
-    seen = {one.name for one in learned_from(run, store.sequences)}
-    start = run.record["inputs"].get("model")
-    inherited = {row["test_fingerprint"] for row in history if row["weights"] == start and not row["held_out"]}
-    about = {"run": run.name, "stamp": run.stamp, "weights": model.digest(), "method": run.method}
-    when = {"finished": run.finished, "scored": datetime.now(UTC)}
-    return [
-        {**about, **when, "camera_model": run.camera_model, "test_set": one.name, "test_fingerprint": one.fingerprint}
-        | {"held_out": one.name not in seen and one.fingerprint not in inherited}
-        | {"collapsed": run.collapsed or find_collapse([one]) is not None}
-        | metric_values(one.systems[TRAINED])
-        | counts(one.systems[TRAINED])
-        for one in score_sets({TRAINED: model}, model_sets(store, model))
-    ]
+def _holds_sequences(path: UPath) -> bool:
+    """Whether there is a store, and its building got to the end."""
+    return bool(read_attributes(path).get("sequences"))

@@ -1,16 +1,23 @@
-"""`metrics.json` and `metrics.parquet`, which hold the same rows. `docs/metrics.md` describes them."""
+"""`metrics.json` and `metrics.parquet`, which hold the same rows. `docs/metrics.md` describes them.
+
+The tables of studies and nights extend these rows, and are written and read in the same way.
+"""
 
 import io
 import json
+from collections.abc import Set
 from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from upath import UPath
 
 from panopose.config import Config
+from panopose.errors import check_version
 from panopose.evaluation.metrics import COUNTS, METRICS, counts, metric_values
 from panopose.evaluation.results import TRAINED, Evaluation
+from panopose_storage.files import reading, shown
 
 FORMAT_VERSION = 1
 
@@ -74,7 +81,28 @@ def metrics_json(config: Config, evaluation: Evaluation) -> bytes:
     return (json.dumps(document, indent=2, allow_nan=False) + "\n").encode()
 
 
-def metrics_parquet(config: Config, evaluation: Evaluation) -> bytes:
+def parquet_bytes(table: pa.Table) -> bytes:
     file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(metric_rows(config, evaluation), SCHEMA), file)
+    pq.write_table(table, file)
     return file.getvalue()
+
+
+def read_parquet(path: UPath, schema: pa.Schema, needed: Set[str]) -> pa.Table | None:
+    """The columns of `schema`, then those that it does not know. None if the file is damaged or lacks a needed one."""
+    with reading(path):
+        content = path.read_bytes()
+    try:
+        found = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        check_version(shown(path), *(int(one.metadata[b"panopose_format"]) for one in (found.schema, schema)))
+        whole = pa.schema([*schema, *(one for one in found.schema if one.name not in schema.names)], schema.metadata)
+        return pa.Table.from_pylist(found.to_pylist(), whole) if needed <= set(found.column_names) else None
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Named as `--set` takes them."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

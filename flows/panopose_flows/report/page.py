@@ -1,5 +1,6 @@
 """Fill the templates, and put finished files into `--out`."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from panopose_flows.runtime.terminal import console
-from panopose_storage.files import Location, replacing
+from panopose_storage.files import Location, write_file
 from panopose_storage.runs.ledger import writing_results
 
-# JOINED: Put results into `--out`, and tell the user which of their changes stood in the way.
+REPORT = "report.html"
+MISSING = "–"
 
 
 @contextmanager
@@ -38,12 +40,6 @@ def _some(paths: Sequence[Location]) -> str:
     return f"{paths[0]} and {len(paths) - 1:,} more" if len(paths) > 2 else " and ".join(map(str, paths))
 
 
-# JOINED: Fill the templates, and put finished files in place.
-
-
-REPORT = "report.html"
-
-
 def render_page(template: str, verdict: str, **values: Any) -> bytes:
     """The verdict's first sentence becomes the headline."""
     environment = Environment(
@@ -61,14 +57,12 @@ def render_page(template: str, verdict: str, **values: Any) -> bytes:
 
 def number(value: float | None) -> str:
     """Three significant digits, or a dash for what was not measured."""
-    if value is None:
-        return "–"
+    if value is None or math.isnan(value):
+        return MISSING
     return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"
 
 
 def publish(out: Location, files: dict[str, bytes]) -> None:
-    """Each file appears whole or not at all."""
-    out.mkdir(parents=True, exist_ok=True)
+    """In their order, and each whole or not at all."""
     for name, content in files.items():
-        with replacing(out / name) as partial:
-            partial.write_bytes(content)
+        write_file(out / name, content)

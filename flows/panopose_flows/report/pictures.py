@@ -1,11 +1,16 @@
-"""Loss curves and image panels, as data URLs."""
+"""The reports' pictures: plots and image panels as data URLs, and paths from above as SVG."""
 
 import base64
 import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
@@ -14,11 +19,12 @@ from PIL import Image
 from panopose.evaluation.results import Picture, RoadPicture
 from panopose.metrics.driving import DrivingMetrics
 
+BLUE, GREY, RED = "#2563eb", "#98a2b3", "#c0262d"
 WORST_ERROR = 0.5
 """The photometric error that is drawn brightest, the same in every picture."""
 SYSTEM_COLOURS = {
-    **{"pre-trained": "#93b4f5", "trained": "#2563eb", "hem-test": "#c4a7f7", "hem-train-test": "#7c3aed"},
-    **{"fitted": "#059669", "untrained": "#d97706", "constant-motion": "#98a2b3"},
+    **{"pre-trained": "#93b4f5", "trained": BLUE, "hem-test": "#c4a7f7", "hem-train-test": "#7c3aed"},
+    **{"fitted": "#059669", "untrained": "#d97706", "constant-motion": GREY},
 }
 _PLOT_STYLE: Any = {
     "text.parse_math": False,
@@ -26,65 +32,77 @@ _PLOT_STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": "#98a2b3",
+    "axes.edgecolor": GREY,
     "axes.grid": True,
     "grid.color": "#eaecf0",
     "legend.frameon": False,
 }
+WIDTH, HEIGHT, MARGIN, MAX_POINTS = 960, 400, 44, 2000
+"""Of the view from above."""
 
 
+@contextmanager
+def plot_style() -> Iterator[None]:
+    with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script; a table has it whole
+        yield
+
+
+def png(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", metadata={"Software": None})
+    return _data_url("png", file)
+
+
+def spans_decades(values: pd.Series) -> bool:
+    """Whether they need a logarithmic axis."""
+    return bool(values.max() > 30 * values.min() > 0)
+
+
+@plot_style()
 def loss_curves(history: list[dict[str, Any]]) -> str | None:
     """A column for each stage: the total loss above, its terms below."""
-    stages = list(dict.fromkeys(row["stage"] for row in history))
-    if not stages:
+    if not history:
         return None
-    file = io.BytesIO()
-    with matplotlib.rc_context(_PLOT_STYLE):
-        figure = Figure(figsize=(10, 6), dpi=150, layout="constrained")
-        columns = figure.subplots(2, len(stages), squeeze=False, sharex="col").T
-        for stage, (total, terms) in zip(stages, columns, strict=True):
-            _draw_stage(total, terms, stage, [row for row in history if row["stage"] == stage])
-        figure.savefig(file, format="png", metadata={"Software": None})
-    return _data_url("png", file)
+    stages = pd.DataFrame(history).set_index("done").groupby("stage", sort=False)
+    figure = Figure(figsize=(10, 6), dpi=150, layout="constrained")
+    columns = figure.subplots(2, len(stages), squeeze=False, sharex="col").T
+    for (stage, rows), (total, terms) in zip(stages, columns, strict=True):
+        _draw_curve(total, rows.get("train/loss"), label="training", color=BLUE)
+        _draw_curve(total, rows.get("validation/loss"), label="validation", color="#d97706", marker="o", markersize=4)
+        for key, values in rows.filter(regex="^train/(?!loss$)").items():
+            _draw_curve(terms, values, label=key.removeprefix("train/"))
+        total.set(title=stage, ylabel="total loss")
+        terms.set(xlabel="step", ylabel="terms in training")
+        terms.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True))
+        if total.lines:
+            total.legend()
+        if terms.lines:
+            terms.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2)
+    return png(figure)
 
 
-def _draw_stage(total: Axes, terms: Axes, stage: str, rows: list[dict[str, Any]]) -> None:
-    _draw_curve(total, rows, "train/loss", label="training", color="#2563eb")
-    _draw_curve(total, rows, "validation/loss", label="validation", color="#d97706", marker="o", markersize=4)
-    for key in dict.fromkeys(key for row in rows for key in row if key.startswith("train/") and key != "train/loss"):
-        _draw_curve(terms, rows, key, label=key.removeprefix("train/"))
-    total.set(title=stage, ylabel="total loss")
-    terms.set(xlabel="step", ylabel="terms in training")
-    terms.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True))
-    if total.lines:
-        total.legend()
-    if terms.lines:
-        terms.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2)
+def _draw_curve(axes: Axes, values: pd.Series | None, **style: Any) -> None:
+    if values is not None and values.count():
+        axes.plot(values.dropna(), **{"linewidth": 1.3, "marker": "." if values.count() == 1 else "", **style})
 
 
-def _draw_curve(axes: Axes, rows: list[dict[str, Any]], key: str, **style: Any) -> None:
-    if points := [(row["done"], row[key]) for row in rows if key in row]:
-        axes.plot(*zip(*points, strict=True), **{"linewidth": 1.3, "marker": "." * (len(points) == 1), **style})
-
-
+@plot_style()
 def gap_curves(systems: dict[str, DrivingMetrics]) -> str:
     """Median errors of pairs against the number of frames between them."""
-    file = io.BytesIO()
-    with matplotlib.rc_context(_PLOT_STYLE):
-        figure = Figure(figsize=(10, 3.4), dpi=150, layout="constrained")
-        turns, shifts = figure.subplots(1, 2)
-        for system, metrics in systems.items():
-            gaps = {gap: one for gap, one in metrics.by_gap.items() if one.rotation_deg.count}
-            style: dict[str, Any] = {"marker": ".", "label": system, "color": SYSTEM_COLOURS[system]}
-            turns.plot(list(gaps), [one.rotation_deg.median for one in gaps.values()], **style)
-            shifts.plot(list(gaps), [one.translation_m.median for one in gaps.values()], **style)
-        turns.set(xlabel="gap, frames", ylabel="rotation error, °", yscale="log")
-        shifts.set(xlabel="gap, frames", ylabel="translation error, m", yscale="log")
-        for axes in (turns, shifts):
-            axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
-        figure.legend(handles=turns.lines, loc="outside right center")
-        figure.savefig(file, format="png", metadata={"Software": None})
-    return _data_url("png", file)
+    figure = Figure(figsize=(10, 3.4), dpi=150, layout="constrained")
+    turns, shifts = figure.subplots(1, 2)
+    for system, metrics in systems.items():
+        gaps = {gap: one for gap, one in metrics.by_gap.items() if one.rotation_deg.count}
+        style: dict[str, Any] = {"marker": ".", "label": system, "color": SYSTEM_COLOURS[system]}
+        turns.plot(list(gaps), [one.rotation_deg.median for one in gaps.values()], **style)
+        shifts.plot(list(gaps), [one.translation_m.median for one in gaps.values()], **style)
+    turns.set(xlabel="gap, frames", ylabel="rotation error, °", yscale="log")
+    shifts.set(xlabel="gap, frames", ylabel="translation error, m", yscale="log")
+    for axes in (turns, shifts):
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    figure.legend(handles=turns.lines, loc="outside right center")
+    return png(figure)
 
 
 def road_panels(picture: RoadPicture) -> dict[str, str]:
@@ -98,10 +116,10 @@ def depth_panels(trained: Picture, untrained: Picture | None) -> dict[str, str]:
         ranges["Untrained network"] = untrained.range_first
     known = trained.mask if trained.true_range is None else trained.mask & (trained.true_range > 0)
     known = known if known.any() else np.ones_like(known)
-    nearness = {title: _log_nearness(range_, known) for title, range_ in ranges.items() if range_ is not None}
-    reference = next(iter(nearness.values()))[known]
+    inverse = {title: _log_inverse_range(range_, known) for title, range_ in ranges.items() if range_ is not None}
+    reference = next(iter(inverse.values()))[known]
     low, high = np.percentile(np.nan_to_num(reference), [1, 99]) + np.array([-0.1, 0.1])
-    panels = {title: _coloured((values - low) / (high - low), "magma") for title, values in nearness.items()}
+    panels = {title: _coloured((values - low) / (high - low), "magma") for title, values in inverse.items()}
     return {"Frame": _jpeg(trained.first), **panels}
 
 
@@ -115,13 +133,13 @@ def warp_panels(picture: Picture) -> dict[str, str]:
     }
 
 
-def _log_nearness(range_: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _log_inverse_range(range_: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.log((np.median(range_[known]) or 1) / np.where(range_ > 0, range_, np.nan))
 
 
 def _coloured(values: np.ndarray, colours: str) -> str:
     """Values from 0 to 1; NaN is grey."""
-    return _jpeg(matplotlib.colormaps[colours].with_extremes(bad="#98a2b3")(values, bytes=True)[..., :3])
+    return _jpeg(matplotlib.colormaps[colours].with_extremes(bad=GREY)(values, bytes=True)[..., :3])
 
 
 def _jpeg(image: np.ndarray) -> str:
@@ -132,3 +150,62 @@ def _jpeg(image: np.ndarray) -> str:
 
 def _data_url(kind: str, file: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    path: str
+    """An SVG path, broken where frames have no pose."""
+    start: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class TopView:
+    lines: list[Line]
+    bar_length: float
+    """In the trajectory's unit."""
+    bar_pixels: float
+    width: int = WIDTH
+    height: int = HEIGHT
+
+
+def top_view(trajectories: dict[str, np.ndarray]) -> TopView | None:
+    """Draw named `T_world_camera` at one scale. The first decides which way is down. None if nothing has a pose."""
+    posed = {name: T for name, T in trajectories.items() if np.isfinite(T).all(axis=(1, 2)).any()}
+    if not posed:
+        return None
+    plane = _ground_plane(next(iter(posed.values())))
+    flat = {name: T[:, :3, 3] @ plane.T for name, T in posed.items()}
+    points = np.concatenate(list(flat.values()))
+    points = points[np.isfinite(points).all(axis=1)]
+    size = np.array([WIDTH, HEIGHT])
+    per_pixel = float((np.ptp(points, axis=0) / (size - 2 * MARGIN)).max()) or 1 / WIDTH
+    middle = (points.min(axis=0) + points.max(axis=0)) / 2
+    bar = _round_down(per_pixel * WIDTH / 5)
+    lines = [_line(name, (xy - middle) / per_pixel + size / 2) for name, xy in flat.items()]
+    return TopView(lines, bar, bar / per_pixel)
+
+
+def _ground_plane(T_world_camera: np.ndarray) -> np.ndarray:
+    """The page's right and down in the world, (2, 3). Worlds differ in their axes, but cameras are held upright."""
+    T = T_world_camera[np.isfinite(T_world_camera).all(axis=(1, 2))]
+    down = T[:, :3, 1].mean(axis=0)
+    level = np.linalg.svd(down[None])[2][1:]
+    flat = (T[:, :3, 3] - T[:, :3, 3].mean(axis=0)) @ level.T
+    longest = np.linalg.eigh(flat.T @ flat)[1][:, -1]
+    right = (longest if (flat[-1] - flat[0]) @ longest >= 0 else -longest) @ level
+    return np.stack([right, np.cross(down / (np.linalg.norm(down) or 1), right)])
+
+
+def _round_down(length: float) -> float:
+    decade = 10.0 ** np.floor(np.log10(length))
+    return float(max((step * decade for step in (2, 5) if step * decade <= length), default=decade))
+
+
+def _line(name: str, pixels: np.ndarray) -> Line:
+    posed = np.flatnonzero(np.isfinite(pixels).all(axis=1))
+    stride = -(-len(posed) // MAX_POINTS)
+    runs = [pixels[[*run[::stride], run[-1]]] for run in np.split(posed, np.flatnonzero(np.diff(posed) > 1) + 1)]
+    path = " ".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in run) for run in runs)
+    return Line(name, path, (round(float(pixels[posed[0], 0]), 1), round(float(pixels[posed[0], 1]), 1)))

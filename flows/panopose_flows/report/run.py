@@ -1,109 +1,146 @@
-"""What `panopose run` publishes."""
+"""What `panopose run` publishes: its metrics, and a report that says in plain words what they mean."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from panopose.config import Config
 from panopose.evaluation.results import CONSTANT_MOTION, FITTED, TRAINED, UNTRAINED, Evaluation, SetResult
-from panopose_flows.report.page import REPORT, publish, render_page
-from panopose_flows.report.pictures import (
-    SYSTEM_COLOURS,
-    depth_panels,
-    gap_curves,
-    loss_curves,
-    road_panels,
-    warp_panels,
-)
-from panopose_flows.report.tables import filled_tables
+from panopose_flows.report import pictures
+from panopose_flows.report.metrics_files import SCHEMA, flattened, metric_rows, metrics_json, parquet_bytes
+from panopose_flows.report.page import REPORT, number, publish, render_page
+from panopose_flows.report.tables import Cell, Table, ranks, sign
 from panopose_storage.files import Location
 
-# JOINED: Trajectories seen from above, as the coordinates of an SVG drawing.
-
-
-WIDTH, HEIGHT, MARGIN = 960, 400, 44
-MAX_POINTS = 2000
-
 
 @dataclass(frozen=True)
-class Line:
-    name: str
-    path: str
-    """An SVG path, broken where frames have no pose."""
-    start: tuple[float, float]
+class _Layout:
+    title: str
+    explanation: str
+    metrics: dict[str, tuple[str, str]]
+    """The two lines of each one's heading."""
+    counts: dict[str, str]
 
 
-@dataclass(frozen=True)
-class TopView:
-    lines: list[Line]
-    bar_length: float
-    """In the trajectory's unit."""
-    bar_pixels: float
-    width: int = WIDTH
-    height: int = HEIGHT
+def _median_and_mean(metric: str, title: str, unit: str) -> dict[str, tuple[str, str]]:
+    return {metric.format(kind): (title, f"{kind}{unit}") for kind in ("median", "mean")}
 
 
-def top_view(trajectories: dict[str, np.ndarray]) -> TopView | None:
-    """Draw named `T_world_camera` at one scale. The first decides which way is down. None if nothing has a pose."""
-    posed = {name: T for name, T in trajectories.items() if np.isfinite(T).all(axis=(1, 2)).any()}
-    if not posed:
-        return None
-    plane = _ground_plane(next(iter(posed.values())))
-    flat = {name: T[:, :3, 3] @ plane.T for name, T in posed.items()}
-    points = np.concatenate(list(flat.values()))
-    points = points[np.isfinite(points).all(axis=1)]
-    size = np.array([WIDTH, HEIGHT])
-    per_pixel = float((np.ptp(points, axis=0) / (size - 2 * MARGIN)).max()) or 1 / WIDTH
-    middle = (points.min(axis=0) + points.max(axis=0)) / 2
-    bar = _round_down(per_pixel * WIDTH / 5)
-    lines = [_line(name, (xy - middle) / per_pixel + size / 2) for name, xy in flat.items()]
-    return TopView(lines, bar, bar / per_pixel)
+_LAYOUTS = (
+    _Layout(
+        "Driving, in metres",
+        "For the method ground, nothing is aligned: the camera's height alone gives the scale. The other methods know "
+        "no metres, so their networks' lengths get one scale for each test set, from the truth. "
+        "Pre-trained is the network after the first "
+        "stage, and trained after the second (the paper's HEM train). Hem-test and hem-train-test refine those two "
+        "with the road's homography. Fitted is the tracker, which needs no model. A step is one frame long. "
+        "KITTI's drift is over segments of 100 to 800 m of the synchronised path, and within stretches of 200 frames.",
+        {
+            **_median_and_mean("translation_{}_m", "Step", ", m"),
+            "t_err_pct": ("KITTI drift", "t_err, %"),
+            "r_err_deg_per_100m": ("KITTI drift", "r_err, °/100 m"),
+            "stretch_t_err_pct": ("In 200 frames", "t_err"),
+            "stretch_r_err_deg_per_100m": ("In 200 frames", "r_err"),
+            "ate_unaligned_m": ("ATE", "RMSE, m"),
+        },
+        {"segments": "segments", "stretch_segments": "in 200"},
+    ),
+    _Layout(
+        "Motion between consecutive frames",
+        "How far the estimated turn (RRE), direction of travel (RTAE) and step length (RSE, where 0.05 is 5%) are "
+        "from the truth. Step lengths share one fitted scale per sequence. Still pairs count for rotation only. "
+        "Trained and untrained are the network alone, and fitted is the tracker. For panoramas, five-point "
+        "is SIFT with the five-point method, which gives no step lengths.",
+        {
+            **_median_and_mean("rre_{}_deg", "Rotation, RRE", ", °"),
+            **_median_and_mean("rtae_{}_deg", "Direction, RTAE", ", °"),
+            **_median_and_mean("rse_{}", "Scale, RSE", ""),
+        },
+        {"pairs": "pairs", "pairs_without_translation": "still", "failed_pairs": "failed"},
+    ),
+    _Layout(
+        "Depth",
+        "Distance along each pixel's ray, after scaling each frame so that its median is the true one. MRE is the "
+        "mean relative error. δ is the share of pixels within a factor of the truth, so there higher is better. "
+        "The network sees a frame and the next one, except in the last column.",
+        {
+            "depth_mre": ("Error", "MRE"),
+            "depth_rmse": ("Error", "RMSE, m"),
+            "depth_rmse_log": ("Error", "RMSE log"),
+            "depth_delta1": ("Accuracy", "δ < 1.25"),
+            "depth_delta2": ("Accuracy", "δ < 1.25²"),
+            "depth_delta3": ("Accuracy", "δ < 1.25³"),
+            "single_image_depth_mre": ("From one image", "MRE"),
+        },
+        {"depth_frames": "frames", "depth_failed_frames": "failed"},
+    ),
+    _Layout(
+        "Trajectory",
+        "The steps joined end to end, or the fitted path, turned, moved and scaled onto the truth. ATE is in "
+        "the unit of the true poses. A short, nearly straight path hardly fixes the roll, which adds to ARE.",
+        _median_and_mean("are_{}_deg", "Orientation, ARE", ", °") | _median_and_mean("ate_{}", "Position, ATE", ""),
+        {"trajectory_frames": "frames", "trajectory_failed_frames": "failed"},
+    ),
+    _Layout(
+        "Checks that need no truth",
+        "Photometric error compares a frame with the next one warped onto it, and should be well below that with no "
+        "warp. The loops, from a frame to the next and back or round three frames, should end where they began; "
+        "shown are their median turn, and shift as a share of one leg. Predicting no motion would close every loop.",
+        {
+            "photometric_mean": ("Photometric", "warped"),
+            "photometric_no_warp_mean": ("Photometric", "no warp"),
+            "forward_backward_rotation_median_deg": ("There and back", "turn, °"),
+            "forward_backward_translation_median": ("There and back", "shift"),
+            "three_frame_rotation_median_deg": ("Three frames", "turn, °"),
+            "three_frame_translation_median": ("Three frames", "shift"),
+        },
+        {
+            "pairs": "pairs",
+            "failed_pairs": "failed",
+            "forward_backward_loops": "loops of 2",
+            "three_frame_loops": "of 3",
+        },
+    ),
+)
 
 
-def _ground_plane(T_world_camera: np.ndarray) -> np.ndarray:
-    """The page's right and down in the world, (2, 3). Worlds differ in their axes, but cameras are held upright."""
-    T = T_world_camera[np.isfinite(T_world_camera).all(axis=(1, 2))]
-    down = T[:, :3, 1].mean(axis=0)
-    level = np.linalg.svd(down[None])[2][1:]
-    flat = (T[:, :3, 3] - T[:, :3, 3].mean(axis=0)) @ level.T
-    longest = np.linalg.eigh(flat.T @ flat)[1][:, -1]
-    right = (longest if (flat[-1] - flat[0]) @ longest >= 0 else -longest) @ level
-    return np.stack([right, np.cross(down / (np.linalg.norm(down) or 1), right)])
-
-
-def _round_down(length: float) -> float:
-    decade = 10.0 ** np.floor(np.log10(length))
-    return float(max((step * decade for step in (2, 5) if step * decade <= length), default=decade))
-
-
-def _line(name: str, pixels: np.ndarray) -> Line:
-    posed = np.flatnonzero(np.isfinite(pixels).all(axis=1))
-    stride = -(-len(posed) // MAX_POINTS)
-    runs = [pixels[[*run[::stride], run[-1]]] for run in np.split(posed, np.flatnonzero(np.diff(posed) > 1) + 1)]
-    path = " ".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in run) for run in runs)
-    return Line(name, path, (round(float(pixels[posed[0], 0]), 1), round(float(pixels[posed[0], 1]), 1)))
-
-
-# JOINED: Gather what the report of a run shows.
-
-
-def run_page(config: Config, evaluation: Evaluation, history: list[dict[str, Any]]) -> bytes:
-    return render_page(
+def publish_run_report(out: Location, config: Config, evaluation: Evaluation, history: list[dict[str, Any]]) -> None:
+    """Write `metrics.json`, `metrics.parquet` and, last, `report.html`."""
+    rows = pa.Table.from_pylist(metric_rows(config, evaluation), SCHEMA)
+    footage = [(one.sequence, one.split, one.start, one.stop - 1, one.stop - one.start) for one in evaluation.split]
+    page = render_page(
         "run.html",
         evaluation.verdict,
         alarm=evaluation.collapsed,
         config=config,
         evaluation=evaluation,
         has_guess=any(CONSTANT_MOTION in test_set.systems for test_set in evaluation.test_sets),
-        tables=filled_tables(evaluation.test_sets),
+        tables=[(layout, table) for layout in _LAYOUTS if (table := _table(layout, rows.to_pandas()))],
         examples=[example for test_set in evaluation.test_sets if (example := _example(test_set))],
-        curves=loss_curves(history),
-        settings=list(_settings(config.model_dump(mode="json"))),
+        curves=pictures.loss_curves(history),
+        footage=Table.of(footage, ["sequence", "used for", "first frame", "last frame", "frames"], texts=2),
+        skipped=Table.of([(clip.name, clip.reason) for clip in evaluation.skipped], ["clip", "reason"], texts=2),
+        settings=flattened(config.model_dump(mode="json")),
     )
+    files = {"metrics.json": metrics_json(config, evaluation), "metrics.parquet": parquet_bytes(rows), REPORT: page}
+    publish(out, files)
+
+
+def _table(layout: _Layout, rows: pd.DataFrame) -> Table | None:
+    """The systems for which something was measured or failed, with the best of each test set in bold."""
+    test_set = [rows["test_set"], rows["test_fingerprint"]]
+    has_several = rows.groupby(test_set).ngroups > 1
+    columns = {("", "sequence"): rows["test_set"]} if has_several else {}
+    columns["", "system"] = [Cell(system, system) for system in rows["system"]]
+    for metric, heading in layout.metrics.items():
+        styles = ranks(sign(metric) * rows[metric], test_set).map({1: "best"}).fillna("")
+        columns[heading] = list(map(Cell, map(number, rows[metric]), styles))
+    columns |= {("Count", heading): rows[count] for count, heading in layout.counts.items()}
+    has_failed = rows[list(layout.counts)].filter(like="failed").any(axis=1)
+    is_shown = rows[list(layout.metrics)].notna().any(axis=1) | has_failed
+    return Table(pd.DataFrame(columns)[is_shown], keys=int(has_several)) if is_shown.any() else None
 
 
 def _example(test_set: SetResult) -> dict[str, Any] | None:
@@ -118,9 +155,9 @@ def _example(test_set: SetResult) -> dict[str, Any] | None:
     return {
         "test_set": test_set.name,
         "frame": trained.picture.name,
-        "depth": depth_panels(trained.picture, untrained.picture),
-        "warp": warp_panels(trained.picture),
-        "view": top_view({name: path for name, path in paths.items() if path is not None}),
+        "depth": pictures.depth_panels(trained.picture, untrained.picture),
+        "warp": pictures.warp_panels(trained.picture),
+        "view": pictures.top_view({name: path for name, path in paths.items() if path is not None}),
         "aligned": test_set.true_path is not None,
     }
 
@@ -128,37 +165,12 @@ def _example(test_set: SetResult) -> dict[str, Any] | None:
 def _drive_example(test_set: SetResult) -> dict[str, Any]:
     drawn = [name for name in (TRAINED, "hem-train-test", FITTED) if name in test_set.systems]
     paths = {"truth": test_set.true_path} | {name: test_set.systems[name].path for name in drawn}
-    errors = {name: one.driving for name, one in test_set.systems.items() if one.driving and name in SYSTEM_COLOURS}
+    errors = {
+        name: one.driving for name, one in test_set.systems.items() if one.driving and name in pictures.SYSTEM_COLOURS
+    }
     return {
         "test_set": test_set.name,
-        "road": [(picture, road_panels(picture)) for picture in test_set.road_pictures],
-        "gaps": gap_curves(errors) if errors else None,
-        "view": top_view({name: path for name, path in paths.items() if path is not None}),
+        "road": [(picture, pictures.road_panels(picture)) for picture in test_set.road_pictures],
+        "gaps": pictures.gap_curves(errors) if errors else None,
+        "view": pictures.top_view({name: path for name, path in paths.items() if path is not None}),
     }
-
-
-def _settings(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Named as `--set` takes them."""
-    for key, value in values.items():
-        yield from _settings(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-
-
-# JOINED: What `panopose run` publishes.
-
-
-if TYPE_CHECKING:
-    from panopose.config import Config
-    from panopose.evaluation.results import Evaluation
-
-
-def publish_run_report(out: Location, config: Config, evaluation: Evaluation, history: list[dict[str, Any]]) -> None:
-    """Write `metrics.json`, `metrics.parquet` and, last, `report.html`."""
-    # Matplotlib and pyarrow take a second to import, and `track` shares this package.
-    from panopose_flows.report.metrics_files import metrics_json, metrics_parquet
-
-    files = {
-        "metrics.json": metrics_json(config, evaluation),
-        "metrics.parquet": metrics_parquet(config, evaluation),
-        REPORT: run_page(config, evaluation, history),
-    }
-    publish(out, files)

@@ -1,141 +1,144 @@
-"""The report's tables: which figures each shows, and what they mean in plain words."""
+"""A data frame as HTML, Markdown, LaTeX or CSV. In each, users' text stays text."""
 
-from dataclasses import dataclass, replace
+import csv
+import html
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
-from panopose.evaluation.metrics import counts, metric_values
-from panopose.evaluation.results import SetResult
+import pandas as pd
+
+from panopose_flows.report.page import MISSING, number
+
+HIGHER_IS_BETTER = ("depth_delta1", "depth_delta2", "depth_delta3")
+
+_MARKDOWN_MARKS = {"best": "**{}**", "second": "<ins>{}</ins>"}
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|~#$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+"""Markup, and what would turn a bare address into a link."""
+_LATEX_MARKS = {"best": r"\textbf{%s}", "second": r"\underline{%s}"}
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{letter: f"\\{letter}" for letter in "&%$#_{}"},
+        # At the start of a row, these would be read as arguments of the \\ before it.
+        **{letter: f"{{{letter}}}" for letter in "[]*"},
+        **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+        **{"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"},
+        **{"δ": r"$\delta$", "²": "$^2$", "³": "$^3$", "±": r"$\pm$", "×": r"$\times$", "–": "--"},
+        **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
+    }
+)
+_FORMULA = re.compile(r"^(?=[\t\r\n]|\s*[=+\-@])")
 
 
 @dataclass(frozen=True)
-class Column:
-    figure: str
-    title: str
-    detail: str
-    higher_is_better: bool = False
+class Cell:
+    text: str
+    style: str = ""
+    """A class of `report.css`. `best` and `second` show in the other formats too."""
+    small: str = ""
+    notes: tuple[str, ...] = ()
 
-
-@dataclass(frozen=True)
-class Row:
-    test_set: str
-    system: str
-    cells: list[tuple[float | None, bool]]
-    """A value, and whether it is the best on its test set."""
-    counts: list[int]
+    @property
+    def noted(self) -> str:
+        return f"{self.text} ({'; '.join(self.notes)})" if self.notes else self.text
 
 
 @dataclass(frozen=True)
 class Table:
-    title: str
-    explanation: str
-    columns: tuple[Column, ...]
-    counts: dict[str, str]
-    """The title of each count."""
-    rows: tuple[Row, ...] = ()
+    """The macro `table` of `parts.html` writes it as HTML, and there its columns may have two levels."""
+
+    frame: pd.DataFrame
+    """Of text, counts, measurements or `Cell`s."""
+    keys: int = 0
+    """So many leading columns name a block of rows, and are shown once for it."""
+    texts: int = 1
+    """So many columns after those are aligned left."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Any], columns: Sequence[str], texts: int = 1) -> "Table":
+        return cls(pd.DataFrame(rows, columns=columns, dtype=object), texts=texts)
+
+    def blocks(self) -> list[tuple[list[Cell], list[list[Cell]]]]:
+        """The keys of each block, and its rows without them."""
+        rows = [[_cell(value) for value in row] for row in self.frame.itertuples(index=False)]
+        blocks = groupby(rows, lambda row: row[: self.keys])
+        return [(keys, [row[self.keys :] for row in block]) for keys, block in blocks]
+
+    def markdown(self) -> str:
+        rows = [[markdown_text(heading) for heading in self.frame.columns], self._alignment("---", "--:")]
+        rows += [[_markdown_cell(cell) for cell in row] for block in self._keyed_blocks() for row in block]
+        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+    def latex(self, caption: str) -> str:
+        """A float that needs no package."""
+        lines = [r"\begin{table*}", r"\centering\scriptsize\setlength{\tabcolsep}{3pt}"]
+        lines += [rf"\begin{{tabular}}{{{''.join(self._alignment('l', 'r'))}}}"]
+        for block in ([[Cell(heading) for heading in self.frame.columns]], *self._keyed_blocks()):
+            lines += [r"\hline", *(" & ".join(map(_latex_cell, row)) + r" \\" for row in block)]
+        lines += [r"\hline", r"\end{tabular}", rf"\caption{{{_latex_text(caption)}}}", r"\end{table*}"]
+        return "\n".join(lines) + "\n"
+
+    def _keyed_blocks(self) -> Iterator[list[list[Cell]]]:
+        for keys, (first, *others) in self.blocks():
+            yield [[Cell(key.text) for key in keys] + first, *([Cell("")] * self.keys + row for row in others)]
+
+    def _alignment(self, left: str, right: str) -> list[str]:
+        return [left if place < self.keys + self.texts else right for place in range(self.frame.shape[1])]
 
 
-def _median_and_mean(figure: str, title: str, unit: str) -> tuple[Column, ...]:
-    return tuple(Column(figure.format(kind), title, f"{kind}{unit}") for kind in ("median", "mean"))
+def csv_text(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading `'`."""
+    frame = pd.DataFrame(rows, columns=columns, dtype=object).replace(_FORMULA, "'", regex=True)
+    # All text is quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
+    return frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
 
 
-TABLES = (
-    Table(
-        "Driving, in metres",
-        "For the method ground, nothing is aligned: the camera's height alone gives the scale. The other methods know "
-        "no metres, so their networks' lengths get one scale for each test set, from the truth. "
-        "Pre-trained is the network after the first "
-        "stage, and trained after the second (the paper's HEM train). Hem-test and hem-train-test refine those two "
-        "with the road's homography. Fitted is the tracker, which needs no model. A step is one frame long. "
-        "KITTI's drift is over segments of 100 to 800 m of the synchronised path, and within stretches of 200 frames.",
-        (
-            *_median_and_mean("translation_{}_m", "Step", ", m"),
-            Column("t_err_pct", "KITTI drift", "t_err, %"),
-            Column("r_err_deg_per_100m", "KITTI drift", "r_err, °/100 m"),
-            Column("stretch_t_err_pct", "In 200 frames", "t_err"),
-            Column("stretch_r_err_deg_per_100m", "In 200 frames", "r_err"),
-            Column("ate_unaligned_m", "ATE", "RMSE, m"),
-        ),
-        {"segments": "segments", "stretch_segments": "in 200"},
-    ),
-    Table(
-        "Motion between consecutive frames",
-        "How far the estimated turn (RRE), direction of travel (RTAE) and step length (RSE, where 0.05 is 5%) are "
-        "from the truth. Step lengths share one fitted scale per sequence. Still pairs count for rotation only. "
-        "Trained and untrained are the network alone, and fitted is the tracker. For panoramas, five-point "
-        "is SIFT with the five-point method, which gives no step lengths.",
-        (
-            *_median_and_mean("rre_{}_deg", "Rotation, RRE", ", °"),
-            *_median_and_mean("rtae_{}_deg", "Direction, RTAE", ", °"),
-            *_median_and_mean("rse_{}", "Scale, RSE", ""),
-        ),
-        {"pairs": "pairs", "pairs_without_translation": "still", "failed_pairs": "failed"},
-    ),
-    Table(
-        "Depth",
-        "Distance along each pixel's ray, after scaling each frame so that its median is the true one. MRE is the "
-        "mean relative error. δ is the share of pixels within a factor of the truth, so there higher is better. "
-        "The network sees a frame and the next one, except in the last column.",
-        (
-            Column("depth_mre", "Error", "MRE"),
-            Column("depth_rmse", "Error", "RMSE, m"),
-            Column("depth_rmse_log", "Error", "RMSE log"),
-            Column("depth_delta1", "Accuracy", "δ < 1.25", higher_is_better=True),
-            Column("depth_delta2", "Accuracy", "δ < 1.25²", higher_is_better=True),
-            Column("depth_delta3", "Accuracy", "δ < 1.25³", higher_is_better=True),
-            Column("single_image_depth_mre", "From one image", "MRE"),
-        ),
-        {"depth_frames": "frames", "depth_failed_frames": "failed"},
-    ),
-    Table(
-        "Trajectory",
-        "The steps joined end to end, or the fitted path, turned, moved and scaled onto the truth. ATE is in "
-        "the unit of the true poses. A short, nearly straight path hardly fixes the roll, which adds to ARE.",
-        (*_median_and_mean("are_{}_deg", "Orientation, ARE", ", °"), *_median_and_mean("ate_{}", "Position, ATE", "")),
-        {"trajectory_frames": "frames", "trajectory_failed_frames": "failed"},
-    ),
-    Table(
-        "Checks that need no truth",
-        "Photometric error compares a frame with the next one warped onto it, and should be well below that with no "
-        "warp. The loops, from a frame to the next and back or round three frames, should end where they began; "
-        "shown are their median turn, and shift as a share of one leg. Predicting no motion would close every loop.",
-        (
-            Column("photometric_mean", "Photometric", "warped"),
-            Column("photometric_no_warp_mean", "Photometric", "no warp"),
-            Column("forward_backward_rotation_median_deg", "There and back", "turn, °"),
-            Column("forward_backward_translation_median", "There and back", "shift"),
-            Column("three_frame_rotation_median_deg", "Three frames", "turn, °"),
-            Column("three_frame_translation_median", "Three frames", "shift"),
-        ),
-        {
-            "pairs": "pairs",
-            "failed_pairs": "failed",
-            "forward_backward_loops": "loops of 2",
-            "three_frame_loops": "of 3",
-        },
-    ),
-)
+def sign(metric: str) -> int:
+    """Times this, lower is better."""
+    return -1 if metric in HIGHER_IS_BETTER else 1
 
 
-def filled_tables(test_sets: list[SetResult]) -> list[Table]:
-    """The tables for which anything was measured."""
-    tables = [replace(table, rows=tuple(row for one in test_sets for row in _rows(table, one))) for table in TABLES]
-    return [table for table in tables if table.rows]
+def with_arrow(title: str, metric: str) -> str:
+    return f"{title} {'↑' if metric in HIGHER_IS_BETTER else '↓'}"
 
 
-def _rows(table: Table, test_set: SetResult) -> list[Row]:
-    values = {
-        name: [metric_values(result)[c.figure] for c in table.columns] for name, result in test_set.systems.items()
-    }
-    best = [_best([row[k] for row in values.values()], column) for k, column in enumerate(table.columns)]
-    rows = []
-    for system, result in test_set.systems.items():
-        cells = [(value, value is not None and value == top) for value, top in zip(values[system], best, strict=True)]
-        tally = counts(result)
-        if any(value is not None for value, _ in cells) or any(tally[n] for n in table.counts if "failed" in n):
-            rows.append(Row(test_set.name, system, cells, [tally[name] for name in table.counts]))
-    return rows
+def ranks(scores: pd.Series, by: list[pd.Series]) -> pd.Series:
+    """1 for the lowest of each group, and equal scores share a rank. NaN where no score stands out."""
+    groups = scores.groupby(by)
+    return groups.rank(method="dense").where(groups.transform("nunique") > 1)
 
 
-def _best(values: list[float | None], column: Column) -> float | None:
-    """None where no system stands out."""
-    known = {value for value in values if value is not None}
-    return (max if column.higher_is_better else min)(known) if len(known) > 1 else None
+def one_line(text: str) -> str:
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+
+
+def markdown_text(text: str) -> str:
+    return html.escape(_MARKDOWN_SPECIAL.sub(r"\\\g<0>", one_line(text)), quote=False)
+
+
+def _cell(value: Cell | str | float | None) -> Cell:
+    if isinstance(value, Cell):
+        return value
+    if value is None or pd.isna(value):
+        return Cell(MISSING)
+    if isinstance(value, int):
+        return Cell(str(value), "count")
+    return Cell(value if isinstance(value, str) else number(value))
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text = _MARKDOWN_MARKS.get(cell.style, "{}").format(markdown_text(cell.noted))
+    return f"{text} {markdown_text(cell.small)}".strip()
+
+
+def _latex_cell(cell: Cell) -> str:
+    """A spread goes below its mean, since six of each are wider than a page."""
+    text = _LATEX_MARKS.get(cell.style, "%s") % _latex_text(cell.noted)
+    return rf"\shortstack[r]{{{text}\\{{\tiny {_latex_text(cell.small)}}}}}" if cell.small else text
+
+
+def _latex_text(text: str) -> str:
+    """Hyphens in a row are kept from joining into a dash."""
+    return "{}".join(part.translate(_LATEX_ESCAPES) for part in re.split(r"(?<=-)(?=-)", one_line(text)))

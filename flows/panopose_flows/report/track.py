@@ -14,9 +14,6 @@ from panopose.tracking.result import Segment, Status, Tracked
 from panopose_flows.report.page import REPORT, publish, render_page
 from panopose_storage.files import Location
 
-# JOINED: The numbers that the track report's script draws.
-
-
 MAX_POINTS = 100_000
 FRAMING_POINTS, FRAMING_CAMERAS = 2000, 100
 NEAR = 2.5
@@ -76,9 +73,6 @@ def _bounds(centres: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.nda
 def _packed(values: np.ndarray, dtype: str = "<f4") -> str:
     """A third of JSON's size, and it can hold NaN."""
     return base64.b64encode(values.astype(dtype).tobytes()).decode()
-
-
-# JOINED: The report of `panopose track`. It starts fast: no torch and no Matplotlib.
 
 
 SCRIPTS = ("view.js", "quality.js", "track.js")

@@ -1,0 +1,94 @@
+"""Which tables each kind of study has, and which metrics each table shows."""
+
+from dataclasses import dataclass
+
+CROSS_DATASET = "cross-dataset"
+IN_METRES = {"translation_mean_m", "translation_median_m", "t_err_pct", "stretch_t_err_pct", "ate_unaligned_m"}
+"""Metrics of drives, which depend on a scale that nothing has aligned."""
+PLOTTED = {
+    *("rre_median_deg", "rtae_median_deg", "rse_median", "are_median_deg", "ate_median"),
+    *("depth_mre", "depth_rmse", "depth_delta1"),
+    *("translation_median_m", "t_err_pct", "r_err_deg_per_100m", "ate_unaligned_m"),
+    *("photometric_mean", "forward_backward_rotation_median_deg", "forward_backward_translation_median"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    title: str
+    explanation: str
+    headings: dict[str, str]
+    """By metric."""
+    subject: str = "Method"
+
+
+def _mean_and_median(metric: str, title: str) -> dict[str, str]:
+    return {metric.format("mean"): f"Mean {title}", metric.format("median"): f"Med {title}"}
+
+
+_ANGLES = _mean_and_median("rre_{}_deg", "RRE") | _mean_and_median("rtae_{}_deg", "RTAE")
+_POSE = _ANGLES | _mean_and_median("rse_{}", "RSE")
+_POSE_UNITS = "RRE (rotation) and RTAE (direction of travel) are in degrees, and RSE (step length) is a ratio."
+_MRE, _ONE_IMAGE = {"depth_mre": "MRE"}, {"single_image_depth_mre": "One-image MRE"}
+_DELTAS = {"depth_delta1": "δ < 1.25", "depth_delta2": "δ < 1.25²", "depth_delta3": "δ < 1.25³"}
+_ONE_IMAGE_NOTE = "One-image MRE is that of the depth-net alone, as in the paper."
+_BOTH = f"MRE is the mean relative error of depth. {_POSE_UNITS} {_ONE_IMAGE_NOTE}"
+
+POSE = Layout("Relative pose", _POSE_UNITS, _POSE)
+GENERALISATION = Layout("Generalisation across data sets", _POSE_UNITS, _POSE)
+DEPTH = Layout(
+    "Depth",
+    f"After each frame is scaled to the true median. RMSE is in metres. {_ONE_IMAGE_NOTE}",
+    _MRE | {"depth_rmse": "RMSE", "depth_rmse_log": "RMSE log"} | _DELTAS | _ONE_IMAGE,
+)
+BACKBONES = Layout("Depth-nets", _BOTH, _MRE | _POSE | _ONE_IMAGE, "Backbone")
+COMPONENTS = Layout("Components", _BOTH, _MRE | _POSE | _ONE_IMAGE, "Variant")
+PAIRS = Layout(
+    "Errors of each pair",
+    "Between consecutive frames. RRE and RTAE are in degrees, and the step's error is in metres.",
+    _ANGLES | _mean_and_median("translation_{}_m", "step"),
+)
+DRIFT = Layout(
+    "Drift",
+    "KITTI's t_err in % and r_err in degrees per 100 m, over whole drives and within stretches of 200 frames. "
+    "ATE is an RMSE in metres, with only the first poses joined.",
+    {
+        "t_err_pct": "t_err",
+        "r_err_deg_per_100m": "r_err",
+        "stretch_t_err_pct": "t_err in 200",
+        "stretch_r_err_deg_per_100m": "r_err in 200",
+        "ate_unaligned_m": "ATE",
+    },
+)
+TRAJECTORY = Layout(
+    "Trajectory",
+    "After the path is turned, moved and scaled onto the truth. ARE is in degrees, and ATE in the truth's unit.",
+    _mean_and_median("are_{}_deg", "ARE") | _mean_and_median("ate_{}", "ATE"),
+)
+CHECKS = Layout(
+    "Checks that need no truth",
+    "These test sets have no true poses or depth. A loop's turn is in degrees, and its shift is a share of one leg. "
+    "Predicting no motion would close every loop, so read them beside the photometric error.",
+    {
+        "photometric_mean": "Photometric",
+        "forward_backward_rotation_median_deg": "Two-frame turn",
+        "forward_backward_translation_median": "Two-frame shift",
+        "three_frame_rotation_median_deg": "Three-frame turn",
+        "three_frame_translation_median": "Three-frame shift",
+    },
+)
+
+LAYOUTS = {
+    "methods": [POSE, DEPTH],
+    CROSS_DATASET: [GENERALISATION],
+    "depth-backbones": [BACKBONES],
+    "components": [COMPONENTS],
+    "ground": [PAIRS, DRIFT],
+}
+
+
+def layouts_for(name: str | None, measured: set[str]) -> list[Layout]:
+    """Only tables for which something was measured. Without truth that leaves the checks."""
+    wanted = LAYOUTS.get(name or "") or ([PAIRS, DRIFT] if measured & IN_METRES else [POSE, DEPTH, TRAJECTORY])
+    filled = [layout for layout in wanted if measured & layout.headings.keys()]
+    return filled or [CHECKS if measured & CHECKS.headings.keys() else wanted[0]]
