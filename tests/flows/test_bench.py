@@ -21,7 +21,7 @@ def outcomes():
 
 
 def test_a_ratio_above_one_is_in_our_favour():
-    seconds, posed, *errors = colmap.compare(*outcomes())
+    seconds, posed, *errors = colmap.compare("colmap", *outcomes())
     assert seconds.plain() == {"name": "colmap/seconds", "ours": 2, "baseline": 30, "unit": "s", "ratio": 15}
     assert posed.ratio == 20 / 16
     assert len(errors) == 4 and all(row.ratio > 3 for row in errors)
@@ -29,13 +29,13 @@ def test_a_ratio_above_one_is_in_our_favour():
 
 def test_without_truth_the_two_are_compared():
     ours, baseline, _ = outcomes()
-    rows = colmap.compare(ours, baseline, None)
+    rows = colmap.compare("colmap", ours, baseline, None)
     assert all("agreement" in row.name and row.ours > 0 and row.ratio is None for row in rows[2:])
 
 
 @pytest.mark.parametrize("truth", [None, drive(20)])
 def test_colmap_may_pose_nothing(truth):
-    rows = colmap.compare(outcomes()[0], colmap.Outcome(1.0, np.full((20, 4, 4), np.nan)), truth)
+    rows = colmap.compare("colmap", outcomes()[0], colmap.Outcome(1.0, np.full((20, 4, 4), np.nan)), truth)
     assert rows[1].baseline == 0 and "colmap/posed" in table(rows)
 
 
@@ -50,10 +50,11 @@ def test_mistakes_get_one_line(monkeypatch):
 
 
 @pytest.mark.slow
-def test_both_systems_pose_a_rendered_walk(tmp_path):
+def test_track_and_both_of_colmaps_pipelines_pose_a_rendered_walk(tmp_path):
     scene = hall(0)
     write_footage(tmp_path, scene, walk(scene, 24)[::3], Equirectangular(768, 384))
     rows = {row["name"]: row for row in json.loads(succeed(PANOPOSE, "bench", "colmap", tmp_path, "--json").stdout)}
-    assert rows["colmap/posed"]["ours"] == rows["colmap/posed"]["baseline"] == 8
-    assert max(rows["colmap/rre_median_deg"]["ours"], rows["colmap/rre_median_deg"]["baseline"]) < 0.1
-    assert max(rows["colmap/ate_pct"]["ours"], rows["colmap/ate_pct"]["baseline"]) < 1
+    for name in colmap.PIPELINES:
+        assert rows[f"{name}/posed"]["ours"] == rows[f"{name}/posed"]["baseline"] == 8
+        assert max(rows[f"{name}/rre_median_deg"]["ours"], rows[f"{name}/rre_median_deg"]["baseline"]) < 0.1
+        assert max(rows[f"{name}/ate_pct"]["ours"], rows[f"{name}/ate_pct"]["baseline"]) < 1

@@ -11,8 +11,8 @@ from panopose_flows.runtime.terminal import chatter_to, console, temporary_log
 
 ALONE = {"loss": "panopose.bench.training:loss", "step": "panopose.bench.training:step"}
 ON_RAY = {
-    "ingest": "panopose_flows.bench.ingest:ingest",
-    "stream": "panopose_flows.bench.stream:stream",
+    "ingest": "panopose_flows.bench.data:ingest",
+    "stream": "panopose_flows.bench.data:stream",
     "ray-overhead": "panopose_flows.bench.overhead:overhead",
 }
 IN_A_FOLDER = ON_RAY | {"scaling": "panopose_flows.bench.scaling:scaling"}

@@ -1,6 +1,5 @@
-"""`panopose track` beside COLMAP on the same footage: time, frames posed and accuracy."""
+"""`panopose track` beside both of COLMAP's pipelines for panoramas: time, frames posed and accuracy."""
 
-import json
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +14,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
 from panopose.metrics.alignment import is_posed
 from panopose.metrics.trajectory import trajectory_metrics
-from panopose_flows.bench.process import PANOPOSE, cost_of
+from panopose_flows.bench.scaling import PANOPOSE, cost_of
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_storage.sources import Sequence, is_store, open_sequence
 from panopose_storage.sources.folder import ImageFolder
@@ -25,6 +24,19 @@ from panopose_storage.trajectory import read_tum
 
 WALK_FRAMES, WALK_WIDTH = 60, 1024
 ACCURACY = {"rre_median_deg": "degrees", "rtae_median_deg": "degrees", "rse_median": "ratio", "ate_pct": "% of path"}
+PIPELINES = {
+    "colmap": ("spherical", "sparse"),
+    "colmap-rig": ("perspective_overlapping", "sparse_equirectangular"),
+}
+"""The `render_type` of `pycolmap.panorama`, and the folder of its models. The rig has twelve pinhole views."""
+RECONSTRUCT = """
+import sys
+from pathlib import Path
+from pycolmap.panorama import PanoramaReconstructionOptions as Options, reconstruct
+options = Options(render_type=sys.argv[3], mapper="global", show_progress=False)
+reconstruct(Path(sys.argv[1]), Path(sys.argv[2]), options)
+"""
+"""It is timed as a whole process, so it imports nothing of PanoPose."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +53,13 @@ def against_colmap(source: str | None) -> list[Row]:
         work = Path(folder)
         source = _render_walk(work / "walk") if source is None else source
         sequence = (open_stored if is_store(source) else open_sequence)(source)
-        truth, times = sequence.true_poses(), write_frames(sequence, work / "images")
-        ours = run_track(source, times, work / "track")
-        baseline = run_colmap(work / "images", len(times), work / "colmap")
-    return compare(ours, baseline, truth)
+        truth, times = sequence.true_poses(), _write_frames(sequence, work / "images")
+        ours = _run_track(source, times, work / "track")
+        baselines = {name: _run_colmap(name, work, len(times)) for name in PIPELINES}
+    return [row for name, baseline in baselines.items() for row in compare(name, ours, baseline, truth)]
 
 
-def write_frames(sequence: Sequence, folder: Path) -> np.ndarray:
+def _write_frames(sequence: Sequence, folder: Path) -> np.ndarray:
     """Number the frames for COLMAP, which orders them by name, and return their times."""
     folder.mkdir()
     if isinstance(sequence, ImageFolder) and _are_alike(sequence):
@@ -64,35 +76,41 @@ def write_frames(sequence: Sequence, folder: Path) -> np.ndarray:
     return np.array(times)
 
 
-def run_track(source: str, times: np.ndarray, out: Path) -> Outcome:
-    seconds = cost_of("panopose track", *PANOPOSE, "track", source, "--out", out).seconds
+def _run_track(source: str, times: np.ndarray, out: Path) -> Outcome:
+    seconds, _ = cost_of("panopose track", *PANOPOSE, "track", source, "--out", out)
     posed_times, poses = read_tum(out / "trajectory.txt")
     T_world_camera = np.full((len(times), 4, 4), np.nan)
     T_world_camera[np.searchsorted(times[:-1] + np.diff(times) / 2, posed_times)] = poses
     return Outcome(seconds, T_world_camera)
 
 
-def run_colmap(images: Path, frames: int, work: Path) -> Outcome:
-    work.mkdir()
-    seconds = cost_of("COLMAP", Path(__file__).with_name("colmap_process.py"), images, work).seconds
+def _run_colmap(name: str, work: Path, frames: int) -> Outcome:
+    """The poses are those of its largest model."""
+    from pycolmap import Reconstruction
+
+    render_type, models = PIPELINES[name]
+    (out := work / name).mkdir()
+    seconds, _ = cost_of(name, "-c", RECONSTRUCT, work / "images", out, render_type)
+    largest = max(map(Reconstruction, out.glob(f"{models}/*/")), key=Reconstruction.num_reg_images, default=None)
     T_world_camera = np.full((frames, 4, 4), np.nan)
-    for name, matrix in json.loads((work / "poses.json").read_text()).items():
-        T_world_camera[int(Path(name).stem)] = [*matrix, [0, 0, 0, 1]]
+    for image in largest.images.values() if largest else ():
+        if image.has_pose:
+            T_world_camera[int(Path(image.name).stem)] = [*image.cam_from_world().inverse().matrix(), [0, 0, 0, 1]]
     return Outcome(seconds, T_world_camera)
 
 
-def compare(ours: Outcome, baseline: Outcome, truth: np.ndarray | None) -> list[Row]:
+def compare(name: str, ours: Outcome, baseline: Outcome, truth: np.ndarray | None) -> list[Row]:
     """Without truth, the accuracy rows say how far our poses are from COLMAP's, and have no baseline."""
     our_frames, their_frames = is_posed(ours.T_world_camera), is_posed(baseline.T_world_camera)
     rows = [
-        Row("colmap/seconds", ours.seconds, baseline.seconds, "s"),
-        Row("colmap/posed", int(our_frames.sum()), int(their_frames.sum()), f"of {len(our_frames)} frames", True),
+        Row(f"{name}/seconds", ours.seconds, baseline.seconds, "s"),
+        Row(f"{name}/posed", int(our_frames.sum()), int(their_frames.sum()), f"of {len(our_frames)} frames", True),
     ]
     if truth is None:
         agreement = _accuracy(baseline.T_world_camera[their_frames], ours.T_world_camera[their_frames])
-        return rows + [Row(f"colmap/agreement_{key}", agreement[key], None, unit) for key, unit in ACCURACY.items()]
+        return rows + [Row(f"{name}/agreement_{key}", agreement[key], None, unit) for key, unit in ACCURACY.items()]
     our_errors, their_errors = _accuracy(truth, ours.T_world_camera), _accuracy(truth, baseline.T_world_camera)
-    return rows + [Row(f"colmap/{key}", our_errors[key], their_errors[key], unit) for key, unit in ACCURACY.items()]
+    return rows + [Row(f"{name}/{key}", our_errors[key], their_errors[key], unit) for key, unit in ACCURACY.items()]
 
 
 def _accuracy(T_true: np.ndarray, T_estimated: np.ndarray) -> dict[str, Any]:

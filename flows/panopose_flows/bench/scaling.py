@@ -1,16 +1,24 @@
 """Time and peak memory of whole processes, for some input and for ten times as much."""
 
+import subprocess
 import sys
+import tempfile
+import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from panopose.bench.rows import Row
+from panopose.errors import PanoPoseError
 from panopose_flows.bench.footage import write_walks
-from panopose_flows.bench.process import PANOPOSE, cost_of
+from panopose_flows.runtime.terminal import console
 
 WIDTH = 1024
 TRACKED_FRAMES, STORED_FRAMES, STREAMED_STEPS = 60, 300, 100
+PANOPOSE = ("-c", "from panopose_flows.cli import main; main()")
 
 
 def scaling(folder: Path) -> Iterator[Row]:
@@ -25,12 +33,37 @@ def scaling(folder: Path) -> Iterator[Row]:
 
 
 def _measured(name: str, *arguments: object) -> list[Row]:
-    cost = cost_of(name, *arguments)
-    return [Row(f"{name}/time", cost.seconds, None, "s"), Row(f"{name}/memory", cost.peak_bytes / 1e9, None, "GB")]
+    seconds, peak = cost_of(name, *arguments)
+    return [Row(f"{name}/time", seconds, None, "s"), Row(f"{name}/memory", peak / 1e9, None, "GB")]
+
+
+def cost_of(title: str, *arguments: object) -> tuple[float, int]:
+    """The seconds of a new Python process, and the peak bytes of it and all that it starts.
+
+    Memory is sampled four times a second. On Linux, shared pages count once.
+    """
+    console.print(f"Running {title}")
+    command, peak, start = [sys.executable, "-P", *map(str, arguments)], 0, time.perf_counter()
+    with tempfile.TemporaryFile("w+", errors="replace") as errors, console.status(""):
+        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors) as process:
+            while process.returncode is None:
+                with suppress(psutil.Error):  # processes come and go
+                    peak = max(peak, sum(map(_bytes_of, [process, *process.children(recursive=True)])))
+                with suppress(psutil.TimeoutExpired):
+                    process.wait(0.25)
+        errors.seek(0)
+        last_words = errors.read().strip().rpartition("\n")[2].removeprefix("panopose: ")
+    if process.returncode:
+        raise PanoPoseError(f"{title} ended with status {process.returncode}, so there is no result. {last_words}")
+    return time.perf_counter() - start, peak
+
+
+def _bytes_of(process: psutil.Process) -> int:
+    return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
 
 
 def _drain(store: str, steps: int) -> None:
-    from panopose_flows.bench.stream import batches
+    from panopose_flows.bench.data import batches
     from panopose_flows.runtime.ray_cluster import ray_cluster
     from panopose_storage.store import Store
 
