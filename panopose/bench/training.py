@@ -17,7 +17,8 @@ from panopose.config import Config, build_method, resolve_config
 from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.image import area_grid, pad, ray_grid, sample
 from panopose.geometry.pose import invert, transform
-from panopose.losses import reprojection_loss
+from panopose.losses import reprojection_loss, smoothness_loss
+from panopose.methods.panopose import PanoPose, PanoPoseSettings
 from panopose.render import hall, render_frame, walk
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer, Update
@@ -81,19 +82,34 @@ def steps(config: Config, device: torch.device, windows: Windows) -> Iterator[Up
 
 
 def textbook_steps(config: Config, device: torch.device, windows: Windows) -> Iterator[float]:
-    """The same networks and losses, channels-last, with all of them handed to `torch.compile`, and a fused AdamW."""
-    method = build_method(config).to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    [stage], compiled = [one for one in method.stages() if one.steps], can_compile(device)
-    losses = torch.compile(stage.losses, dynamic=False, disable=not compiled)
+    """The same channels-last networks and solver with the textbook's loss, all compiled, and a fused AdamW."""
+    assert isinstance(config.model, PanoPoseSettings)
+    method = _Textbook(config.model).to(device).train()
+    method.load_state_dict(build_method(config).state_dict())
+    [losses], parts = [one.losses for one in method.stages() if one.steps], parts_named(method, method.fused)
     optimiser = torch.optim.AdamW(method.parameters(), config.train.learning_rate / 100, fused=True)  # as in a warm-up
     while True:
         optimiser.zero_grad()
-        with accelerated(compiled, heavy=parts_named(method, method.heavy) if has_bfloat16(device) else []):
+        with accelerated(can_compile(device), parts, parts if has_bfloat16(device) else []):
             total = torch.stack(list(losses(Batch.from_windows(windows, device)).values())).sum(0).mean()
             total.backward()
         torch.nn.utils.clip_grad_norm_(method.parameters(), config.train.max_gradient_norm)
         optimiser.step()
         yield total.item()
+
+
+class _Textbook(PanoPose):
+    def _image_losses(
+        self, images: Tensor, masks: Tensor, ranges: list[Tensor], T_source_target: Tensor, camera: Camera
+    ) -> dict[str, Tensor]:
+        terms, shown = [], masks.float()
+        for range_ in ranges[:3]:
+            small, factor = camera.resized(range_.shape[-1]), images.shape[-1] // range_.shape[-1]
+            images = F.avg_pool2d(images.flatten(0, 1), factor).unflatten(0, images.shape[:2])
+            shown = F.avg_pool2d(shown, factor)
+            smoothness = self.settings.smoothness * smoothness_loss(range_, images[:, 0], small)
+            terms.append(textbook_loss(images, shown > 0.99, range_, T_source_target, small) + smoothness)
+        return {"images": torch.stack(terms).mean(0)}
 
 
 def textbook_loss(images: Tensor, masks: Tensor, range_: Tensor, T_source_target: Tensor, camera: Camera) -> Tensor:

@@ -10,8 +10,9 @@ import roma
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from panopose.bench import training as bench
 from panopose.bench.rows import interleaved
-from panopose.bench.training import rendered_windows, textbook_loss
+from panopose.bench.training import rendered_windows, steps, textbook_loss, textbook_steps
 from panopose.compile import accelerated, can_compile
 from panopose.config import build_method, resolve_config
 from panopose.geometry.alignment import _moved
@@ -107,7 +108,8 @@ def test_a_compiled_step_is_the_eager_one(rendered, by_hand, compiler):
 
 
 @pytest.mark.slow
-def test_the_networks_that_a_gpu_compiles_in_bfloat16_are_compiled_once(rendered, compiler):
+def test_the_networks_that_a_gpu_compiles_in_bfloat16_are_compiled_once(rendered):
+    """They are traced, forward and backward, but no code is generated: a GPU would not run a CPU's."""
     method, images = build_method(resolve_config(None, "tiny", [])).train(), Batch.from_windows(rendered[0], CPU).images
 
     def outputs():
@@ -116,11 +118,16 @@ def test_the_networks_that_a_gpu_compiles_in_bfloat16_are_compiled_once(rendered
         first_layer = method.pose_net.croco.patch_embed.proj.weight
         return range_, T, tokens, *torch.autograd.grad(tokens[:, :, 0].sum(), first_layer)
 
-    wanted, parts = outputs(), (parts_named(method, method.fused), parts_named(method, method.heavy))
-    for stance in ("default", "fail_on_recompile"):
-        with accelerated(True, *parts), torch.compiler.set_stance(stance):
+    def traced(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    wanted, parts, graphs = outputs(), (parts_named(method, method.fused), parts_named(method, method.heavy)), []
+    for _ in range(2):
+        with accelerated(True, *parts), torch.compiler.set_stance(force_backend=traced):
             found = outputs()
         assert_alike(found, wanted, 0.05)
+        assert len(graphs) == 3  # the ResNet, and one for each kind of block
 
 
 @pytest.mark.parametrize("size", [(8, 16), (7, 16)], ids=str)
@@ -200,6 +207,12 @@ def test_short_stages_are_not_compiled():
     with torch.device("meta"):
         method = build_method(config)
     assert not any(is_compiled(method, stage, config.train, CPU) for stage in method.stages())
+
+
+def test_the_benchmarks_baseline_minimises_the_same_loss(rendered, monkeypatch):
+    monkeypatch.setattr(bench, "can_compile", lambda device: False)
+    given = first_step_config("model.fitted_steps=0"), CPU, rendered[0]
+    assert next(textbook_steps(*given)) == pytest.approx(next(steps(*given)).scalars["train/loss"], rel=1e-3)
 
 
 def test_interleaved_runs_take_turns_at_going_first():
