@@ -27,6 +27,8 @@ class TrackerOptions:
     """A frame is a keyframe once the view has moved so far since the last one, less the rotation."""
     keyframe_track_share: float = 0.6
     """Or once no more than this share of that one's tracks is left."""
+    close_keyframes: int = 100
+    """After so many, a panorama's keyframes lie twice as far apart. A short walk needs them; a long one, the time."""
     max_fade_frames: int = 150
     """What takes longer is a change of the light."""
 

@@ -104,6 +104,13 @@ class Tracked:
     variant: str | None = None
     """The ground-relative paper's variant that gave the poses."""
 
+    @classmethod
+    def by_network(cls, camera: Camera, frames: list[FrameRecord], segment: Segment) -> "Tracked":
+        """With no points. The frames outside `segment` are blank."""
+        count, posed = len(frames), set(segment.frames.tolist())
+        status = [Status.NETWORK if frame in posed else Status.BLANK for frame in range(count)]
+        return cls(camera, frames, status, np.zeros(count, int), np.full(count, np.nan), [segment], network_unit=1.0)
+
     @property
     def loose(self) -> np.ndarray:
         """Which frames' points miss by so much that their pose may be wrong, (N,)."""

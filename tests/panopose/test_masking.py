@@ -21,7 +21,7 @@ def test_an_operator_is_masked_in_spite_of_exposure_drift_and_a_long_stop():
     assert mask[OPERATOR].mean() < 0.01 and mask[:105][~OPERATOR[:105]].mean() > 0.95
 
 
-def test_nothing_is_masked_without_a_rig():
+def test_nothing_is_masked_without_an_operator():
     assert find_ego_mask(images(12), CAMERA).all()
 
 
@@ -36,7 +36,7 @@ def test_the_ground_is_no_rig_while_something_large_passes_a_standing_camera():
 
 
 @pytest.mark.parametrize(
-    ("name", "rig", "share"),
+    ("name", "ego", "share"),
     [
         ("rendered/room", [], (0, 0)),
         ("rendered/street-hard", [(0.02, 0.72), (0.9, 0.9)], (0.1, 0.13)),
@@ -44,11 +44,11 @@ def test_the_ground_is_no_rig_while_something_large_passes_a_standing_camera():
         ("pano/campus-drive", [(0.42, 0.76), (0.42, 0.85), (0.1, 0.95), (0.8, 0.95)], (0.12, 0.22)),
     ],
 )
-def test_shared_footage(shared_data, name, rig, share):
+def test_shared_footage(shared_data, name, ego, share):
     sequence = open_sequence(str(shared_data / name))
     frames = [frame.image for frame in sequence.frames(512)]
     mask = find_ego_mask(frames[:: 1 + len(frames) // 16], sequence.camera.resized(512))
-    assert not any(mask[int(y * 256), int(x * 512)] for x, y in rig)
+    assert not any(mask[int(y * 256), int(x * 512)] for x, y in ego)
     assert mask[:140].all() and share[0] <= 1 - mask.mean() <= share[1]
 
 

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import chain, invert, pose_from
-from panopose.sync import METHODS, averaging, solve, synchronise
+from panopose.sync import METHODS, averaging, refinement, solve, synchronise
 from panopose.sync.refinement import Refinement
 from tests.graphs import ate, drive, gaps, measure, noise, spoil
 
@@ -57,11 +57,14 @@ def test_a_heavy_tail_is_not_taken_for_outliers():
     assert graph.cost(synchronise(graph)) == pytest.approx(plain_optimum(graph, truth), rel=1e-4)
 
 
-def test_translations_far_surer_than_rotations_converge():
+@pytest.mark.parametrize("entries", [refinement.MOST_FACTOR_ENTRIES, 0], ids=["small", "too large to factorise"])
+def test_translations_far_surer_than_rotations_converge(entries, monkeypatch):
     rng = np.random.default_rng(0)
     truth = pose_from(Rotation.random(100, rng=rng).as_matrix(), np.argwhere(np.ones((10, 10, 1))).astype(float))
     graph = measure(truth, [*gaps(100, [10]), *((i, i + 1) for i in range(100) if i % 10 < 9)], rng, 3, 0.001)
-    assert graph.cost(synchronise(graph)) == pytest.approx(plain_optimum(graph, truth), rel=1e-3)
+    optimum = plain_optimum(graph, truth)
+    monkeypatch.setattr(refinement, "MOST_FACTOR_ENTRIES", entries)
+    assert graph.cost(synchronise(graph)) == pytest.approx(optimum, rel=1e-3)
 
 
 @pytest.mark.parametrize(("degrees", "metres"), [(5, 1.5), (100, 10), (0, 3), (20, 0)])

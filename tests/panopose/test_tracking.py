@@ -12,9 +12,10 @@ from panopose.geometry.rays import lengths
 from panopose.metrics.poses import relative_pose_metrics
 from panopose.render import Box, hall, render_frame, street, walk
 from panopose.tracking.features import matching
-from panopose.tracking.options import DEFAULTS
+from panopose.tracking.options import DEFAULTS, TrackerOptions
 from panopose.tracking.result import Status
 from panopose.tracking.verdict import why_nothing, write_verdict
+from panopose_storage.runs.tracked import load_tracked, save_tracked
 from panopose_storage.sources import open_sequence
 from panopose_storage.trajectory import read_tum
 from tests.walks import (
@@ -55,6 +56,34 @@ def test_a_walk_is_posed_levelled_and_in_metres():
     seen = segment.observations.in_frame(7)
     assert len(seen) > 200
     assert np.median(angle_between(transform(invert(T[7]), segment.points[seen.track]), seen.ray)) < 0.002
+
+
+def test_the_costs_of_bundle_adjustment_come_back_and_are_saved(tmp_path):
+    save_tracked(tmp_path / "tracked.npz", result := tracked(plain_walk()[0][:8]))
+    costs = result.segments[0].costs
+    assert len(costs) == 1 + len(DEFAULTS.noise_floors) and 0 < costs[-1] < costs[0] < 1
+    assert load_tracked(tmp_path / "tracked.npz").segments[0].costs == costs
+
+
+def test_the_wider_keyframes_of_a_long_walk_are_as_right():
+    images, poses = plain_walk()
+    close, wide = (tracked(images, options=TrackerOptions(close_keyframes=count)) for count in (100, 1))
+    assert wide.status.count(Status.KEYFRAME) < close.status.count(Status.KEYFRAME)
+    assert_right(wide, poses)
+
+
+def test_a_few_photos_gain_points_from_descriptors_and_more_do_without():
+    poses = walk(HALL, 20)[::4]
+    few, many = (tracked(film(poses), options=TrackerOptions(max_matched_photos=count)) for count in (5, 4))
+    assert len(few.segments[0].points) > len(many.segments[0].points)
+    assert_right(few, poses)
+    assert_right(many, poses)
+
+
+@pytest.mark.parametrize("change", [{"max_tracks": 10, "min_gradient": 3}, {"max_range_error": 0.002}], ids=str)
+def test_stricter_options_give_fewer_points(change):
+    usual, strict = (tracked(plain_walk()[0][:8], options=TrackerOptions(**given)) for given in ({}, change))
+    assert 0 < len(strict.segments[0].points) < len(usual.segments[0].points)
 
 
 def test_each_frame_may_have_any_yaw_and_a_tilt():

@@ -15,7 +15,7 @@ from panopose.geometry.pose import chain
 from panopose.tracking.guide import Guide
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.observations import Observations
-from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
+from panopose.tracking.result import FrameRecord, Segment, Tracked
 from panopose.tracking.views import View
 from panopose_flows.runtime.terminal import console
 from panopose_flows.track.clip import Clip
@@ -47,17 +47,8 @@ def chain_network(clip: Clip, guide: Guide, camera_height: float | None, out: Lo
     posed = np.flatnonzero([bool(step.T_previous_frame) for step in steps])
     T_world_camera = chain(np.reshape([steps[frame].T_previous_frame for frame in posed[1:]], (-1, 4, 4)))
     segment = Segment(posed, T_world_camera, unexplained=tuple(k for k, step in enumerate(steps) if not step.explained))
-    tracked = Tracked(
-        camera=clip.camera,
-        frames=[step.frame for step in steps],
-        status=[Status.NETWORK if step.T_previous_frame else Status.BLANK for step in steps],
-        inliers=np.zeros(len(steps), int),
-        error_deg=np.full(len(steps), np.nan),
-        segments=[segment] if len(posed) > 1 else [],
-        ego_mask=ego_mask,
-        network_unit=1.0,
-    )
-    return _in_its_world(tracked, clip, guide, camera_height) if tracked.segments else tracked
+    tracked = replace(Tracked.by_network(clip.camera, [step.frame for step in steps], segment), ego_mask=ego_mask)
+    return _in_its_world(tracked, clip, guide, camera_height) if len(posed) > 1 else replace(tracked, segments=[])
 
 
 def _ego_mask(clip: Clip) -> np.ndarray | None:

@@ -86,13 +86,12 @@ def plan_track(request: TrackRequest) -> TrackPlan:
 
 
 def _model(run: str, variant: str | None, clip: Clip) -> "Model":
-    import torch
-
     from panopose_flows.runtime.models import load_model
+    from panopose_flows.runtime.workers import local_gpus
     from panopose_flows.track.variants import model_file
 
     file = model_file(run, variant, clip.settings.sync) if variant else run
-    model = load_model(file, "cuda" if torch.cuda.is_available() else "cpu")
+    model = load_model(file, "cuda" if local_gpus() else "cpu")
     if model.camera.model != clip.camera.model:
         kinds = f"{model.camera.model} frames, and these are {clip.camera.model}"
         raise PanoPoseError(f"{run}: this model is for {kinds}. Use another --model, or none.")

@@ -12,7 +12,7 @@ from panopose.inference.model import PRE_TRAINED, Model
 from panopose.methods import METHODS, variants_of
 from panopose.methods.method import Variant
 from panopose.sync import METHODS as SYNC_METHODS
-from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
+from panopose.tracking.result import FrameRecord, Segment, Tracked
 from panopose_flows.runtime.models import load_model
 from panopose_flows.track.clip import Clip
 from panopose_storage.files import Location, to_path
@@ -66,14 +66,5 @@ def track_variant(clip: Clip, model: Model, variant: str, camera_height: float) 
     segment = Segment(
         np.arange(len(records)), found.T_world_camera, camera_height=camera_height, unexplained=unexplained
     )
-    return Tracked(
-        camera=clip.camera,
-        frames=records,
-        status=[Status.NETWORK] * len(records),
-        inliers=found.inliers,
-        error_deg=np.full(len(records), np.nan),
-        segments=[segment],
-        is_metric=True,
-        network_unit=1.0,
-        variant=variant,
-    )
+    tracked = Tracked.by_network(clip.camera, records, segment)
+    return replace(tracked, inliers=found.inliers, is_metric=True, variant=variant)

@@ -31,8 +31,6 @@ _LOW, _HIGH = np.sin(np.radians([30, 10]))
 """Below the horizon: the ego body is sought beyond the first angle, and the horizon reaches to the second."""
 _MIN_LOW_SHARE, _MAX_HIGH_SHARE = 0.25, 0.25
 _THRESHOLD_PIXELS, _TRIALS = 0.4, 48
-CLOSE_KEYFRAMES = 100
-"""After so many, a panorama's keyframes lie twice as far apart. A short walk needs them all; a long one, the time."""
 
 
 @dataclass
@@ -108,7 +106,7 @@ class FeatureTracks:
 def track_features(
     frames: Iterable[tuple[FrameRecord, Picture]], tracks: FeatureTracks, guide: Guide | None, auto_mask: bool
 ) -> None:
-    """Fill `tracks`, which is empty."""
+    """Follow features through all frames, and enter them in `tracks` with the keyframes that they call for."""
     camera, options, ego, seen = tracks.camera, tracks.options, _EgoFinder(tracks.camera), list[Observations]()
     tracker, keyframe, latest = None, Observations.joined([]), 0
     for frame, (record, view) in enumerate(prefetched((record, View.of(picture)) for record, picture in frames)):
@@ -125,8 +123,7 @@ def track_features(
             tracks.after_hard_step.add(frame)
             tracks.add_keyframe(latest, previous.picture, seen[-1])
         spacings = _parallax_deg(keyframe, tracker) / options.keyframe_parallax_deg
-        is_long = camera.wraps and len(tracks.cache) > CLOSE_KEYFRAMES
-        if is_key := is_hard or _is_due(keyframe, tracker, spacings, tracks, is_long):
+        if is_key := is_hard or _is_due(keyframe, tracker, spacings, tracks):
             tracker.replenish(has_moved=spacings > 1 / 4)
         seen.append(Observations.of(frame, tracker.tracks, tracker.rays))
         if is_key:
@@ -150,12 +147,11 @@ def _parallax_deg(keyframe: Observations, tracker: FeatureTracker) -> float:
     return np.degrees(max(np.quantile(parallax, 1 - MOVING_SHARE), median(parallax[lowest(now)]) / _GROUND_FACTOR))
 
 
-def _is_due(
-    keyframe: Observations, tracker: FeatureTracker, spacings: float, tracks: FeatureTracks, is_long: bool
-) -> bool:
+def _is_due(keyframe: Observations, tracker: FeatureTracker, spacings: float, tracks: FeatureTracks) -> bool:
     """A blurred frame makes a poor keyframe, so a sharp one is awaited for as long again."""
     patience = 2 if tracker.is_blurred else 1
     least = max(MIN_INLIERS, tracks.options.keyframe_track_share**patience * len(keyframe))
+    is_long = tracks.camera.wraps and len(tracks.cache) > tracks.options.close_keyframes
     if len(tracker.tracks) < least or spacings > patience + is_long:
         return True
     changed = cv2.absdiff(tracks.thumbnails[keyframe.frame[0]], tracker.view.thumbnail) > _CHANGED_LEVELS
