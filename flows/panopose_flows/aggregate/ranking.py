@@ -169,7 +169,7 @@ def _blocks(rows: list[Row], by_training: bool) -> Iterator[tuple[Row, list[Row]
         return row["status"] != FINISHED or (by_training and row["system"] in BASELINES and not row["train_set"])
 
     groups = list(grouped((row for row in rows if not floats(row)), key).values())
-    homeless = []
+    homeless: list[Row] = []
     for row in filter(floats, rows):
         homes = [group for group in groups if _belongs(row, group, by_training)]
         for group in homes or [homeless]:
@@ -237,6 +237,7 @@ def _line(name: str, rows: list[Row]) -> Row:
     is_trained = not is_baseline and first["system"] != UNTRAINED
     steps, batch_size = (first[count] if is_trained else None for count in ("steps", "batch_size"))
     failed, pairs = (sum(row[count] or 0 for row in scored) if scored else None for count in ("failed_pairs", "pairs"))
+    failures = f"{failed:,} of {pairs:,}" if pairs else str(failed or MISSING)
     finds_metres = variants_of(first["method"]) or is_baseline or first["system"] == FITTED
     return {
         **{"name": name, "scored": scored, "line_seeds": seeds, "is_sound": is_sound},
@@ -246,7 +247,5 @@ def _line(name: str, rows: list[Row]) -> Row:
         "is_scaled": not finds_metres and any(first[metric] is not None for metric in IN_METRES),
         "Seeds": seeds or None,
         "Budget": None if steps is None else Cell(f"{steps:,} × {batch_size or MISSING}", "count"),
-        "Failed pairs": Cell(
-            f"{failed:,} of {pairs:,}" if pairs else str(failed or MISSING), "lost" if failed else "count"
-        ),
+        "Failed pairs": Cell(failures, "lost" if failed else "count"),
     }

@@ -59,7 +59,7 @@ def nightly(
     with reported(shown(out or runs or runs_root())):
         rule = Rule(margin, tuple(listed(metrics)))
         with _open_night(runs or runs_root(), out, listed(test), listed(accept), rule) as (plan, footage):
-            stores = staged(store_test_footage)(quote(footage), plan.out)
+            stores = staged(store_test_footage)(quote(footage), plan.out)  # type: ignore[call-overload]
             errors = staged(score_models)(plan.to_score, stores, plan.out)
             night = staged(judge_models)(plan, stores, errors)
             staged(publish_night)(night, output_path(str(plan.out)))

@@ -93,7 +93,8 @@ def read_parquet(path: UPath, schema: pa.Schema, needed: Set[str]) -> pa.Table |
         content = path.read_bytes()
     try:
         found = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-        check_version(shown(path), *(int(one.metadata[b"panopose_format"]) for one in (found.schema, schema)))
+        version, known = (int(one.metadata[b"panopose_format"]) for one in (found.schema, schema))
+        check_version(shown(path), version, known)
         whole = pa.schema([*schema, *(one for one in found.schema if one.name not in schema.names)], schema.metadata)
         return pa.Table.from_pylist(found.to_pylist(), whole) if needed <= set(found.column_names) else None
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):

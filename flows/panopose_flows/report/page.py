@@ -1,4 +1,4 @@
-"""Fill the templates, and put finished files into `--out`."""
+"""Fill the templates, and put finished files into `--out`. Plain `track` imports this, so it stays light."""
 
 import math
 import re
