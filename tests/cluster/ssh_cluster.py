@@ -15,6 +15,8 @@ ON_EVERY_HOST = {
     "TTY_COMPATIBLE": "0",  # logs without progress bars
     "RAY_worker_niceness": "0",  # or any other program on this machine starves the training
 }
+ROOM_FOR_ONE_WORKER = 3 * 2**19
+"""A CPU worker reserves 1 MiB. With no more on its books, a node takes one, as a machine with one GPU would."""
 WAIT_FOR_WORKER = """
 import ray, time
 ray.init()
@@ -67,6 +69,7 @@ class Cluster:
             "YOUR_USER": USER,
             "YOUR_KEY_FILE": "~/key",
             "YOUR_BUCKET": bucket,
+            "ray start ": f"ray start --memory={ROOM_FOR_ONE_WORKER} ",
         }.items():
             text = text.replace(blank, value)
         (self.checkout / FILE).write_text(text)

@@ -86,8 +86,9 @@ def last_checkpoint(s3):
 
 
 def ranks_started_on(host):
+    """Each with the number of workers in its job."""
     logs = "".join(log.read_text() for log in host.tmp.glob("ray/session_2*/logs/worker-*.out"))
-    return sorted(map(int, re.findall(r"^Rank (\d+) trains", logs, re.MULTILINE)))
+    return set(re.findall(r"^Rank (\d+) trains .* workers: (\d+)", logs, re.MULTILINE))
 
 
 def test_the_next_ray_up_installs_a_changed_checkout_on_every_node(cluster):
@@ -122,7 +123,7 @@ def test_storage_that_the_worker_does_not_share_is_refused(cluster, s3, local):
     assert not [name for name in written if name.startswith(("store", "checkpoints"))]
 
 
-def test_training_on_two_nodes_finishes_after_the_worker_is_killed(cluster, s3):
+def test_training_on_two_nodes_goes_on_with_one_worker_after_the_other_node_is_lost(cluster, s3):
     log, steps = cluster.laptop.folder / "run.log", []
 
     def has_ended():
@@ -135,18 +136,20 @@ def test_training_on_two_nodes_finishes_after_the_worker_is_killed(cluster, s3):
     wait_for("a checkpoint past the first stage", lambda: has_ended() or steps[-1] > 5)
     assert run.poll() is None, log.read_text()
     before = [ranks_started_on(node) for node in cluster.nodes]
-    assert sorted(before) == [[0], [1]]
+    assert sorted(map(list, before)) == [[("0", "2")], [("1", "2")]]
 
     cluster.worker.pull_the_plug()
     killed_at = steps[-1]
     wait_for("the run to end", has_ended)
 
     assert run.returncode == 0, log.read_text()
-    assert len(ranks_started_on(cluster.head)) > len(before[0])
+    assert ranks_started_on(cluster.head) == before[0] | {("0", "1")}
     saved = [step for step in steps if step]
     assert saved == sorted(saved), "training started again from the beginning"
     assert saved[-1] > killed_at + 5
     assert objects(s3, RUN) >= PUBLISHED
+    kept = {name.partition("/")[0] for name in objects(s3, f"{RUN}/checkpoints")}
+    assert kept == {"start.safetensors", f"step-{saved[-1]:08d}"}
 
 
 def test_the_head_serves_deployments_and_keeps_its_dashboards_to_itself(cluster, s3):

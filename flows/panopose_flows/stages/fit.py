@@ -96,7 +96,8 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
     """This rank's trainer, which takes a step for each update that is asked of it."""
     context, device = ray.train.get_context(), ray.train.torch.get_device()
     torch.set_num_threads(max(1, cpus_of_this_node() // (context.get_local_world_size() * job.concurrent)))
-    print(f"Rank {context.get_world_rank()} trains on {device}, threads: {torch.get_num_threads()}")
+    rank, ranks = context.get_world_rank(), context.get_world_size()
+    print(f"Rank {rank} trains on {device}, threads: {torch.get_num_threads()}, workers: {ranks}")
     start = load_model(job.start)
     trainer = Trainer(start.method, start.config, device)
     if latest := job.checkpoints.latest():
@@ -105,7 +106,7 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
     rest_data_scheduler()
     data = (job, start.config)
     updates = trainer.run(partial(_train_windows, *data), cache(partial(_validation_windows, *data)), job.until)
-    return trainer, _reported(updates if context.get_world_rank() else _recorded(updates, trainer, job), trainer, job)
+    return trainer, _reported(updates if rank else _recorded(updates, trainer, job), trainer, job)
 
 
 def cpus_of_this_node() -> int:
