@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from ray import tune
 
 from panopose.render import hall
 from panopose.render import walk as route
 from panopose_flows.stages.preprocess import build_store
+from panopose_flows.studies.search import run_trials
 from tests.flows.planning import plan_study
 from tests.flows.running import PANOPOSE, TINY, call, succeed
 from tests.walks import film
@@ -46,6 +48,24 @@ def test_a_cross_dataset_trial_never_trains_on_what_it_is_tested_on(ray_cluster,
         [tested] = footage.spans("test")
         assert tested.sequence.location != trial.source
         assert (tested.start, tested.stop) == (0, tested.sequence.length)
+
+
+def test_tune_searches_the_settings_and_a_failed_trial_is_its_error(ray_cluster, walk, tmp_path, monkeypatch):
+    (study := tmp_path / "mine.yaml").write_text(
+        "variants: {broken: {model.croco: /no/such/checkpoint.pth}, five-point: {method: five-point}}"
+    )
+    plan, states = plan_study(str(study), [walk], str(tmp_path / "out"), "tiny"), []
+    store = build_store([walk], str(tmp_path / "store"), plan.data)
+
+    def note_states(self, trials, **info):
+        states.append({(one.config["method"], one.config["model.croco"]): one.status for one in trials})
+
+    monkeypatch.setattr(tune.Callback, "on_experiment_end", note_states)
+    for _ in range(2):
+        [(name, error)] = run_trials(plan, store).items()
+        assert (name, error.partition(":")[0]) == (plan.trials[0].name, "/no/such/checkpoint.pth")
+    failed = {("panopose", "/no/such/checkpoint.pth"): "ERROR"}
+    assert states == [failed | {("five-point", None): "TERMINATED"}, failed]
 
 
 @pytest.mark.slow

@@ -6,12 +6,12 @@ tests/flows/test_compat.py fails when a library changes one of these, or no long
 import os
 import socket
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 from uuid import uuid4
 
@@ -77,7 +77,7 @@ class _Rest(ExecutionCallback):
     def on_execution_step(self, executor: Any) -> None:
         *_, last = executor._topology.values()
         if last.output_queue.num_blocks:  # with none at hand, the consumer is waiting
-            time.sleep(_REST_S)
+            sleep(_REST_S)
 
 
 class InterruptibleTrainer(TorchTrainer):
@@ -105,8 +105,8 @@ class WaitForWorkers(ControllerCallback):
     def after_controller_state_update(self, previous_state: object, current_state: object) -> None:
         waiting = (state.InitializingState, state.RestartingState, state.ReschedulingState)
         if self._since is None or isinstance(previous_state, state.RunningState | state.PreemptingState):
-            self._since = time.monotonic()
-        elif isinstance(current_state, waiting) and time.monotonic() > self._since + self._limit_s:
+            self._since = monotonic()
+        elif isinstance(current_state, waiting) and monotonic() > self._since + self._limit_s:
             raise self._error
 
 

@@ -87,7 +87,7 @@ def plan_study(request: Request) -> tuple[StudyPlan, Intake]:
     data = configs[0].data
     check_suits(configs[0], footage)
     trials = [replace(one, config=one.config and one.config.model_copy(update={"data": data})) for one in trials]
-    crossing = crossed_sources(footage.sources, request.test, data) if spec.cross_dataset else {}
+    crossing = crossed_sources(footage) if spec.cross_dataset else {}
     trials = [replace(one, source=at) for at, source in crossing.items() if source.train for one in trials] or trials
     record = {
         "study": name,

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,6 +14,7 @@ from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.integration.ray_train import TuneReportCallback
 from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import BasicVariantGenerator
 
 from panopose.errors import PanoPoseError
 from panopose.evaluation.metrics import counts, metric_values
@@ -32,30 +32,116 @@ from panopose_flows.stages.label import label
 from panopose_flows.stages.run import fit, publish
 from panopose_flows.studies.plan import STOPPED_MARK, StudyPlan
 from panopose_flows.studies.study import Asha
-from panopose_flows.studies.trials import Trial
+from panopose_flows.studies.trials import Point, Trial, search_space, trial_at
 from panopose_storage.runs.folder import OutputFolder
 from panopose_storage.store import Store
 
-# JOINED: What one trial does, in the process that Ray Tune gives it.
-
-
 PERCENT = "percent"
+TRIAL_BYTES = 3 * 2**30
+"""About what the processes of one small trial take."""
+_DRIVER = {"node:__internal_head__": 0.001}
+"""A trial only waits for its workers, so it takes no CPU from them. On the head, it outlives any other node."""
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would turn Ctrl-C into a successful end
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # a trial has its own logs
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # five-point and rotation stages report no metric
+}
 
 
-def run_trial(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> str | None:
-    """Returns why it failed, if it did. `concurrent` trials share the machine."""
-    threads = max(1, cpus_of_this_node() // concurrent)
+def label_trials(plan: StudyPlan, store: Store) -> None:
+    """Labels that need no model are fitted once for all trials."""
+    stages = {(one.source, stage.name): (one, stage) for one in plan.missing() for stage in one.stages}
+    for trial, stage in stages.values():
+        if stage.label and not stage.label_needs_model:
+            label(Job(plan.footage_of(trial, store), plan.folder.path), stage)
+
+
+def run_trials(plan: StudyPlan, store: Store) -> dict[str, str]:
+    """Returns why each trial that failed did so, by its name."""
+    missing, total = plan.missing(), len({trial.name for trial in plan.trials})
+    if len(missing) < total:
+        console.print(f"Resuming: {total - len(missing)} of {total} trials are done.")
+    if not missing:
+        return {}
+    concurrent, space = min(_room_for(plan.workers), len(missing)), search_space(plan.trials)
+    points = [dict.fromkeys(space) | trial.point for trial in missing]
+    trainable = tune.with_parameters(_run_trial, plan=plan, store=store, concurrent=concurrent)
+    os.environ.update(_TUNE_SETTINGS)
+    with tempfile.TemporaryDirectory(prefix="panopose-tune-") as scratch, progress_bar("Trials") as show:
+        watcher = _Watcher(plan, total - len(missing), total, show)
+        tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory([_DRIVER])),
+            param_space={key: tune.choice(values) for key, values in space.items()},
+            tune_config=tune.TuneConfig(
+                search_alg=BasicVariantGenerator(points_to_evaluate=points, max_concurrent=concurrent),
+                num_samples=len(points),
+                scheduler=_scheduler(plan.study.asha) if plan.study.asha else None,
+                reuse_actors=plan.study.asha is None,  # a stopped trial's training ends only with its process
+            ),
+            run_config=tune.RunConfig(name="study", storage_path=scratch, callbacks=[watcher], verbose=0),
+        ).fit()
+    return watcher.errors
+
+
+def _room_for(workers: Workers) -> int:
+    """How many trials can have all their workers at once, so that none waits on what another holds."""
+    resources = ray.cluster_resources()
+    devices = count_gpus(workers.count) if workers.gpu else resources.get("CPU", 1)
+    # Workers with a GPU bring their node's memory, and only their trial's driver takes the head's.
+    memory = resources.get("memory", 0) / (TRIAL_BYTES * (0.5 if workers.gpu else workers.count))
+    return max(1, int(min(devices // workers.count, memory)))
+
+
+def _scheduler(asha: Asha) -> ASHAScheduler:
+    return ASHAScheduler(
+        time_attr=PERCENT,
+        metric=WARP_ERROR,
+        mode="min",
+        max_t=100,
+        grace_period=round(100 * asha.grace_share),
+        reduction_factor=asha.reduction_factor,
+    )
+
+
+class _Watcher(tune.Callback):
+    def __init__(self, plan: StudyPlan, ended: int, total: int, show: Callable[..., None]) -> None:
+        self._plan, self._ended, self._total, self._show = plan, ended, total, show
+        self.errors: dict[str, str] = {}
+        show(ended, total)
+
+    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        if not self._plan.is_finished(ours := self._count(trial)):
+            (self._plan.folder_of(ours) / STOPPED_MARK).write_bytes(b"")
+
+    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        ours = self._count(trial)
+        self.errors[ours.name] = trial.last_result.get("error", "Its process died, perhaps for lack of memory.")
+        console.print(f"Failed: {ours.label}. {self.errors[ours.name]}")
+
+    def _count(self, ended: TuneTrial) -> Trial:
+        trial, self._ended = trial_at(ended.config, self._plan.trials), self._ended + 1
+        self._show(self._ended, self._total, trial.label)
+        return trial
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Tune pickles its callbacks to restore them, but a study resumes from its trials' folders."""
+        return tune.Callback, ()
+
+
+def _run_trial(point: Point, plan: StudyPlan, store: Store, concurrent: int) -> None:
+    """In the process that Ray Tune gives it. `concurrent` trials share the machine."""
+    trial, threads = trial_at(point, plan.trials), max(1, cpus_of_this_node() // concurrent)
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
     try:
         with plain_failures(plan.folder_of(trial)):
-            (_train if trial.config else _five_point)(plan, trial, plan.footage_of(trial, store), concurrent)
-    except PanoPoseError as error:
-        return str(error)
-    except Exception as error:
-        traceback.print_exc()
-        return root_cause(error)
-    return None
+            if trial.config:
+                _train(plan, trial, plan.footage_of(trial, store), concurrent)
+            else:
+                _five_point(plan, trial, plan.footage_of(trial, store))
+    except Exception as error:  # Tune tells its callbacks that a trial failed, but not why
+        tune.report({"error": str(error) if isinstance(error, PanoPoseError) else root_cause(error)})
+        raise
 
 
 def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
@@ -75,7 +161,7 @@ def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> Non
         job.checkpoints.discard()  # or a study would keep nine copies of every trial's weights
 
 
-def _five_point(plan: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
+def _five_point(plan: StudyPlan, trial: Trial, store: Store) -> None:
     split = evaluated_split(store)
     width = store.sequences[0].camera.width
     sets = [
@@ -100,98 +186,3 @@ class _ToTune(TuneReportCallback):
             done, total, _ = first[PROGRESS]
             if done < total:
                 super().after_report(run_context, [{WARP_ERROR: first[WARP_ERROR], PERCENT: 100 * done // total}], None)
-
-
-# JOINED: Run a study's missing trials on Ray Tune. Each is a run of its own, on the study's store.
-
-
-TRIAL_BYTES = 3 * 2**30
-"""About what the processes of one small trial take."""
-_DRIVER = {"node:__internal_head__": 0.001}
-"""A trial only waits for its workers, so it takes no CPU from them. On the head, it outlives any other node."""
-
-
-def label_trials(plan: StudyPlan, store: Store) -> None:
-    """Labels that need no model are fitted once for all trials."""
-    stages = {(one.source, stage.name): (one, stage) for one in plan.missing() for stage in one.stages}
-    for trial, stage in stages.values():
-        if stage.label and not stage.label_needs_model:
-            label(Job(plan.footage_of(trial, store), plan.folder.path), stage)
-
-
-def run_trials(plan: StudyPlan, store: Store) -> dict[str, str]:
-    """Returns why each trial that failed did so, by its name."""
-    trials, total = plan.missing(), len({trial.name for trial in plan.trials})
-    if len(trials) < total:
-        console.print(f"Resuming: {total - len(trials)} of {total} trials are done.")
-    if not trials:
-        return {}
-    concurrent = min(_room_for(plan.workers), len(trials))
-    # Tune would turn Ctrl-C into a successful end, and log each trial a second time.
-    os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
-    os.environ.update(TUNE_DISABLE_STRICT_METRIC_CHECKING="1")  # five-point and rotation stages report no metric
-    with tempfile.TemporaryDirectory(prefix="panopose-tune-") as scratch, progress_bar("Trials") as show:
-        watcher = _Watcher(plan, trials, lambda ended, note: show(total - len(trials) + ended, total, note))
-        trainable = tune.with_parameters(_trial, plan=plan, trials=trials, store=store, concurrent=concurrent)
-        tune.Tuner(
-            tune.with_resources(trainable, tune.PlacementGroupFactory([_DRIVER])),
-            param_space={"index": tune.grid_search(list(range(len(trials))))},
-            tune_config=tune.TuneConfig(
-                scheduler=_scheduler(plan.study.asha) if plan.study.asha else None,
-                max_concurrent_trials=concurrent,
-                reuse_actors=plan.study.asha is None,  # a stopped trial's training ends only with its process
-            ),
-            run_config=tune.RunConfig(name="study", storage_path=scratch, callbacks=[watcher], verbose=0),
-        ).fit()
-    return watcher.errors
-
-
-def _trial(point: dict[str, int], plan: StudyPlan, trials: list[Trial], store: Store, concurrent: int) -> None:
-    if error := run_trial(plan, trials[point["index"]], store, concurrent):
-        tune.report({"error": error})
-
-
-def _room_for(workers: Workers) -> int:
-    """How many trials can have all their workers at once, so that none waits on what another holds."""
-    resources = ray.cluster_resources()
-    devices = count_gpus(workers.count) if workers.gpu else resources.get("CPU", 1)
-    # Workers with a GPU bring their node's memory, and only their trial's driver takes the head's.
-    memory = resources.get("memory", 0) / (TRIAL_BYTES * (0.5 if workers.gpu else workers.count))
-    return max(1, int(min(devices // workers.count, memory)))
-
-
-def _scheduler(asha: Asha) -> ASHAScheduler:
-    return ASHAScheduler(
-        time_attr=PERCENT,
-        metric=WARP_ERROR,
-        mode="min",
-        max_t=100,
-        grace_period=round(100 * asha.grace_share),
-        reduction_factor=asha.reduction_factor,
-    )
-
-
-class _Watcher(tune.Callback):
-    def __init__(self, plan: StudyPlan, trials: list[Trial], show: Callable[[int, str], None]) -> None:
-        self._plan, self._trials, self._show, self._ended = plan, trials, show, 0
-        self.errors: dict[str, str] = {}
-        show(0, "")
-
-    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        self._end(self._trials[trial.config["index"]], trial.last_result.get("error"))
-
-    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        self._end(self._trials[trial.config["index"]], "Its process died, perhaps for lack of memory.")
-
-    def _end(self, trial: Trial, error: str | None) -> None:
-        if error:
-            self.errors[trial.name] = error
-            console.print(f"Failed: {trial.label}. {error}")
-        elif not self._plan.is_finished(trial):
-            (self._plan.folder_of(trial) / STOPPED_MARK).write_bytes(b"")
-        self._ended += 1
-        self._show(self._ended, trial.label)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Tune pickles its callbacks to restore them, but a study resumes from its trials' folders."""
-        return tune.Callback, ()

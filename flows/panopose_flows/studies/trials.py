@@ -15,16 +15,15 @@ from panopose.settings import DataSettings, keys_of
 from panopose.training.stage import Stage
 from panopose_flows.studies.study import Changes, Study, Value
 from panopose_storage.files import digest, shown, to_path
-from panopose_storage.sources import is_store
 from panopose_storage.store import Store
-from panopose_storage.store.intake import take_in
+from panopose_storage.store.intake import Intake
 from panopose_storage.store.split import Footage, Part, decide, parts_of
-
-# JOINED: A study's trials: each point of it, resolved to a config, for every seed and training source.
-
 
 FLEXIBLE_STAGE = "photometric"
 """With `equal_steps`, it takes the steps that a trial has more or fewer than the first."""
+
+Point = dict[str, str | int | None]
+"""Settings by their dotted names. None is a setting that the trial leaves to the preset, or does not have."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,18 @@ class Trial:
         return f"{re.sub('[^a-z0-9-]', '', self.config.method)}-seed{self.config.seed}-{mark}"
 
     @property
+    def point(self) -> Point:
+        """Its place in the study's search space."""
+        method, seed = (self.config.method, self.config.seed) if self.config else (FIVE_POINT, None)
+        return {
+            **self.settings,
+            "method": method,
+            "seed": seed,
+            "systems": ",".join(self.systems),
+            "source": self.source,
+        }
+
+    @property
     def stages(self) -> list[Stage]:
         """Of networks that have no weights."""
         return _stages(self.config.model_copy(update={"seed": 0})) if self.config else []
@@ -64,6 +75,16 @@ def _stages(config: Config) -> list[Stage]:
     with torch.device("meta"):  # no weights are made
         stages = build_method(config).stages()
     return [stage for stage in stages if stage.steps]
+
+
+def search_space(trials: list[Trial]) -> dict[str, list[str | int | None]]:
+    """The values that each setting takes."""
+    points = [trial.point for trial in trials]
+    return {key: list(dict.fromkeys(one.get(key) for one in points)) for key in sorted(set().union(*points))}
+
+
+def trial_at(point: Point, trials: list[Trial]) -> Trial:
+    return next(trial for trial in trials if dict.fromkeys(point) | trial.point == point)
 
 
 def make_trials(study: Study, preset: str, overrides: list[str], camera_model: str) -> list[Trial]:
@@ -142,12 +163,9 @@ def as_text(value: Value) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else "null" if value is None else str(value)
 
 
-# JOINED: How a cross-dataset study divides its one store: train on a source, and test on the others.
-
-
 @dataclass(frozen=True)
 class Source:
-    """By the locations of its sequences."""
+    """How a cross-dataset study divides one, by the locations of its sequences."""
 
     train: frozenset[str]
     """All but its own test sequences."""
@@ -155,9 +173,9 @@ class Source:
     """Its own test sequences, or else all."""
 
 
-def crossed_sources(sources: list[str], test: list[str], settings: DataSettings) -> dict[str, Source]:
-    """Each is taken alone, so that its test set does not depend on the others. `test` is never trained on."""
-    found = {shown(to_path(name)): _source(name, settings, name in test) for name in [*sources, *test]}
+def crossed_sources(footage: Intake) -> dict[str, Source]:
+    """Each is taken alone, so that its test set does not depend on the others. `--test` is never trained on."""
+    found = {shown(to_path(name)): _source(name, footage) for name in footage.inputs}
     if len(found) < 2:
         raise PanoPoseError("A cross-dataset study trains on one source and tests on the others. Name two or more.")
     everything = [location for source in found.values() for location in source.train | source.test]
@@ -167,15 +185,14 @@ def crossed_sources(sources: list[str], test: list[str], settings: DataSettings)
     return found
 
 
-def _source(name: str, settings: DataSettings, test_only: bool) -> Source:
-    intake = take_in([name], [], None, *settings.reading)
-    everything, own = frozenset(intake.sequences), frozenset(intake.test)
-    if is_store(name) and (store := Store.open(name)).manifest.test_is_named:
+def _source(name: str, footage: Intake) -> Source:
+    everything, own = frozenset(footage.by_source[name]), frozenset(footage.own_test(name))
+    if (store := footage.stores.get(name)) and store.manifest.test_is_named:
         sides = {
             one.location: {part.split for part in store.manifest.parts[one.summary.group]} for one in store.sequences
         }
         own = frozenset(location for location in sides if sides[location] == {"test"})
-    return Source(frozenset() if test_only else everything - own, own or everything)
+    return Source(frozenset() if name in footage.test_sources else everything - own, own or everything)
 
 
 def crossed(store: Store, sources: dict[str, Source], chosen: str, settings: DataSettings) -> Store:

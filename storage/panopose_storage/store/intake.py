@@ -55,6 +55,13 @@ class Intake:
         """The store that is all that was named. It is used where it lies."""
         return self.stores.get(self.sources[0]) if len(self.inputs) == 1 else None
 
+    def own_test(self, source: str) -> set[str]:
+        """What the splits of its data sets would hold out of `source`, if nothing else were named."""
+        alone = Intake([source], [], None, sequences={at: self.sequences[at] for at in self.by_source[source]})
+        alone.listings = {at: listing for at, listing in self.listings.items() if at in alone.sequences}
+        _split_as_listed(alone)
+        return alone.test
+
     def record(self) -> dict[str, Any]:
         """By which an output folder knows the footage again."""
         return {
