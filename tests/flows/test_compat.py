@@ -94,4 +94,4 @@ def test_ray_datas_scheduler_rests_while_blocks_wait(ray_cluster, monkeypatch):
     monkeypatch.setattr(compat, "sleep", rests.append)
     compat.rest_data_scheduler()
     assert len(ray.data.range(4, override_num_blocks=4).take_all()) == 4
-    assert rests
+    assert any(rests)

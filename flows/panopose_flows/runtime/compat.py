@@ -32,6 +32,7 @@ from ray.train.v2._internal.execution.worker_group.poll import _is_preempted_act
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 _REST_S = 0.03
+"""For each block that is ready."""
 
 
 def init_on_loopback() -> None:
@@ -76,8 +77,7 @@ def rest_data_scheduler() -> None:
 class _Rest(ExecutionCallback):
     def on_execution_step(self, executor: Any) -> None:
         *_, last = executor._topology.values()
-        if last.output_queue.num_blocks:  # with none at hand, the consumer is waiting
-            sleep(_REST_S)
+        sleep(_REST_S * last.output_queue.num_blocks)  # with none at hand, the consumer is waiting
 
 
 class InterruptibleTrainer(TorchTrainer):

@@ -1,5 +1,6 @@
 """Training as a Ray Train job, which takes any method through its stages: the driver's part, then each worker's."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -98,6 +99,7 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
     torch.set_num_threads(max(1, cpus_of_this_node() // (context.get_local_world_size() * job.concurrent)))
     rank, ranks = context.get_world_rank(), context.get_world_size()
     print(f"Rank {rank} trains on {device}, threads: {torch.get_num_threads()}, workers: {ranks}")
+    logging.getLogger().setLevel(logging.WARNING)  # or Ray Train logs every report, and all that is printed twice
     start = load_model(job.start)
     trainer = Trainer(start.method, start.config, device)
     if latest := job.checkpoints.latest():
