@@ -5,6 +5,7 @@ The guarantees themselves are tested on the whole command, in test_embedded.py a
 
 import re
 import signal
+import time
 from inspect import getsource
 from pathlib import Path
 
@@ -93,5 +94,6 @@ def test_ray_datas_scheduler_rests_while_blocks_wait(ray_cluster, monkeypatch):
     monkeypatch.setattr(ray.data.DataContext.get_current(), "custom_execution_callback_classes", [])
     monkeypatch.setattr(compat, "sleep", rests.append)
     compat.rest_data_scheduler()
-    assert len(ray.data.range(4, override_num_blocks=4).take_all()) == 4
+    for _ in ray.data.range(20, override_num_blocks=20).iter_batches(batch_size=None, prefetch_batches=0):
+        time.sleep(0.1)
     assert any(rests)
