@@ -48,7 +48,7 @@ class Clip:
 
         def of(segment: Segment) -> Scene:
             part = replace(tracked, segments=[segment])
-            ranges = guide and (lambda places: dense_ranges(self.pictures(part, places), part, guide))
+            ranges = (lambda places: dense_ranges(self.pictures(part, places), part, guide)) if guide else None
             return Scene(self.sequence, part, max_frames, ranges)
 
         main, *others = map(of, tracked.segments)
