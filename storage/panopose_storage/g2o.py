@@ -13,6 +13,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.pose import pose_from
 from panopose.sync.graph import PoseGraph
 from panopose_storage.files import reading, shown, to_path
+from panopose_storage.tables import numbers_of
 
 VERTEX, EDGE = "VERTEX_SE3:QUAT", "EDGE_SE3:QUAT"
 _LAYOUTS = {
@@ -72,19 +73,12 @@ def _lines(file: UPath) -> Iterator[tuple[int, list[str]]]:
 
 def _row(file: UPath, number: int, tag: str, fields: list[str]) -> np.ndarray:
     count, layout = _LAYOUTS[tag]
-    with suppress(ValueError):
+    with suppress(ValueError):  # quicker than `numbers_of`, which says what is wrong
         values = list(map(float, fields))
         if len(values) == count and all(map(math.isfinite, values)):
             return np.array([number, *values])
-    problems = (f"{field[:30]!r} is not a finite number" for field in fields if not _is_finite(field))
-    problem = next(problems, f"{len(fields)} numbers instead of {count}")
-    raise PanoPoseError(f"{shown(file)}, line {number}: {problem}. Write it as {tag} and {layout}.")
-
-
-def _is_finite(field: str) -> bool:
-    with suppress(ValueError):
-        return math.isfinite(float(field))
-    return False
+    where = f"{shown(file)}, line {number}"
+    return np.array([number, *numbers_of(fields, count, where, f"Write it as {tag} and {layout}.")])
 
 
 def _vertex_ids(file: UPath, vertices: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -136,6 +136,15 @@ def test_storing_opens_no_source_again(tmp_path, walk):
     assert [(one.name, one.length) for one in store.sequences] == [("walk", 11)]
 
 
+def test_a_store_that_changed_since_it_was_listed_is_not_written_back(tmp_path, walk, other):
+    build(tmp_path / "s", walk)
+    intake = take_in([str(tmp_path / "s"), str(other)])
+    replaced = build(tmp_path / "s", walk, width=128)
+    with pytest.raises(PanoPoseError, match="another command changed it"):
+        store_footage(intake, str(tmp_path / "s"), DataSettings(auto_mask=False))
+    assert Store.open(tmp_path / "s") == replaced
+
+
 def test_a_store_is_a_source(tmp_path, walk, other):
     first = build(tmp_path / "s", walk, singles=write_folder(tmp_path / "singles", images(1, seed=2)))
     before = files(tmp_path / "s")

@@ -137,6 +137,8 @@ def open_stored(
 
 def check_fits(intake: Intake, store: Store) -> None:
     """Whether the footage can join what the store holds and it does not replace."""
+    if any(one.path == store.path and one.manifest != store.manifest for one in intake.stores.values()):
+        raise PanoPoseError(f"{shown(store.path)}: another command changed it just now. Run this one again.")
     kept = [one for one in (*store.sequences, *store.singles) if one.location not in intake.sequences]
     _check_one_kind([*kept, *intake.sequences.values()])
 
