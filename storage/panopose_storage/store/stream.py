@@ -57,7 +57,7 @@ def _completed(stream: Iterator[Windows], batches: Batches, steps: range, labels
         yield replace(windows, labels=np.stack(read) if read else None, camera=spec.camera)
 
 
-class _WindowDatasource(Datasource):
+class WindowDatasource(Datasource):
     """A row is one step, and a read task is a run of steps."""
 
     def __init__(self, batches: Batches, steps: range) -> None:
@@ -92,7 +92,7 @@ def _dataset(batches: Batches, steps: range) -> ray.data.Dataset:
     cpus = ray.cluster_resources().get("CPU", 0)
     readers = min(max(int(cpus / batches.world_size), 1), _MAX_READERS)
     dataset = ray.data.read_datasource(
-        _WindowDatasource(batches, steps),
+        WindowDatasource(batches, steps),
         num_cpus=0,  # training workers may hold every CPU, and would then wait for ever
         concurrency=readers,
         override_num_blocks=math.ceil(len(steps) / _task_steps(batches)),
