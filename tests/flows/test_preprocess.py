@@ -181,7 +181,7 @@ def test_a_dash_camera_that_stops_is_stored_with_its_height(tmp_path):
     second = build(tmp_path / "s", folder, intrinsics=intrinsics, auto_mask=True, camera_height=1.2)
     assert files(tmp_path / "s/sequences") == before and second.fingerprint() != first.fingerprint()
     assert build(tmp_path / "unused", tmp_path / "s", camera_height=1.4).sequences[0].camera_height == 1.4
-    assert open_sequence(tmp_path / "s").camera_height == 1.2
+    assert open_stored(str(tmp_path / "s")).camera_height == 1.2
 
 
 def test_a_store_from_before_camera_heights_opens(tmp_path, walk):

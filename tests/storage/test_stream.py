@@ -13,6 +13,7 @@ from PIL import Image
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose.training.windows import WindowSpec
+from panopose_flows.runtime.compat import rest_data_scheduler
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.store.sampling import shuffled, spaced
 from panopose_storage.store.stream import read_windows, stream_windows
@@ -109,7 +110,9 @@ def test_an_endless_stage_starts_at_once(store):
     stream.close()
 
 
-def test_a_stream_with_a_full_buffer_leaves_the_interpreter_to_training(store):
+def test_a_stream_with_a_full_buffer_leaves_the_interpreter_to_training(store, monkeypatch):
+    monkeypatch.setattr(ray.data.DataContext.get_current(), "custom_execution_callback_classes", [])
+    rest_data_scheduler()
     stream = stream_windows(store, "train", WindowSpec(3, 1024), seed=0, stage="s", batch_size=4, steps=range(10**4))
     next(stream)
     time.sleep(4)
