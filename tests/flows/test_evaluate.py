@@ -55,7 +55,8 @@ def test_actors_give_the_same_rows_in_the_same_order(store, model, monkeypatch):
     [there] = evaluate(model, model, two_stretches, None).test_sets
     assert list(there.systems) == ["trained", "untrained", "fitted", "five-point", "constant-motion"]
     for system, row in there.systems.items():
-        assert metric_values(row) == pytest.approx(metric_values(here.systems[system]), rel=1e-3, abs=1e-4)
+        found, expected = (np.array(list(metric_values(one).values()), float) for one in (row, here.systems[system]))
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
         assert counts(row) == counts(here.systems[system])
     np.testing.assert_array_equal(there.systems["trained"].picture.first, here.systems["trained"].picture.first)
 
