@@ -25,7 +25,7 @@ auth:
 head_node_type: head
 available_node_types:
   head:
-    resources: {CPU: 2}  # of 8: the rest are for Prefect, evaluation and Ray itself
+    resources: {CPU: 2}  # of 8: the rest are for Prefect, reports and Ray itself
     node_config:
       <<: &every_node
         # Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04). This prints its id in a region:

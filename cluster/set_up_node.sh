@@ -32,7 +32,7 @@ export RAY_ADDRESS=auto RAY_AUTH_MODE=token
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
 export DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false
 export GOMP_SPINCOUNT=20000  # threads that spin for long take the cores that Ray Data needs
-# `ray attach` sets one thread, which is too few for evaluation on the head.
+# `ray attach` sets one thread, which is too few for the work that stays on the head.
 if [ "${OMP_NUM_THREADS-}" = 1 ]; then unset OMP_NUM_THREADS; fi
 END
     for setting in "$@"; do printf 'export %q\n' "$setting"; done

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from functools import partial
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 import ray.train
 import torch
+from pyarrow.fs import FileType, PyFileSystem
 from safetensors.torch import load_file, save_file
 from torch.distributed import barrier
 
@@ -16,7 +18,7 @@ from panopose.networks.layers import SharedBatchNorm
 from panopose.settings import DataSettings
 from panopose.training.loop import Trainer
 from panopose_flows.runtime.failures import plain_failures
-from panopose_flows.runtime.ray_train import Restarts, on_workers, report, resume_from
+from panopose_flows.runtime.ray_train import Restarts, _Storage, on_workers, report, resume_from
 from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus
 from panopose_flows.stages.fit import Job, rank_training, train_worker
 from panopose_flows.stages.preprocess import build_store
@@ -186,4 +188,18 @@ def test_ray_train_keeps_the_newest_checkpoint_and_restarts_from_it(ray_cluster,
     with pytest.raises(PanoPoseError, match=r"^This has a remedy\.$"), plain_failures("out"):
         on_workers(work, Workers(1, gpu=False), checkpoints.path, print)
     assert attempts.read_text().splitlines() == ["1 None", "2 2"]
+    assert names(checkpoints.path) == {"step-00000002"}
+
+
+def test_on_s3_ray_train_deletes_checkpoints_and_leaves_no_notes(bucket):
+    checkpoints = Checkpoints(bucket / "run [1]")
+    for step in (1, 2):
+        with checkpoints.writing(step) as folder:
+            (folder / "state").touch()
+    storage = PyFileSystem(_Storage(checkpoints.path))
+    storage.open_output_stream(note := f"{checkpoints.path.path}/note").close()
+    storage = pickle.loads(pickle.dumps(storage))
+    kinds = [one.type for one in storage.get_file_info([note, checkpoints.at(1).path])]
+    assert kinds == [FileType.File, FileType.Directory]
+    storage.delete_dir(checkpoints.at(1).path)
     assert names(checkpoints.path) == {"step-00000002"}

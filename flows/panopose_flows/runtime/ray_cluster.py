@@ -72,12 +72,10 @@ def _embedded() -> Iterator[None]:
         RAY_AUTH_TOKEN=os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),  # else Ray writes one to ~/.ray
     )
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # threads that spin for long take the cores that Ray Data needs
-    with _own_folder():
-        try:
-            init_on_loopback()
-            yield
-        finally:
-            ray.shutdown(wait_for_processes=True)
+    with _own_folder(), ExitStack() as stack:
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        init_on_loopback()
+        yield
 
 
 @contextmanager
@@ -156,17 +154,13 @@ def check_shared(out: object, inputs: Iterable[str]) -> None:
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     for location in (str(out), *inputs):
         path = to_path(location)
-        if others:
-            _compare(str(path), others, probe=location == str(out) and not path.protocol)
+        if others and location == str(out) and not path.protocol:  # a folder on another disk may hold the same names
+            with tempfile.NamedTemporaryFile(dir=_nearest(str(path)), prefix=".probe-") as probe:
+                _check_seen(str(path), probe.name, others)
+        elif others:
+            _check_seen(str(path), str(path), others)
         elif not path.protocol and can_grow() and not _is_on_the_network(str(path)):
             raise PanoPoseError(f"{path}: it is on this node's own disk, which new workers will not see. {_REMEDY}")
-
-
-def _compare(location: str, nodes: list[dict], probe: bool) -> None:
-    if probe:  # a folder of the same name on another disk may hold the same names
-        with tempfile.NamedTemporaryFile(dir=_nearest(location), prefix=".probe-") as file:
-            return _check_seen(location, file.name, nodes)
-    return _check_seen(location, location, nodes)
 
 
 def _check_seen(location: str, mark: str, nodes: list[dict]) -> None:
@@ -190,10 +184,8 @@ def _look(location: str) -> object:
 
 
 def _is_on_the_network(path: str) -> bool:
-    kind = subprocess.run(
-        ["stat", "--file-system", "--format=%T", _nearest(path)], capture_output=True, text=True
-    ).stdout
-    return kind.startswith(_NETWORK_FILE_SYSTEMS)
+    kind = subprocess.run(["stat", "--file-system", "--format=%T", _nearest(path)], capture_output=True, text=True)
+    return kind.stdout.startswith(_NETWORK_FILE_SYSTEMS)
 
 
 def _nearest(path: str) -> Path:

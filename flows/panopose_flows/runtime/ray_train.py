@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ import torch.distributed
 from pyarrow.fs import FileInfo, FileType, FSSpecHandler, PyFileSystem
 from ray.train import Checkpoint, CheckpointUploadMode, ControllerError, UserCallback, WorkerGroupError
 from ray.train.v2.api.config import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose_flows.runtime import compat
@@ -85,7 +86,7 @@ def report(metrics: dict[str, Any], checkpoint: Location | None = None) -> None:
 
 def resume_from(checkpoint: Location) -> Location:
     """Ray Train does not know a checkpoint of an earlier command, or of a worker that was lost before its report."""
-    if not ((known := ray.train.get_checkpoint()) and PurePosixPath(known.path).name == checkpoint.name):
+    if not ((known := ray.train.get_checkpoint()) and Path(known.path).name == checkpoint.name):
         report({}, checkpoint)
     return checkpoint
 
@@ -154,7 +155,7 @@ class _Storage(FSSpecHandler):
     They are not written atomically and hold for one version of Ray, so they could only keep a run from resuming.
     """
 
-    def __init__(self, folder: Any) -> None:
+    def __init__(self, folder: UPath) -> None:
         super().__init__(folder.fs)
         self._folder, self._notes = folder, set[str]()
 
@@ -171,5 +172,5 @@ class _Storage(FSSpecHandler):
 
     def delete_dir(self, path: str) -> None:
         """On a disk, `remove` would move it to where the next checkpoint is being written."""
-        folder = self._folder / PurePosixPath(path).relative_to(self._folder.path)
+        folder = self._folder / path.removeprefix(f"{self._folder.path}/")
         (shutil.rmtree if isinstance(folder, Path) else remove)(folder)

@@ -14,11 +14,10 @@ import ray.train.torch
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from panopose.config import Config
-from panopose.methods.method import Stage
 from panopose.training.batch import Batch
 from panopose.training.collapse import warp_errors
 from panopose.training.loop import Trainer, Update
+from panopose.training.stage import Stage
 from panopose.training.windows import Windows, WindowSpec
 from panopose_flows.runtime.compat import rest_data_scheduler
 from panopose_flows.runtime.failures import plain_failures
@@ -106,46 +105,26 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
         with fetched(resume_from(latest)) as folder:
             trainer.load(folder)
     rest_data_scheduler()
-    data = (job, start.config)
-    updates = trainer.run(partial(_train_windows, *data), cache(partial(_validation_windows, *data)), job.until)
+    seed, size, count = start.config.seed, start.config.train.batch_size, start.config.train.validation_windows
+    stream = partial(stream_windows, job.store, "train", seed=seed, batch_size=size, rank=rank, world_size=ranks)
+    read = partial(read_windows, job.store, _validation_split(job), seed=seed, batch_size=count, steps=range(1))
+
+    def train(stage: Stage, steps: range) -> Iterator[Windows]:
+        return stream(stage.windows, stage=stage.name, steps=steps, labels=job.labels(stage))
+
+    @cache
+    def validation(stage: Stage) -> list[Windows]:
+        """The same windows on every rank, in batches no larger than training's."""
+        [windows] = read(stage.windows, stage=f"{stage.name} validation", labels=job.labels(stage))
+        return [windows[first : first + size] for first in range(0, count, size)]
+
+    updates = trainer.run(train, validation, job.until)
     return trainer, _reported(updates if rank else _recorded(updates, trainer, job), trainer, job)
 
 
 def cpus_of_this_node() -> int:
     here = ray.get_runtime_context().get_node_id()
     return int(next(node for node in ray.nodes() if node["NodeID"] == here)["Resources"].get("CPU", 1))
-
-
-def _train_windows(job: Job, config: Config, stage: Stage, steps: range) -> Iterator[Windows]:
-    context = ray.train.get_context()
-    return stream_windows(
-        job.store,
-        "train",
-        stage.windows,
-        seed=config.seed,
-        stage=stage.name,
-        batch_size=config.train.batch_size,
-        steps=steps,
-        rank=context.get_world_rank(),
-        world_size=context.get_world_size(),
-        labels=job.labels(stage),
-    )
-
-
-def _validation_windows(job: Job, config: Config, stage: Stage) -> list[Windows]:
-    """The same windows on every rank, in batches no larger than training's."""
-    count, size = config.train.validation_windows, config.train.batch_size
-    [windows] = read_windows(
-        job.store,
-        _validation_split(job),
-        stage.windows,
-        seed=config.seed,
-        stage=f"{stage.name} validation",
-        batch_size=count,
-        steps=range(1),
-        labels=job.labels(stage),
-    )
-    return [windows[first : first + size] for first in range(0, count, size)]
 
 
 def _warp_error(trainer: Trainer, job: Job) -> float:
