@@ -202,4 +202,4 @@ def test_on_s3_ray_train_deletes_checkpoints_and_leaves_no_notes(bucket):
     kinds = [one.type for one in storage.get_file_info([note, checkpoints.at(1).path])]
     assert kinds == [FileType.File, FileType.Directory]
     storage.delete_dir(checkpoints.at(1).path)
-    assert names(checkpoints.path) == {"step-00000002"}
+    assert bucket.fs.find(bucket.path) == [(checkpoints.at(2) / name).path for name in ("state", "whole")]

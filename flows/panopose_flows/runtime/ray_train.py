@@ -56,6 +56,7 @@ def on_workers(work: Callable[[], None], workers: Workers, checkpoints: Location
         compat.keep_data_statistics_here()
     with tempfile.TemporaryDirectory(prefix="panopose-train-") as scratch:
         progress = _Progress(Path(scratch) / "progress.json")
+        callbacks: list[Any] = [progress, Restarts(), compat.WaitForWorkers(wait_s, no_workers), *workers.callbacks]
         trainer = compat.InterruptibleTrainer(
             work,
             torch_config=compat.Rendezvous(folder=Path(scratch) if is_on_loopback() else None),
@@ -66,7 +67,7 @@ def on_workers(work: Callable[[], None], workers: Workers, checkpoints: Location
                 storage_filesystem=PyFileSystem(_Storage(folder)),
                 checkpoint_config=CheckpointConfig(num_to_keep=1),
                 failure_config=FailureConfig(max_failures=-1, controller_failure_limit=wait_s // _START_S + 1),
-                callbacks=[progress, Restarts(), compat.WaitForWorkers(wait_s, no_workers), *workers.callbacks],
+                callbacks=callbacks,
             ),
         )
         with alongside(lambda stop: progress.follow(stop, show)):
