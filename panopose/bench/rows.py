@@ -22,7 +22,7 @@ class Row:
         above, below = (self.ours, self.baseline) if self.higher_is_better else (self.baseline, self.ours)
         return above / below if above is not None and below else None
 
-    def plain(self) -> dict[str, str | float | None]:
+    def as_dict(self) -> dict[str, str | float | None]:
         return {"name": self.name, "ours": self.ours, "baseline": self.baseline, "unit": self.unit, "ratio": self.ratio}
 
 
@@ -36,7 +36,7 @@ def interleaved(ours: Callable[[], float], baseline: Callable[[], float], rounds
 
 
 def shown(rows: list[Row], as_json: bool) -> str:
-    return json.dumps([row.plain() for row in rows], indent=2, allow_nan=False) if as_json else table(rows)
+    return json.dumps([row.as_dict() for row in rows], indent=2, allow_nan=False) if as_json else table(rows)
 
 
 def table(rows: list[Row]) -> str:

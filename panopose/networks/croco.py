@@ -1,6 +1,5 @@
 """A two-view transformer in the shape of CroCo v2 (Weinzaepfel et al. 2023), named so that its checkpoints load."""
 
-import pickle
 from functools import lru_cache
 
 import torch
@@ -11,7 +10,7 @@ from timm.layers import Mlp
 from torch import Tensor, nn
 
 from panopose.errors import PanoPoseError
-from panopose.networks.pretrained import normalise
+from panopose.networks.pretrained import UNREADABLE, normalise
 from panopose.settings import Settings
 
 PATCH = 16
@@ -137,7 +136,7 @@ class CroCo(nn.Module):
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
             weights, options = checkpoint["model"], checkpoint.get("croco_kwargs", {})
-        except (OSError, EOFError, RuntimeError, LookupError, TypeError, pickle.UnpicklingError) as error:
+        except UNREADABLE as error:
             cause = type(error).__name__
             raise PanoPoseError(f"{path}: not a readable CroCo checkpoint ({cause}). Check model.croco") from error
         if options.get("pos_embed") != "RoPE100":

@@ -1,5 +1,6 @@
-"""ImageNet weights, and the input that they expect."""
+"""Pretrained weights, and the input that ImageNet's expect."""
 
+import pickle
 from functools import cache
 
 import timm
@@ -9,6 +10,9 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from panopose.errors import PanoPoseError
+
+UNREADABLE = OSError, EOFError, RuntimeError, LookupError, TypeError, pickle.UnpicklingError
+"""What `torch.load`, or looking into its result, raises for a file of another kind."""
 
 
 def normalise(images: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """torchvision's RAFT, with weights from the user's file."""
 
-import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from torchvision.models.optical_flow import raft_large, raft_small
 
 from panopose.errors import PanoPoseError
+from panopose.networks.pretrained import UNREADABLE
 
 _STRIDE = 8
 _MIN_SIZE = 128
@@ -52,15 +52,5 @@ def _read(path: str) -> dict[str, Tensor]:
         return dict(saved.get("model", saved))  # torchvision's training script saves the optimiser beside them
     except FileNotFoundError:
         raise PanoPoseError(f"{path}: no such file. {_REMEDY}") from None
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        SafetensorError,
-        pickle.UnpicklingError,
-    ) as error:
+    except (*UNREADABLE, ValueError, AttributeError, SafetensorError) as error:
         raise PanoPoseError(f"{path}: not a readable file of weights ({type(error).__name__}). {_REMEDY}") from error

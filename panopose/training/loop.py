@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import torch
@@ -99,8 +99,8 @@ class Trainer:
     ) -> Iterator[Update]:
         take_step = Step(self.method, stage, self.optimiser, self.config.train, self.state.accumulation)
         batches: Iterator[Batch] = map(partial(Batch.from_windows, device=self.device), windows)
-        if self.device.type == "cuda":
-            batches = prefetched(batches)
+        if self.device.type == "cuda":  # not during the first step, which may fill the memory to see what fits
+            batches = chain(islice(batches, 1), prefetched(batches))
         every, state, skipped, recent = self.config.train.checkpoint_every, self.state, 0, []
         for step in steps:
             scalars = self._timed(take_step, batches, rate_factor(step, stage.steps))
@@ -139,7 +139,7 @@ class Trainer:
         if settled and step.losses.stage.windows.length > 1 and not collapse:
             collapse = diagnose(self.method, *self._in_passes(held_out[0], step.pass_size))
         verdict = [scalars, collapse]
-        if distributed.is_initialized():  # ranks may round differently, and must not decide differently
+        if step.ranks > 1:  # ranks may round differently, and must not decide differently
             distributed.broadcast_object_list(verdict)
         scalars, self.state.collapse = verdict  # type: ignore[assignment]
         self._record(scalars)

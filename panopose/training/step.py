@@ -74,8 +74,8 @@ class Step:
         self._optimiser, self._settings = optimiser, settings
         self._learning = [one for one in method.parameters() if one.requires_grad]
         self._device = device = self._learning[0].device
-        self._ranks = distributed.get_world_size() if distributed.is_initialized() else 1
-        self._most_passes = settings.batch_size // self._ranks  # all ranks take as many: batch norm reaches across them
+        self.ranks = distributed.get_world_size() if distributed.is_initialized() else 1
+        self._most_passes = settings.batch_size // self.ranks  # all ranks take as many: batch norm reaches across them
         self.passes = min(settings.accumulation or passes, self._most_passes)
         self._spare = None if settings.accumulation else spare_bytes(device)
         self._compiled, self._fused = is_compiled(method, stage, settings, device), parts_named(method, method.fused)
@@ -84,12 +84,12 @@ class Step:
         self._heavy = parts_named(method, method.heavy) if settings.bfloat16 and has_bfloat16(device) else []
         self.losses = StageLoss(method, stage)
         # A stage may leave a whole network unused.
-        self._ddp = DistributedDataParallel(self.losses, find_unused_parameters=True) if self._ranks > 1 else None
+        self._ddp = DistributedDataParallel(self.losses, find_unused_parameters=True) if self.ranks > 1 else None
 
     @property
     def pass_size(self) -> int:
         """The most windows that any rank takes at once."""
-        return math.ceil(self._settings.batch_size / (self._ranks * self.passes))
+        return math.ceil(self._settings.batch_size / (self.ranks * self.passes))
 
     def __call__(self, batch: Batch, rate: float) -> dict[str, float]:
         """Leaves the weights as they are if the gradient is not finite."""
@@ -117,7 +117,7 @@ class Step:
             with self._ddp.no_sync() if self._ddp and stop < count else nullcontext():
                 terms = (self._ddp or self.losses)(batch[start:stop])
                 # DDP averages over ranks. Scaling sums, not means, weighs every window alike when slices differ.
-                (terms["loss"] * (self._ranks / size)).backward()
+                (terms["loss"] * (self.ranks / size)).backward()
             sums.append(torch.stack(list(terms.values())).detach())
         return list(terms), torch.stack(sums).sum(0) / size
 

@@ -22,7 +22,7 @@ def outcomes():
 
 def test_a_ratio_above_one_is_in_our_favour():
     seconds, posed, *errors = colmap.compare("colmap", *outcomes())
-    assert seconds.plain() == {"name": "colmap/seconds", "ours": 2, "baseline": 30, "unit": "s", "ratio": 15}
+    assert seconds.as_dict() == {"name": "colmap/seconds", "ours": 2, "baseline": 30, "unit": "s", "ratio": 15}
     assert posed.ratio == 20 / 16
     assert len(errors) == 4 and all(row.ratio > 3 for row in errors)
 

@@ -26,11 +26,12 @@ from panopose.training.windows import Windows
 
 LABELS = {"fitted": TRACKED_LABEL, "hem": HOMOGRAPHY_LABEL}
 VARIANTS = [
-    *((name, None) for name in METHODS),
-    ("monodepth2", "pinhole"),
-    ("sfmlearner", "pinhole"),
-    ("panopose", None, "model.depth_net=panoformer"),
-    ("panopose", None, "model.depth_net=croco"),
+    *((name, "tiny", None) for name in METHODS),
+    ("monodepth2", "tiny", "pinhole"),
+    ("sfmlearner", "tiny", "pinhole"),
+    ("panopose", "tiny", None, "model.depth_net=croco"),
+    pytest.param(("panopose", "tiny", None, "model.depth_net=panoformer"), marks=pytest.mark.slow),
+    pytest.param(("panopose", "paper", None), marks=pytest.mark.slow),
 ]
 
 
@@ -60,8 +61,8 @@ class OneDevice(TorchDispatchMode):
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: " ".join(filter(None, variant)))
 def test_every_stage_and_prediction_stays_on_the_device(variant):
     """A meta tensor has no values, so this also fails wherever the host would wait for one."""
-    name, camera_model, *overrides = variant
-    method = build_method(resolve_config(name, "tiny", overrides, camera_model=camera_model)).to("meta").train()
+    name, preset, camera_model, *overrides = variant
+    method = build_method(resolve_config(name, preset, overrides, camera_model=camera_model)).to("meta").train()
     camera = method.camera
     with OneDevice():
         for stage in method.stages():

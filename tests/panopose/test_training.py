@@ -106,9 +106,11 @@ def test_constant_depth_stops_training_early(frames):
 
 
 @pytest.mark.slow
-def test_the_paper_preset_takes_steps_at_its_full_width():
-    run = trainer("model.rotation_steps=1", "train.batch_size=1", "train.compile=false", preset="paper")
-    steps = list(itertools.islice(updates(run, rendered(1024, 3)), 2))
-    assert [step.stage for step in steps] == ["rotation", "photometric"]
-    assert all(0 < step.scalars["gradient_norm"] < np.inf for step in steps)
-    assert not torch.equal(run.method.depth_net.encoder.conv1.weight, run.best.depth_net.encoder.conv1.weight)
+def test_the_paper_preset_takes_a_step_at_its_full_size():
+    """Of the photometric stage, which runs all that the others do. `test_devices` checks their shapes."""
+    run = trainer("model.rotation_steps=0", "train.batch_size=1", "train.compile=false", preset="paper")
+    step = next(updates(run, rendered(1024, 3)))
+    assert step.stage == "photometric" and 0 < step.scalars["gradient_norm"] < np.inf
+    # These start at zero, so the first step of a long warm-up shows in them, and not yet in the layers before them.
+    assert run.method.depth_net.decoder[-1].correction.weight.any()
+    assert run.method.solver.features_and_confidence.weight.any()
