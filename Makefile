@@ -29,7 +29,7 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(PYTEST) -m "slow and not long"
 
-# The largest networks, the compiled step, ASHA, and the rarer system tests. They would take CI past 40 minutes.
+# The largest ResNets, every combination of switches, and an installation from git, which needs the network.
 test-long: $(INSTALLED)
 	$(BIN)/pytest -m long
 

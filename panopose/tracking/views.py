@@ -12,7 +12,7 @@ import numpy as np
 
 from panopose.frames.picture import Picture
 
-HALVED_FROM_WIDTH = 1600
+HALF_SIZE_FROM_WIDTH = 1600
 """In so wide a frame, corners and flow are found at half the size. Patches are aligned at the full one."""
 THUMBNAIL = (64, 32)
 _SMOOTHING = cv2.getGaussianKernel(5, 0.7)
@@ -37,7 +37,7 @@ class View:
         sharp = cv2.cvtColor(picture.image, cv2.COLOR_RGB2GRAY)
         grey = coarse = cv2.sepFilter2D(sharp, cv2.CV_32F, _SMOOTHING, _SMOOTHING)
         edges = cv2.norm(cv2.Laplacian(sharp, cv2.CV_16S), cv2.NORM_L1) / sharp.size
-        if sharp.shape[1] >= HALVED_FROM_WIDTH:
+        if sharp.shape[1] >= HALF_SIZE_FROM_WIDTH:
             half = (sharp.shape[1] // 2, sharp.shape[0] // 2)
             sharp, coarse = (cv2.resize(one, half) for one in (sharp, grey))
         side = sharp.shape[1] // 48 * 2 + 1

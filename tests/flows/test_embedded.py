@@ -152,7 +152,7 @@ with private_folder({str(tmp_path)!r}) as folder:
     wait_for(lambda: not names(tmp_path), 60)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_disk_that_fills_during_training_is_one_line_and_keeps_the_checkpoint(namespaces, walk, tmp_path):
     script = """
         "$@" &

@@ -163,7 +163,7 @@ def test_the_literal_command_trains_on_the_demo_footage_into_a_dated_folder(serv
     assert "Med RRE" in table["data"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_drive_is_stored_and_trained_on_and_runs_are_gathered(service):
     store, runs = str(service.folder / "drive-store"), service.folder / "runs"
     for name, parameters in {

@@ -95,7 +95,7 @@ def test_a_killed_study_does_only_what_is_missing_and_is_reported(walk, tmp_path
     assert pq.read_table(tmp_path / "report" / "results.parquet").num_rows == 4
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_asha_stops_a_trial_that_falls_behind(walk, tmp_path):
     (study := tmp_path / "mine.yaml").write_text(
         "set: {model.rotation_steps: 0, model.fitted_steps: 0, model.photometric_steps: 24}\n"

@@ -28,8 +28,8 @@ def built_in(name, *overrides):
 
 def test_the_built_in_studies_hold_the_papers_rows():
     assert built_in_names() == ["components", "cross-dataset", "depth-backbones", "ground", "methods"]
-    rivals = ["sfmlearner", "monodepth2", "nonlocal-dpt", "bifuse++", "five-point"]
-    assert [one.label for one in built_in("methods")] == ["panopose", "panopose-paper", *rivals]
+    baselines = ["sfmlearner", "monodepth2", "nonlocal-dpt", "bifuse++", "five-point"]
+    assert [one.label for one in built_in("methods")] == ["panopose", "panopose-paper", *baselines]
     nets = [one.config.model.depth_net_name() for one in built_in("depth-backbones")]
     assert nets == ["resnet18", "resnet34", "resnet50", "resnet101", "panoformer", "croco"]
     assert [one.config.camera_model for one in built_in("ground")] == ["pinhole"] * 3

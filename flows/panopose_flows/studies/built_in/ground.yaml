@@ -1,5 +1,5 @@
 # The ground-relative supplement: the HEM in training and at test time, the gaps and the synchronisation.
-# All of those are scored from one training. The rivals train for their own presets' steps.
+# All of those are scored from one training. The baselines train for their own presets' steps.
 layout: ground
 variants:
   ground:

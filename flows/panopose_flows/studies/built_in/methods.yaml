@@ -1,4 +1,4 @@
-# Tables 1 and 3 of PanoPose's supplement: pose and depth, beside the rival methods.
+# Tables 1 and 3 of PanoPose's supplement: pose and depth, beside the baselines.
 layout: methods
 equal_steps: true
 set:
