@@ -98,7 +98,7 @@ class Plan:
 def plan_run(request: Request) -> tuple[Plan, Intake]:
     """Check the settings, the sources and the weights. Nothing is written but demo footage."""
     path, gpus = output_path(request.out), gpus_to_use(request.workers, request.gpu, request.cpu)
-    preset = request.preset or default_preset(gpus)
+    preset = preset_of(request, gpus)
     if not (request.sources or request.model or request.kind):  # before the demo footage is rendered
         resolve_config(request.method, preset, request.overrides)
     footage = list_footage(request, preset, request.method)
@@ -121,6 +121,14 @@ def plan_store(request: Request, demo_folder: str) -> tuple[DataSettings, Intake
     method, preset = DEFAULT_METHODS[CAMERA_MODELS[request.kind or "pano"]], request.preset or "quick"
     settings = resolve_config(method, preset, request.overrides).data
     return settings, list_footage(replace(request, out=demo_folder), preset, method)
+
+
+def preset_of(request: Request, gpus: int) -> str:
+    """A default that depended on the GPUs stays, so that a run resumes with `--cpu`, or on another machine."""
+    if request.preset or request.overwrite:
+        return request.preset or default_preset(gpus)
+    earlier = (read_record(output_path(request.out)) or {}).get("preset")
+    return earlier if earlier in (default_preset(0), default_preset(1)) else default_preset(gpus)
 
 
 def list_footage(request: Request, preset: str, method: str | None, beneath: Iterable[str] = ()) -> Intake:

@@ -48,14 +48,15 @@ def serve(cron: str | None, nightly_test: list[str]) -> None:
 
 
 def runs_at_once() -> int:
-    """A run takes every GPU, so where there are any, runs queue."""
+    """A run takes every GPU, so where there are any, runs queue. One that fails its probe now may only be full."""
+    import torch
     from prefect.settings import get_current_settings
 
     from panopose_flows.runtime.workers import count_gpus
 
     settings = get_current_settings().runner
     with suppress(PanoPoseError):  # the cluster may come up later
-        if "process_limit" not in settings.model_fields_set and count_gpus():
+        if "process_limit" not in settings.model_fields_set and (torch.cuda.device_count() or count_gpus()):
             return 1
     return settings.process_limit
 

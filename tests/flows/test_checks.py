@@ -10,6 +10,8 @@ import pytest
 import torch
 
 from panopose.errors import PanoPoseError
+from panopose_flows.plan import preset_of
+from panopose_flows.request import Request
 from panopose_flows.runtime.workers import Workers, choose_workers, gpus_to_use, local_gpus
 from panopose_flows.stages.preprocess import build_store
 from tests.flows.planning import plan_run, plan_study
@@ -89,6 +91,13 @@ def test_cpu_passes_over_the_gpus(monkeypatch, walk, tmp_path):
     assert plan_study("methods", [walk], str(tmp_path), "tiny", cpu=True).workers == Workers(1, gpu=False)
     with pytest.raises(PanoPoseError, match="contradict"):
         gpus_to_use(gpu=True, cpu=True)
+
+
+def test_a_run_that_began_with_a_gpus_default_preset_keeps_it_without_one(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 1, "command": "run", "preset": "paper"}')
+    assert preset_of(Request([], str(tmp_path)), gpus=0) == "paper"
+    assert preset_of(Request([], str(tmp_path), overwrite=True), gpus=0) == "quick"
+    assert preset_of(Request([], str(tmp_path), "tiny"), gpus=0) == "tiny"
 
 
 @pytest.mark.parametrize(("study", "kind"), [("ground", "pinhole"), ("components", "equirectangular")])

@@ -1,5 +1,6 @@
 import os
 import pickle
+import sys
 from functools import partial
 
 import pytest
@@ -17,6 +18,7 @@ from panopose.methods import METHODS
 from panopose_flows.runtime.failures import plain_failures
 from panopose_flows.stages.fan_out import FRAMES_PER_ACTOR, Piece, fan_out
 from tests.drives import CAMERA, HEIGHT, plain_drive
+from tests.flows.running import succeed
 
 
 def results(works, frames=FRAMES_PER_ACTOR, methods=()):
@@ -35,6 +37,29 @@ def test_work_goes_on_with_the_actors_that_find_room(ray_cluster):
     finally:
         ray.util.remove_placement_group(others)
     assert process != os.getpid()
+
+
+def test_work_for_a_gpu_that_never_comes_goes_on_with_the_cpu(ray_cluster, monkeypatch, capfd):
+    if ray.cluster_resources().get("GPU"):
+        pytest.skip("a GPU is free")
+    monkeypatch.setenv("PANOPOSE_GPU_WAIT_S", "1")
+    method = build_method(resolve_config("sfmlearner", "tiny", []))
+    assert dict(fan_out("Passes", [Piece(1, ray.get_gpu_ids)], [method], gpus=1)) == {0: []}
+    assert "No GPU came free within 1 s" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_actors_share_a_gpu_that_ray_has():
+    script = """
+import ray
+from panopose.config import build_method, resolve_config
+from panopose_flows.stages.fan_out import Piece, fan_out
+method = build_method(resolve_config("sfmlearner", "tiny", []))
+print("found", list(fan_out("Passes", [Piece(1, lambda: len(ray.get_gpu_ids()))], [method], gpus=1)))
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    result = succeed(sys.executable, "-c", script, env=environment | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'})
+    assert "found [(0, 1)]" in result.stdout
 
 
 def test_a_mistake_that_an_actor_finds_is_one_line(ray_cluster, tmp_path):

@@ -49,7 +49,7 @@ def explain(error: BaseException, out: object) -> str | None:
     others = {_words(cause): cause for cause in causes if cause not in ours}
     # Memory comes first: a reader that runs out of it may have blamed its file.
     if any(map(_NO_GPU_MEMORY.search, others)):
-        return "The GPU is out of memory. Free some of it, or train with a higher --set train.accumulation."
+        return f"The GPU is out of memory. Free some of it or add --cpu, and {_AGAIN}"
     if any(isinstance(cause, MemoryError) for cause in causes) or any(map(_NO_MEMORY.search, others)):
         return (
             "Out of memory. Free some, or take a lower --set width (to track) or a smaller --preset (to train), "

@@ -4,7 +4,6 @@ Ray Train's controller imports this module for the callbacks, so it imports no n
 """
 
 import json
-import os
 import shutil
 import tempfile
 import threading
@@ -25,7 +24,7 @@ from panopose.errors import PanoPoseError
 from panopose_flows.runtime import compat
 from panopose_flows.runtime.failures import is_foreseen
 from panopose_flows.runtime.ray_cluster import is_on_loopback
-from panopose_flows.runtime.workers import Workers
+from panopose_flows.runtime.workers import WAIT, Workers, gpu_wait_s
 from panopose_storage.files import Location, remove, replacing, to_path
 from panopose_storage.remote.locks import alongside
 
@@ -33,7 +32,6 @@ PROGRESS = "progress"
 """The metric that the driver is shown: the steps that are done, all steps, and a note."""
 RESTARTS = 3
 """From one checkpoint. A job that gets further between its losses restarts for ever."""
-WAIT = "PANOPOSE_GPU_WAIT_S"
 _START_S = 60
 """Ray Train gives workers so long to start, as when another job holds their GPUs, and then tries again."""
 _REPORT_S = 3
@@ -45,9 +43,7 @@ def on_workers(work: Callable[[], None], workers: Workers, checkpoints: Location
 
     Of the folders in `checkpoints` that they `report`, only the newest is kept. `show` gets their `PROGRESS`.
     """
-    if not (text := os.environ.get(WAIT, "1800")).isdecimal():
-        raise PanoPoseError(f"{WAIT}={text}: give the whole seconds for which a job waits for its workers.")
-    wait_s, folder = int(text), to_path(checkpoints)
+    wait_s, folder = gpu_wait_s(), to_path(checkpoints)
     no_workers = PanoPoseError(
         f"No {'GPU' if workers.gpu else 'worker'} came free within {wait_s} s. "
         f"Check `ray status` and your quota, or raise {WAIT}. Running again resumes."

@@ -12,6 +12,7 @@ import torch
 from panopose.errors import PanoPoseError
 from panopose_flows.runtime.terminal import console
 
+WAIT = "PANOPOSE_GPU_WAIT_S"
 _PROBE = """
 import torch
 for index in range(torch.cuda.device_count() or 1):
@@ -57,6 +58,12 @@ def count_gpus(asked: int = 0) -> int:
 
     with ray_cluster():
         return max(int(ray.cluster_resources().get("GPU", 0)), promised_gpus()) or asked
+
+
+def gpu_wait_s() -> int:
+    if not (text := os.environ.get(WAIT, "1800")).isdecimal():
+        raise PanoPoseError(f"{WAIT}={text}: give the whole seconds for which a job waits for its workers.")
+    return int(text)
 
 
 def gpus_to_use(workers: int | None = None, gpu: bool = False, cpu: bool = False) -> int:

@@ -12,7 +12,8 @@ import torch
 from panopose.memory import keep_freed_memory
 from panopose.methods.method import Method
 from panopose_flows.runtime.ray_cluster import can_grow, ray_cluster
-from panopose_flows.runtime.terminal import progress_bar
+from panopose_flows.runtime.terminal import console, progress_bar
+from panopose_flows.runtime.workers import gpu_wait_s
 
 FRAMES_PER_ACTOR = 100
 """An actor takes seconds to import torch, which fewer frames would not pay for."""
@@ -50,6 +51,7 @@ def _on_actors(pieces: Sequence[Piece], methods: Sequence[Method], actors: int, 
     for method in methods:
         method.load_files()
     with ray_cluster():
+        gpus = gpus if gpus and _gpu_comes_free() else 0
         if gpus:
             actors = min(actors, ACTORS_PER_GPU * gpus)
         elif not can_grow():
@@ -69,6 +71,17 @@ def _on_actors(pieces: Sequence[Piece], methods: Sequence[Method], actors: int, 
         )
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             yield from ((row["index"], pickle.loads(row["result"])) for row in batch.to_pylist())
+
+
+def _gpu_comes_free() -> bool:
+    """Ray Data would wait for ever for one that another job holds, or that the autoscaler cannot get."""
+    wait_s, share = gpu_wait_s(), ray.util.placement_group([{"GPU": 1 / ACTORS_PER_GPU}])
+    try:
+        if not (is_free := bool(ray.wait([share.ready()], timeout=wait_s)[0])):
+            console.print(f"No GPU came free within {wait_s} s. Going on with the CPU.")
+        return is_free
+    finally:
+        ray.util.remove_placement_group(share)
 
 
 class _Actor:

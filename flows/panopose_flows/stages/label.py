@@ -16,7 +16,7 @@ from panopose_storage.store import Span
 from panopose_storage.store.labels import write_labels
 
 
-def label(job: Job, stage: Stage, gpus: int = 0) -> None:
+def label(job: Job, stage: Stage) -> None:
     """Fit those that are missing. If they need the model, the job must have been trained as far as `stage`."""
     labels, methods = job.labels(stage), []
     if stage.label_needs_model:
@@ -29,7 +29,8 @@ def label(job: Job, stage: Stage, gpus: int = 0) -> None:
     assert stage.label
     spans = labels.missing()
     pieces = [Piece(span.stop - span.start, partial(_labels_of, span, stage.label)) for span in spans]
-    for index, fitted in fan_out("Fitting labels", pieces, methods, gpus):
+    # Fitting is geometry, and takes every core. The few actors that fit on a GPU would be slower.
+    for index, fitted in fan_out("Fitting labels", pieces, methods, gpus=0):
         write_labels(labels.file(spans[index]), fitted)
 
 

@@ -31,12 +31,10 @@ def fit(plan: Plan, job: Job, staged: Staged = lambda stage: stage) -> Location:
     if latest := job.checkpoints.latest():
         state = state_of(latest)
         console.print(f"Resuming from step {state.done}, in the {state.stage} stage ({latest}).")
-    for one in (one for one in plan.start.method.stages() if one.steps and one.label):
-        if (
-            not one.label_needs_model
-            or not state_of(staged(train_networks)(plan, replace(job, until=one.name))).finished
-        ):
-            staged(label)(job, one, plan.workers.count * plan.workers.gpu)
+    for stage in (one for one in plan.start.method.stages() if one.steps and one.label):
+        if stage.label_needs_model and state_of(staged(train_networks)(plan, replace(job, until=stage.name))).finished:
+            break  # it collapsed, or was finished earlier
+        staged(label)(job, stage)
     return staged(train_networks)(plan, job)
 
 

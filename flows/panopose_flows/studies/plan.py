@@ -20,10 +20,11 @@ from panopose_flows.plan import (
     Outcome,
     check_suits,
     list_footage,
+    preset_of,
     store_is_in_the_way,
 )
 from panopose_flows.request import Request
-from panopose_flows.runtime.workers import Workers, choose_workers, default_preset, gpus_to_use
+from panopose_flows.runtime.workers import Workers, choose_workers, gpus_to_use
 from panopose_flows.studies.study import Study, read_study
 from panopose_flows.studies.trials import Source, Trial, as_text, crossed, crossed_sources, make_trials
 from panopose_storage.files import Location, digest, shown
@@ -74,7 +75,7 @@ def plan_study(request: Request) -> tuple[StudyPlan, Intake]:
     """Check the study, every trial's settings and the sources. Nothing is written but demo footage."""
     study, overrides, path = request.study, request.overrides, output_path(request.out)
     (name, spec), gpus = read_study(study), gpus_to_use(request.workers, request.gpu, request.cpu)
-    preset = request.preset or default_preset(gpus)
+    preset = preset_of(request, gpus)
     footage = list_footage(request, preset, _first_method(spec), _reading(spec))
     kind = footage.camera_model
     try:
