@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import ray
 import torch
+from ray import tune
 from safetensors.torch import save_file
 from torchvision.models.optical_flow import raft_small
 
@@ -85,3 +86,17 @@ def test_a_method_brings_the_users_files_along(tmp_path):
     pictures, variant = map(Picture, plain_drive()[0][:2]), method.variants["hem-train-test"]
     [found] = pickle.loads(sent).odometry(pictures, CAMERA, HEIGHT, [variant])
     assert invert(found.T_world_camera[0]) @ found.T_world_camera[1] == pytest.approx(found.steps[0], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_trials_that_hold_part_of_a_core_share_the_rest(ray_cluster, tmp_path):
+    def trial(_):
+        pieces = [Piece(FRAMES_PER_ACTOR, os.getpid)] * 2
+        tune.report({"elsewhere": sum(process != os.getpid() for _, process in fan_out("Passes", pieces, [], 0))})
+
+    found = tune.Tuner(
+        tune.with_resources(trial, {"cpu": 0.5}),
+        tune_config=tune.TuneConfig(num_samples=2),
+        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+    ).fit()
+    assert [one.metrics["elsewhere"] for one in found] == [2, 2]
