@@ -1,7 +1,7 @@
 """Passes over pieces of footage, on Ray Data actors that hold the networks."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +69,8 @@ def _on_actors(pieces: Sequence[Piece], methods: Sequence[Method], actors: int, 
             num_gpus=1 / ACTORS_PER_GPU if gpus else 0,
             max_task_retries=3,  # by default, a piece that kills its actor is tried for ever
         )
-        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        batches: Iterable[Any] = results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+        for batch in batches:
             yield from ((row["index"], pickle.loads(row["result"])) for row in batch.to_pylist())
 
 
