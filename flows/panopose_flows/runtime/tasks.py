@@ -23,7 +23,7 @@ _PROGRESS_EVERY_S = 3
 
 def _is_worth_retrying(stage: Task, run: object, state: State) -> bool:
     """A failure that names its remedy, such as a bad file or a full disk, would only come again."""
-    return explain(state.data, ".") is None
+    return isinstance(state.data, Exception) and explain(state.data, ".") is None
 
 
 staged = task(retries=1, retry_condition_fn=_is_worth_retrying, cache_policy=NO_CACHE)
