@@ -143,7 +143,7 @@ def test_a_full_temporary_folder_is_not_blamed_on_out(namespaces, walk, tmp_path
 def test_a_private_folder_goes_after_a_kill(tmp_path):
     script = f"""
 import os
-from panopose_flows.private_folder import private_folder
+from panopose_flows.runtime.servers import private_folder
 with private_folder({str(tmp_path)!r}) as folder:
     (folder / "log").touch()
     os.kill(os.getpid(), 9)
