@@ -79,7 +79,7 @@ class Fitted:
 
     @classmethod
     def from_labels(cls, labels: np.ndarray, device: torch.device) -> Fitted:
-        """From `panopose.tracking.labels.LABEL` records (b, n)."""
+        """From `panopose.tracking.result.LABEL` records (b, n)."""
         known = (labels["part"] == labels["part"][:, :1]).all(axis=1) & (labels["part"][:, 0] > 0)
         T = np.where(known[:, None, None, None], labels["T_world_camera"], np.eye(4))
         poses = (invert(T[:, :1]) @ T).astype(np.float32)  # far from the world's origin, float32 would not do
