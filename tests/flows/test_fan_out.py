@@ -89,7 +89,9 @@ def test_a_method_brings_the_users_files_along(tmp_path):
 
 
 @pytest.mark.slow
-def test_trials_that_hold_part_of_a_core_share_the_rest(ray_cluster, tmp_path):
+def test_trials_that_hold_part_of_a_core_share_the_rest(ray_cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_DISABLE_SIGINT_HANDLER", "1")  # Tune would leave it behind for later tests
+
     def trial(_):
         pieces = [Piece(FRAMES_PER_ACTOR, os.getpid)] * 2
         tune.report({"elsewhere": sum(process != os.getpid() for _, process in fan_out("Passes", pieces, [], 0))})
