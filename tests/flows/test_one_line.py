@@ -80,7 +80,7 @@ def test_running_out_of_memory(allocate):
 
 
 def test_running_out_of_gpu_memory():
-    with pytest.raises(PanoPoseError, match=r"train\.accumulation"), plain_failures("out"):
+    with pytest.raises(PanoPoseError, match=r"GPU is out of memory.*--cpu"), plain_failures("out"):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
 
