@@ -3,7 +3,8 @@
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from itertools import groupby
 from typing import Any
@@ -33,7 +34,24 @@ NEAR = 2.5
 """Times the points' median distance from the path. Those beyond are drawn, but have no say in the framing."""
 
 
-def publish_track_report(out: Location, name: str, tracked: Tracked, verdict: str) -> None:
+@dataclass(frozen=True)
+class Shown:
+    """A frame that the report shows with its range and masks. The arrays are of one size."""
+
+    name: str
+    image: np.ndarray
+    """RGB, uint8 (h, w, 3)."""
+    range: np.ndarray
+    """In the trajectory's unit, and 0 where it is unknown, (h, w)."""
+    people: np.ndarray | None = None
+    """True on people and on what carries the camera, (h, w). None if nothing looked for them."""
+    sky: np.ndarray | None = None
+    """True on the sky, (h, w). None if nothing looked for it."""
+
+
+def publish_track_report(
+    out: Location, name: str, tracked: Tracked, verdict: str, cloud: Any | None = None, shown: Sequence[Shown] = ()
+) -> None:
     """Write `report.html`."""
     walk = tracked.segments[0] if tracked.segments else Segment(np.zeros(0, int), np.zeros((0, 4, 4)))
     kinds, script = _kinds(tracked), _script()
