@@ -249,23 +249,36 @@ def copy_file(source: Location, target: Location) -> None:
 
 
 def matching(folder: Location, patterns: Iterable[str]) -> list[Location]:
-    """What the glob patterns find, in their order. On S3, each folder is listed once however many there are."""
+    """What the glob patterns find, in their order. On S3, each folder is listed once however many there are.
+
+    Some servers, such as SeaweedFS, go on listing a folder after its last object is deleted. That is not found.
+    """
     if isinstance(folder, Path):
         return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
 
     @cache
-    def names(below: str) -> set[str]:
+    def kinds(below: str) -> dict[str, str]:
         with suppress(FileNotFoundError):
             prefix = f"{folder.path.rstrip('/')}/{below}"
-            return {name.removeprefix(prefix) for name in folder.fs.ls(prefix) if name.startswith(prefix)} - {""}
-        return set()
+            infos = (info for info in folder.fs.ls(prefix, detail=True) if info["name"].startswith(prefix))
+            return {name: info["type"] for info in infos if (name := info["name"].removeprefix(prefix))}
+        return {}
 
     def find(pattern: str, below: str = "") -> list[str]:
-        part, _, rest = pattern.partition("/")
-        found = sorted(fnmatch.filter(names(below), part) if glob.has_magic(part) else names(below) & {part})
-        return [one for name in found for one in (find(rest, f"{below}{name}/") if rest else [below + name])]
+        (part, _, rest), listed = pattern.partition("/"), kinds(below)
+        found = sorted(fnmatch.filter(listed, part) if glob.has_magic(part) else listed.keys() & {part})
+        if rest:
+            return [one for name in found for one in find(rest, f"{below}{name}/")]
+        return [below + name for name in found if listed[name] == "file" or _holds_objects(folder / (below + name))]
 
     return [folder / name for pattern in patterns for name in find(pattern)]
+
+
+def _holds_objects(folder: UPath) -> bool:
+    """A listing without a delimiter names only objects."""
+    prefix = f"{folder.path.partition('/')[2].rstrip('/')}/"
+    reply = folder.fs.call_s3("list_objects_v2", Bucket=folder.drive, Prefix=prefix, MaxKeys=1)
+    return bool(reply.get("Contents") or reply.get("IsTruncated"))
 
 
 def stamps(folder: Location, names: Collection[str]) -> dict[str, str]:

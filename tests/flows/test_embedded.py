@@ -158,7 +158,7 @@ def test_a_disk_that_fills_during_training_is_one_line_and_keeps_the_checkpoint(
         "$@" &
         until compgen -G 'run/checkpoints/step-*' >/dev/null || ! kill -0 $!; do sleep 0.2; done
         while kill -0 $! 2>/dev/null; do cat /dev/zero >>filler 2>/dev/null; sleep 0.1; done
-        wait $!; echo $?; ls run/checkpoints/step-*
+        wait $!; echo $?; ls "$(ls -d run/checkpoints/step-* | tail -1)"
     """
     result = on_small_disk(tmp_path, "700m", script, "run", walk, "--out", "run", *ENDLESS)
     status, *files = result.stdout.split()

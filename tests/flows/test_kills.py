@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -44,17 +45,30 @@ def named(command, title):
     return sorted(found & descendants(command.pid, living_processes()))
 
 
+def freeze_at(command, pids, moment):
+    """A moment may pass between its being seen and the signal. They then go on to the next such."""
+    while True:
+        wait_in(command, moment)
+        send(pids, signal.SIGSTOP)
+        time.sleep(0.2)  # a call to the system that is under way still ends
+        if moment():
+            return
+        send(pids, signal.SIGCONT)
+
+
+def send(pids, number):
+    for pid in pids:
+        os.kill(pid, number)
+
+
 def killed(walk, out, moment, trains=True):
     """The command and its workers are killed at that moment. All else ends with it, but for Ray's idle agents."""
     with start(walk, out) as command:
         wait_in(command, lambda: not trains or named(command, WORKER), pause_s=0.5)
         frozen = [command.pid, *named(command, WORKER)]
-        wait_in(command, moment)
-        for pid in frozen:
-            os.kill(pid, signal.SIGSTOP)
+        freeze_at(command, frozen, moment)
         started = descendants(command.pid, living_processes()) - set(named(command, r"ray::\w+Agent"))
-        for pid in frozen:
-            os.kill(pid, signal.SIGKILL)
+        send(frozen, signal.SIGKILL)
         wait_for(lambda: not started & living_processes().keys(), 60)
         return command.stderr.read()
 

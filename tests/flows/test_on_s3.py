@@ -13,6 +13,7 @@ from panopose_flows.aggregate.files import result_files
 from panopose_flows.aggregate.reading import plan_report
 from panopose_flows.report.page import publish
 from panopose_flows.sync import sync
+from panopose_storage.files import matching
 from panopose_storage.trajectory import read_tum
 from tests.flows.running import PANOPOSE, PUBLISHED, TIMEOUT_S, TINY, names, succeed, wait_for
 
@@ -46,7 +47,7 @@ def test_a_run_outlasts_an_outage_keeps_the_secret_and_its_model_tracks(bucket, 
     assert said.splitlines()[-1].strip() == str(run / "model.safetensors")
     assert names(run) >= {*PUBLISHED, "panopose.log", "store"}
     assert [path.stat().st_size > 500 for path in (run / "tensorboard").iterdir()] == [True]
-    [checkpoint] = run.glob("checkpoints/step-*")
+    [checkpoint] = matching(run, ["checkpoints/step-*"])  # `glob` also finds folders that were just emptied
     assert json.loads((checkpoint / "state.json").read_text())["finished"]
 
     report, found = plan_report([str(bucket)], str(bucket / "report"), overwrite=False)

@@ -15,7 +15,7 @@ import pytest
 
 from panopose.errors import PanoPoseError, StorageError
 from panopose.settings import DataSettings
-from panopose_storage.files import fetched, matching, replacing, to_path
+from panopose_storage.files import fetched, matching, remove, replacing, to_path
 from panopose_storage.remote.locks import guard_of, locked
 from panopose_storage.remote.mirror import appending
 from panopose_storage.rendered import write_demo_footage
@@ -88,6 +88,17 @@ def test_overwrite_deletes_our_results_and_nothing_else(bucket):
     with folder(2, overwrite=True).claim():
         assert json.loads((bucket / "config.json").read_text())["rate"] == 2
     assert keys(bucket) == {"config.json", "depth/mine.png", "store2/mine"}
+
+
+def test_a_folder_whose_objects_were_just_deleted_is_not_there(bucket):
+    """SeaweedFS lists it for some seconds more."""
+    for name in ("store/sequences/a/frames/0", "store/sequences/b/0", "store/singles/0", "kept/a/b/0", "kept/c/d/0"):
+        (bucket / name).write_text(name)
+    remove(bucket / "store")
+    remove(bucket / "kept/a")
+    assert matching(bucket, ["*", "store", "*/*"]) == [bucket / "kept", bucket / "kept/c"]
+    with OutputFolder(bucket, "run", {}, ("store",)).claim():
+        assert update.open_or_create(bucket / "store").sequences == []
 
 
 def test_a_failed_write_leaves_the_old_object(bucket):

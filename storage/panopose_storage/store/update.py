@@ -10,7 +10,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
-from panopose_storage.files import natural_key, shown
+from panopose_storage.files import matching, natural_key, shown
 from panopose_storage.remote.locks import LOCK
 from panopose_storage.store import Store, StoredSequence
 from panopose_storage.store.intake import Intake
@@ -35,7 +35,7 @@ def check_usable(path: UPath) -> bool:
     """Only an empty folder becomes a store. Returns whether it is one already."""
     if read_attributes(path).get("format") == FORMAT:
         return True
-    names = {child.name for child in path.iterdir()} - {LOCK} if path.is_dir() else ()
+    names = {child.name for child in matching(path, ["*"])} - {LOCK}
     if path.is_file() or not all(_UNFINISHED_MANIFEST.fullmatch(name) for name in names):
         raise PanoPoseError(f"{shown(path)}: it exists and is not a PanoPose store. Choose a new or empty folder.")
     return False
