@@ -5,6 +5,10 @@ class PanoPoseError(Exception):
     """An expected failure. Its message is one line that names the file, the cause and the remedy."""
 
 
+class MissingWeights(PanoPoseError):
+    """Pretrained weights are neither cached nor can be downloaded."""
+
+
 class StorageError(Exception):
     """The object store failed, which says nothing about any file. Its message is one line for the user.
 

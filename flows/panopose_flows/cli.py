@@ -223,11 +223,13 @@ def serve(
 def fetch_weights(*, method: Method = None, preset: Preset = None, overrides: Overrides = None) -> None:
     """Download the pretrained weights now, for a machine that will be offline."""
     from panopose.config import build_method, resolve_config
+    from panopose.networks.dinov2 import Dinov2
     from panopose_flows.runtime.workers import count_gpus, default_preset
 
     config = resolve_config(method, preset or default_preset(count_gpus()), overrides or [])
     build_method(config).load_pretrained()
-    print(f"{config.method} with the {config.preset} preset can now train offline.")
+    Dinov2()
+    print(f"{config.method} with the {config.preset} preset can now train offline, and people can be masked.")
 
 
 @app.command(sort_key=5)

@@ -1,0 +1,1 @@
+"""Masks of people, of what carries the camera, and of the sky."""
