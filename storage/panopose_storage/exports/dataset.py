@@ -23,6 +23,8 @@ BLURRED = 0.8
 PANORAMA_TURN = 0.1
 """How much a panorama's turn counts. It only uncovers what the operator and the poles hid."""
 BISECTIONS = 16
+CLOUD_GAPS, CLOUD_FRAMES = np.radians([8, 20]), (24, 300)
+"""A cloud's frames are the first gap apart if that gives a number in this span, and never more than the second."""
 MIN_SHARE = 2
 FEW_POINTS = 500
 SEED_POINTS = 100_000
@@ -141,12 +143,24 @@ def share_frames(scene: Scene) -> list[np.ndarray]:
 
 def choose_frames(scene: Scene) -> np.ndarray:
     """At most `max_frames` ascending places in `tracked.frames`: sharp frames whose views differ."""
+    return scene.segment.frames[np.sort(_densest(*_sharpest_first(scene), scene.max_frames))]
+
+
+def covering_frames(scene: Scene) -> np.ndarray:
+    """As `choose_frames`, but as many as it takes to see each surface a few times, however long the walk is."""
+    views, order = _sharpest_first(scene)
+    enough, least = (len(_spaced(views, order, gap, len(order))) for gap in CLOUD_GAPS)
+    return scene.segment.frames[np.sort(_densest(views, order, max(least, int(np.clip(enough, *CLOUD_FRAMES)))))]
+
+
+def _sharpest_first(scene: Scene) -> tuple[_Viewpoints, np.ndarray]:
+    """The posed frames, and the rows of those that are not blurred."""
     places, T_world_camera = scene.segment.frames, scene.segment.T_world_camera
     turn = PANORAMA_TURN if scene.tracked.camera.wraps else 1
     views = _Viewpoints(T_world_camera[:, :3, 3], turn * T_world_camera[:, :3, 2], _distances(scene))
     sharpness = _relative_sharpness(views, np.array([scene.tracked.frames[place].sharpness for place in places]))
     order = np.argsort(-sharpness, kind="stable")
-    return places[np.sort(_densest(views, order[sharpness[order] >= BLURRED], scene.max_frames))]
+    return views, order[sharpness[order] >= BLURRED]
 
 
 def _distances(scene: Scene) -> np.ndarray:

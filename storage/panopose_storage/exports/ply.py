@@ -1,13 +1,18 @@
 """A coloured point cloud: dense with a model, else the tracked points."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose_storage.exports.dataset import share_frames
+from panopose.stereo.fusion import Cloud, fuse
+from panopose.stereo.ranges import RangeMap
+from panopose_storage.exports.dataset import covering_frames, share_frames
 from panopose_storage.exports.scene import Scene, Show, dense_samples, part_name
 
+NETWORK_TOLERANCE = 0.15
+"""A network's range in two frames differs by far more than stereo's."""
 DENSE_POINTS = 2_000_000
 PROPERTIES = ("float x", "float y", "float z", "uchar red", "uchar green", "uchar blue")
 
@@ -20,6 +25,25 @@ def export_ply(scene: Scene, folder: Path, show: Show) -> None:
     for part, (points, colours) in enumerate(clouds):
         if len(points):
             write_ply(folder / f"{part_name('points', part)}.ply", points, colours)
+
+
+def fused_cloud(scene: Scene, show: Show) -> Cloud:
+    """Of one part: what stereo measured, or the network's range if it measured nothing."""
+    places, has_guesses = covering_frames(scene).tolist(), False
+
+    def views(guessed: bool) -> Iterator[tuple[np.ndarray, np.ndarray, RangeMap]]:
+        nonlocal has_guesses
+        T_world_camera = scene.tracked.T_world_camera
+        for done, (place, image, found) in enumerate(scene.ranges(places), 1):
+            has_guesses |= bool(found.range[found.confidence == 0].any())
+            yield T_world_camera[place], image, RangeMap(found.range, np.ones_like(found.range)) if guessed else found
+            if not guessed:
+                show(done, len(places))
+
+    cloud = fuse(views(guessed=False), scene.depth_camera, min_views=min(2, len(places)))
+    if len(cloud) or not has_guesses:
+        return cloud
+    return fuse(views(guessed=True), scene.depth_camera, NETWORK_TOLERANCE, min_views=1)
 
 
 def write_ply(path: Path, points: np.ndarray, colours: np.ndarray) -> None:
