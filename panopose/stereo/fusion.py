@@ -117,7 +117,7 @@ class _View:
         """Change `surfels` by what this view measured. Returns the pixels that agree with one."""
         offsets = surfels[_POINT] - self.centre
         distance = np.sqrt(_dot(offsets, offsets))
-        rows = np.flatnonzero(distance < REACH * surfels[_RANGE])
+        rows = np.flatnonzero((distance > 0) & (distance < REACH * surfels[_RANGE]))
         xy, inside = self.camera.project((self.R.T @ offsets.take(rows, axis=1)).T)
         x, y = xy.clip(0, np.float32([self.camera.width - 1, self.camera.height - 1])).astype(np.int32).T
         at = y * self.camera.width + x
@@ -133,9 +133,10 @@ class _View:
         is_near = (beyond < margin) | ((beyond < 3 * margin) & (np.abs(height) < margin / 3))
         same_side = _dot(own[_NORMAL], pixel[_NORMAL]) > 0
         agrees = is_near & same_side
-        own[_CONFLICT] += pixel[_SUPPORT] * (~is_near & (same_side | (distance < pixel[_RANGE])))
-        own[_SUPPORT] += (weight := pixel[_SUPPORT] * agrees)
-        own[_POINT] -= (share := weight / own[_SUPPORT]) * height * pixel[_NORMAL]
+        weight = pixel[_SUPPORT] * (pixel[_RANGE] / distance) ** 2  # or a floater would outweigh the wall behind it
+        own[_CONFLICT] += weight * (~is_near & (same_side | (distance < pixel[_RANGE])))
+        own[_SUPPORT] += weight * agrees
+        own[_POINT] -= (share := weight * agrees / own[_SUPPORT]) * height * pixel[_NORMAL]
         own[_MEANS] += share * (pixel[_MEANS] - own[_MEANS])
         own[_RANGE] = np.where(agrees, np.minimum(own[_RANGE], np.maximum(distance, self.median)), own[_RANGE])
         own[_VIEWS] += agrees
