@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+DEPTH_WIDTH = 768
+
 
 @dataclass(frozen=True)
 class RangeMap:

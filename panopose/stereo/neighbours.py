@@ -1,0 +1,59 @@
+"""Which frames a frame is compared with: those that see its surfaces from a useful angle."""
+
+import numpy as np
+
+from panopose.geometry.rays import lengths
+from panopose.tracking.result import Segment
+
+NEIGHBOUR_DEG = (3.5, 11.0)
+"""Triangulation angles at a frame's typical range. A narrow pair sees the same, and a wide one measures finely."""
+WITNESS_DEG = (7.0, 18.0)
+MIN_DEG, MAX_DEG = 0.5, 60.0
+ANCHOR_DEG = 3.0
+"""Witnesses lie at least this far apart, so that the frames of a slow video share them."""
+_MIN_POINTS = 8
+
+
+class Viewpoints:
+    """Rows are those of the segment's frames."""
+
+    def __init__(self, segment: Segment) -> None:
+        self._segment, self._centres = segment, segment.T_world_camera[:, :3, 3]
+        ranges = {row: found for row in range(len(segment.frames)) if len(found := self._summary(row))}
+        self.has_parallax = bool(ranges) and segment.moves
+        known = np.array(list(ranges.values()) or [[1.0, 1.0]]).T
+        self.near, self.typical = (np.interp(range(len(segment.frames)), list(ranges) or [0], one) for one in known)
+        self._walked = np.cumsum([0, *lengths(np.diff(self._centres, axis=0)) / self.typical[1:]])
+        self._stretch = np.searchsorted(np.sort(segment.guessed_scale), segment.frames, side="right")
+        self._anchors = np.unique(self._walked // np.radians(ANCHOR_DEG), return_index=True)[1]
+
+    def neighbours(self, row: int) -> list[int]:
+        return self._at_angles(row, np.arange(len(self._centres)), NEIGHBOUR_DEG)
+
+    def witnesses(self, row: int) -> list[int]:
+        return self._at_angles(row, self._anchors, WITNESS_DEG) or self.neighbours(row)
+
+    def _summary(self, row: int) -> np.ndarray:
+        segment = self._segment
+        ranges = lengths(segment.points[segment.observations.in_frame(segment.frames[row]).track] - self._centres[row])
+        return np.percentile(ranges, [2, 40]) if len(ranges) >= _MIN_POINTS else np.zeros(0)
+
+    def _at_angles(self, row: int, rows: np.ndarray, wanted_deg: tuple[float, ...]) -> list[int]:
+        """For each angle the nearest to it before and after, so that what hides in one shows in the other.
+
+        Only the same pass counts: on another the light and the things may have changed, and the poses have drifted.
+        """
+        if not self.has_parallax:
+            return []
+        angles = np.degrees(lengths(self._centres[rows] - self._centres[row]) / self.typical[row])
+        detours = np.degrees(np.abs(self._walked[rows] - self._walked[row])) - angles
+        usable = (angles > MIN_DEG) & (angles < MAX_DEG) & (self._stretch[rows] == self._stretch[row])
+        chosen: list[int] = []
+        for wanted in wanted_deg:
+            for side in (rows < row, rows > row):
+                misfit = np.abs(np.log(angles.clip(MIN_DEG) / wanted)) + detours / MAX_DEG + ~side
+                if usable.any():
+                    best = np.flatnonzero(usable)[misfit[usable].argmin()]
+                    usable[best] = False
+                    chosen.append(int(rows[best]))
+        return chosen

@@ -1,0 +1,99 @@
+"""A frame's range: matched with its neighbours, filled from planes, and checked against other frames' ranges."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from panopose.frames.picture import Picture
+from panopose.geometry.camera import Camera
+from panopose.geometry.pose import invert
+from panopose.geometry.reframing import look_up
+from panopose.stereo.neighbours import Viewpoints
+from panopose.stereo.ranges import RangeMap
+from panopose.stereo.sphere import sphere_of, turned
+from panopose.stereo.sweep import Neighbour, Steps, refine, sweep
+from panopose.tracking.result import Segment
+
+NEARER = 1.6
+"""The sweep starts this many times nearer than the nearest tracked points."""
+AGREEMENT = 0.025
+"""Two frames agree on a range that differs by less than this share."""
+
+
+class Stereo:
+    """For the frames of one segment. It keeps nothing of a frame, and its methods may run in several threads."""
+
+    def __init__(self, segment: Segment, camera: Camera) -> None:
+        self._segment, self._viewpoints = segment, Viewpoints(segment)
+        self._sphere, self._half = sphere_of(camera), sphere_of(camera.resized(camera.width // 2))
+
+    def neighbours(self, place: int) -> list[int]:
+        """The frames whose pictures `measure` reads. There are none if the camera only turns."""
+        return self._segment.frames[self._viewpoints.neighbours(self._row(place))].tolist()
+
+    def witnesses(self, place: int) -> list[int]:
+        """The frames whose measured ranges `check` reads."""
+        return self._segment.frames[self._viewpoints.witnesses(self._row(place))].tolist()
+
+    def measure(self, place: int, picture_of: Callable[[int], Picture]) -> RangeMap:
+        grey = _grey(picture := picture_of(place))
+        if not (others := self.neighbours(place)):
+            return RangeMap(np.zeros_like(grey), np.zeros_like(grey))
+        neighbours = [self._neighbour(place, grey, other, _grey(picture_of(other))) for other in others]
+        steps = Steps(float(NEARER / self._viewpoints.near[self._row(place)]))
+        costs, coarse = sweep(grey, neighbours, steps, self._half)
+        match = refine(grey, neighbours, coarse, self._sphere)
+        confidence = match.likeness * np.clip(1 - match.deviation / (0.15 * match.inverse + 1e-12), 0, 1)
+        return _range_map(match.inverse, confidence * (confidence > 0.2))
+
+    def check(
+        self, place: int, picture_of: Callable[[int], Picture], measured_of: Callable[[int], RangeMap]
+    ) -> RangeMap:
+        """Keep what other frames confirm, and average it with theirs."""
+        own, sphere = measured_of(place), self._sphere
+        inverse = _inverse(own)
+        agreeing, against, shift = np.zeros((3, *inverse.shape), np.float32)
+        for other in self.witnesses(place):
+            T = self._relative(other, place)
+            rays, origin = turned(T[:3, :3], sphere.rays), T[:3, 3].copy()
+            theirs = sphere.look(sphere.mapped(_inverse(measured_of(other))), rays, origin, inverse)
+            stretch = np.sqrt(1 + inverse * (2 * turned(origin, rays) + inverse * np.float32(origin @ origin)))
+            excess = theirs * stretch / inverse - 1
+            agrees = np.abs(excess) < AGREEMENT
+            agreeing += agrees
+            against += excess < -2 * AGREEMENT
+            shift += np.where(agrees, excess, 0)
+        kept = (agreeing > 0) & (agreeing > against)
+        return _range_map(inverse * (1 + shift / (1 + agreeing)), own.confidence * kept)
+
+    def _row(self, place: int) -> int:
+        return int(np.searchsorted(self._segment.frames, place))
+
+    def _relative(self, other: int, place: int) -> np.ndarray:
+        T_world_camera = self._segment.T_world_camera
+        return invert(T_world_camera[self._row(other)]) @ T_world_camera[self._row(place)]
+
+    def _neighbour(self, place: int, grey: np.ndarray, other: int, theirs: np.ndarray) -> Neighbour:
+        """The points that both see tell how the exposure changed."""
+        _, *rays = self._segment.observations.shared(place, other)
+        a, b = (
+            look_up(one, self._sphere.camera.project(ray)[0]) for one, ray in zip((grey, theirs), rays, strict=True)
+        )
+        both = np.isfinite(a + b)
+        gain = (a[both].sum() + 255) / (b[both].sum() + 255)
+        return Neighbour(theirs * np.float32(gain), self._relative(other, place))
+
+
+def _grey(picture: Picture) -> np.ndarray:
+    grey = cv2.cvtColor(picture.image.astype(np.float32), cv2.COLOR_RGB2GRAY)
+    return grey if picture.mask is None else np.where(picture.mask, grey, np.nan)
+
+
+def _inverse(measured: RangeMap) -> np.ndarray:
+    return 1 / np.where(measured.range > 0, measured.range, np.nan)
+
+
+def _range_map(inverse: np.ndarray, confidence: np.ndarray) -> RangeMap:
+    known = (confidence > 0) & (inverse > 0)
+    return RangeMap(np.divide(1, inverse, out=np.zeros_like(inverse), where=known), np.where(known, confidence, 0))
