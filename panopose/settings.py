@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from panopose.errors import PanoPoseError
 
+DEPTH_WIDTH = 512
 MAX_METRES = 40
 """A mast or a low drone is lower. In centimetres, nearly every camera is higher."""
 
@@ -98,7 +99,9 @@ class TrackSettings(Settings):
     width: int = Field(2048, ge=64, le=8192, multiple_of=2)
     """Frames wider than this are reduced to it."""
     auto_mask: bool = True
-    """Mask what moves with the camera, beside what the footage's own masks hide."""
+    """Mask what moves with the camera, and in exports also people, beside what the footage's own masks hide."""
+    depth_width: int = Field(DEPTH_WIDTH, ge=64, le=8192, multiple_of=2)
+    """Range is computed at this width, or at `width` if that is less."""
     sync: str = "default"
     """How a variant's pairs are synchronised. The paper's way is `spectral`."""
 

@@ -108,7 +108,8 @@ def track(
     export: Annotated[
         list[str] | None,
         Parameter(
-            help="What else to write, as A,B: kitti, colmap, colmap-pinhole, nerfstudio, opensfm, ply, depth, video."
+            help="What else to write, as A,B: kitti, colmap, colmap-pinhole, nerfstudio, opensfm, ply, depth, "
+            "confidence, video."
         ),
     ] = None,
     camera_height: CameraHeight = None,
@@ -118,7 +119,7 @@ def track(
     start: Annotated[str | None, Parameter(help="The time to start at: seconds, h:m:s, or a frame's index.")] = None,
     end: Annotated[str | None, Parameter(help="The time to stop before.")] = None,
     max_frames: Annotated[int | None, Parameter(help="The most frames in an export with images: 300.")] = None,
-    model: Annotated[str | None, Parameter(help="A finished run, whose network helps and gives depth.")] = None,
+    model: Annotated[str | None, Parameter(help="A finished run, whose network helps and fills in depth.")] = None,
     network_only: Annotated[bool, Parameter(help="Chain the network's poses, with no fitting.")] = False,
     variant: Annotated[
         str | None,

@@ -27,6 +27,31 @@ def write_verdict(tracked: Tracked) -> str:
     return " ".join([headline, *_gaps(tracked), *_doubts(tracked), _unit(tracked)])
 
 
+def doubts_of_exports(tracked: Tracked, by_stereo_alone: bool, unmasked: list[str], earlier: list[str]) -> Iterator[str]:
+    """`unmasked` are the exports that were written without DINOv2, and `earlier` those from before it and stereo."""
+    still = [f"part {number}" for number, part in enumerate(tracked.segments, start=1) if not part.moves]
+    if still and by_stereo_alone:
+        where = "" if len(still) == len(tracked.segments) else f" in {_listed(still)}"
+        yield (
+            f"A camera that only turns has no range, so depth is 0, for unknown, everywhere{where}. "
+            "Film while moving, or add a --model of panoramas."
+        )
+    if unmasked:
+        yield (
+            f"People were not masked in {_listed(unmasked)}, since the weights of DINOv2 were missing. "
+            "With a connection, run `panopose fetch-weights`, and then the same export again."
+        )
+    if earlier:
+        yield (
+            f"An earlier version wrote {_listed(earlier)}, with no stereo and no masks of people. "
+            "To have those, remove the export's folder and export it again."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def why_nothing(tracked: Tracked) -> str:
     """For a result without segments."""
     if sum(status not in (Status.BLANK, Status.EDIT) for status in tracked.status) < 2:

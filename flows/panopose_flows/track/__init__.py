@@ -1,17 +1,17 @@
-"""A pose for every frame. It starts neither Ray nor Prefect, and imports torch only for a model."""
+"""A pose for every frame. It starts neither Ray nor Prefect, and imports torch only for a model or for masks."""
 
 from dataclasses import replace
-from typing import Any
 
 from panopose.errors import PanoPoseError
 from panopose.memory import keep_freed_memory
+from panopose.settings import Projection
 from panopose.tracking.result import Tracked
 from panopose.tracking.tracker import track_frames
-from panopose.tracking.verdict import why_nothing, write_verdict
+from panopose.tracking.verdict import why_nothing
 from panopose_flows.runtime.terminal import conclude, console, progress_bar
 from panopose_flows.track.chaining import chain_network
 from panopose_flows.track.plan import TrackPlan, TrackRequest, plan_track
-from panopose_flows.track.writing import TRACKED, claim_folder, publish, write_folders
+from panopose_flows.track.writing import TRACKED, claim_folder, write_results
 from panopose_storage.runs.tracked import load_tracked, save_tracked
 
 _NO_ROAD = (
@@ -24,19 +24,37 @@ _NO_GROUND = (
 )
 
 
-def track(source: str, out: str, **keywords: Any) -> Tracked:
-    """Pose the frames of `source`, and write the trajectory, a report and the exports. Keywords: `TrackRequest`."""
-    plan = plan_track(TrackRequest(source, out, **keywords))
+def track(
+    source: str,
+    out: str,
+    *,
+    exports: list[str] | None = None,
+    camera_height: float | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    max_frames: int | None = None,
+    run: str | None = None,
+    network_only: bool = False,
+    variant: str | None = None,
+    intrinsics: str | None = None,
+    projection: Projection | None = None,
+    mask: str | None = None,
+    overrides: list[str] | None = None,
+    overwrite: bool = False,
+) -> Tracked:
+    """Pose the frames of `source`, and write the trajectory, a report and the exports.
+
+    The keywords are the command's options. `run` is its `--model`, and `overrides` its `--set`.
+    """
+    plan = plan_track(TrackRequest(**locals()))
     with claim_folder(plan):
         if tracked := load_tracked(plan.out / TRACKED):
             console.print(f"Resuming from the poses in {plan.out}.")
         else:
             tracked = _tracked(plan)
             save_tracked(plan.out / TRACKED, tracked)
-        verdict = write_verdict(tracked)
-        files = publish(plan, tracked, verdict)
-        folders, refusals = write_folders(plan, tracked)
-    conclude(verdict, files + folders)
+        verdict, written, refusals = write_results(plan, tracked)
+    conclude(verdict, written)
     if plan.camera_height and not tracked.is_metric and tracked.segments[0].moves:
         refusals.insert(0, f"{plan.clip.sequence.location}: {_NO_GROUND if plan.clip.camera.wraps else _NO_ROAD}")
     if refusals:

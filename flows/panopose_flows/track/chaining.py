@@ -5,21 +5,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 from pydantic import BaseModel
 
 from panopose.errors import PanoPoseError
 from panopose.frames.ego_mask import SAMPLES, WIDTH, find_ego_mask
 from panopose.frames.picture import Picture
-from panopose.geometry.pose import chain
-from panopose.tracking.guide import Guide
+from panopose.geometry.camera import Camera, pixel_areas, pixel_rays
+from panopose.geometry.pose import chain, transform
+from panopose.tracking.guide import Guide, dense_ranges
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Tracked
 from panopose.tracking.views import View
 from panopose_flows.runtime.terminal import console
 from panopose_flows.track.clip import Clip
-from panopose_storage.exports.scene import dense_samples
 from panopose_storage.files import Location
 from panopose_storage.remote.mirror import appending
 from panopose_storage.sources.picking import frames_at
@@ -27,6 +28,10 @@ from panopose_storage.sources.picking import frames_at
 STEPS = ".steps.jsonl"
 """The work so far, a line for each frame."""
 _GROUND_FRAMES, _UNIT_FRAMES, _POINTS_PER_FRAME = 40, 8, 1000
+_FAR = 8
+"""Times a frame's median range. Beyond it there was too little parallax to learn from."""
+_GRAZING = np.radians(5)
+"""A surface that seems to be seen at a smaller angle is the smear across a depth edge."""
 
 
 class _Step(BaseModel):
@@ -93,9 +98,7 @@ def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: flo
     [segment] = tracked.segments
     spread = np.linspace(0, 1, _GROUND_FRAMES if camera_height else _UNIT_FRAMES)
     frames = np.unique(np.quantile(segment.frames, spread, method="lower"))
-    samples = list(dense_samples(clip.scene(tracked, guide), frames, _POINTS_PER_FRAME * len(frames)))
-    points, rays = np.concatenate([one.points for one in samples]), np.concatenate([one.rays for one in samples])
-    seen = Observations.of(np.repeat(frames, [len(one.rays) for one in samples]), np.arange(len(rays)), rays)
+    points, seen = _network_points(tracked, clip, guide, frames)
     shown = clip.pictures(tracked, looked_at(segment.frames, segment.moves))
     pictures = {place: picture.masked(tracked.ego_mask) for place, picture in shown}
     world, scale = levelled(replace(segment, points=points, observations=seen), pictures, clip.camera, camera_height)
@@ -103,3 +106,27 @@ def _in_its_world(tracked: Tracked, clip: Clip, guide: Guide, camera_height: flo
     segment = replace(segment, T_world_camera=world.T_world_camera, camera_height=height)
     segment = replace(segment, is_level=world.is_level, unsure_metres=world.unsure_metres)
     return replace(tracked, segments=[segment], network_unit=scale, is_metric=height is not None)
+
+
+def _network_points(tracked: Tracked, clip: Clip, guide: Guide, frames: np.ndarray) -> tuple[np.ndarray, Observations]:
+    """Spread evenly over each frame's directions."""
+    all_rays, areas, rng = pixel_rays(clip.camera), pixel_areas(clip.camera), np.random.default_rng(0)
+    T_world_camera, points, rays = tracked.T_world_camera, [], []
+    for place, _, range_ in dense_ranges(clip.pictures(tracked, frames.tolist()), tracked, guide):
+        candidates = np.flatnonzero(_is_surface(range_, clip.camera) & (rng.random(areas.shape) * areas.max() < areas))
+        drawn = rng.choice(candidates, min(len(candidates), _POINTS_PER_FRAME), replace=False)
+        at = np.unravel_index(np.sort(drawn), areas.shape)
+        rays.append(all_rays[at])
+        points.append(transform(T_world_camera[place], all_rays[at] * range_[at][:, None]))
+    seen_in = np.repeat(frames, list(map(len, rays)))
+    return np.concatenate(points), Observations.of(seen_in, np.arange(len(seen_in)), np.concatenate(rays))
+
+
+def _is_surface(range_: np.ndarray, camera: Camera) -> np.ndarray:
+    known = np.isfinite(range_) & (range_ > 0)
+    if not known.any():
+        return known
+    range_ = np.where(known, range_, 0).astype(np.float32)
+    step = cv2.morphologyEx(range_, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    is_smooth = step < range_ * min(2 * camera.pixel_angle / np.tan(_GRAZING), 0.5)
+    return is_smooth & (range_ < _FAR * np.median(range_[known]))

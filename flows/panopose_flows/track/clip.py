@@ -1,14 +1,12 @@
 """The part of a sequence that is tracked, at the width at which it is tracked."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.settings import TrackSettings
-from panopose.tracking.guide import Guide, dense_ranges
-from panopose.tracking.result import FrameRecord, Segment, Tracked
-from panopose_storage.exports import MAX_FRAMES, Scene
+from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.sources import Sequence
 from panopose_storage.sources.picking import frames_at, pictured
 
@@ -42,14 +40,3 @@ class Clip:
         place_of = {tracked.frames[place].index: place for place in places}
         for frame in frames_at(self.sequence, self.camera.width, list(place_of)):
             yield place_of[frame.index], Picture(frame.image, frame.mask)
-
-    def scene(self, tracked: Tracked, guide: Guide | None, max_frames: int = MAX_FRAMES) -> Scene:
-        """What the exports are made from. With a guide, it has dense ranges."""
-
-        def of(segment: Segment) -> Scene:
-            part = replace(tracked, segments=[segment])
-            ranges = (lambda places: dense_ranges(self.pictures(part, places), part, guide)) if guide else None
-            return Scene(self.sequence, part, max_frames, ranges)
-
-        main, *others = map(of, tracked.segments)
-        return replace(main, others=tuple(others))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from panopose.errors import PanoPoseError
+from panopose.errors import MissingWeights, PanoPoseError
 from panopose.settings import Projection, TrackSettings, check_camera_height, overridden, parse_intrinsics
 from panopose.tracking.guide import Guide
 from panopose_flows.track.clip import Clip
@@ -16,27 +17,28 @@ from panopose_storage.sources.picking import frames_between
 
 if TYPE_CHECKING:
     from panopose.inference.model import Model
+    from panopose.segmentation.segmenter import Segmenter
 
 
 @dataclass(frozen=True)
 class TrackRequest:
-    """The command's options. `run` is its `--model`, and `overrides` its `--set`."""
+    """The arguments of `track`."""
 
     source: str
     out: str
-    exports: list[str] | None = None
-    camera_height: float | None = None
-    start: str | None = None
-    end: str | None = None
-    max_frames: int | None = None
-    run: str | None = None
-    network_only: bool = False
-    variant: str | None = None
-    intrinsics: str | None = None
-    projection: Projection | None = None
-    mask: str | None = None
-    overrides: list[str] | None = None
-    overwrite: bool = False
+    exports: list[str] | None
+    camera_height: float | None
+    start: str | None
+    end: str | None
+    max_frames: int | None
+    run: str | None
+    network_only: bool
+    variant: str | None
+    intrinsics: str | None
+    projection: Projection | None
+    mask: str | None
+    overrides: list[str] | None
+    overwrite: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,18 @@ class TrackPlan:
     def guide(self) -> Guide | None:
         return Guide(self.model, self.clip.camera) if self.model else None
 
+    @cached_property
+    def segmenter(self) -> "Segmenter | None":
+        """None with `auto_mask=false`, or without DINOv2. It imports torch, so only an export with work to do asks."""
+        if not self.clip.settings.auto_mask:
+            return None
+        from panopose.segmentation.segmenter import Segmenter
+
+        try:
+            return Segmenter(_device())
+        except MissingWeights:
+            return None
+
 
 def plan_track(request: TrackRequest) -> TrackPlan:
     """Check the options, the footage and the model, in that order."""
@@ -64,7 +78,7 @@ def plan_track(request: TrackRequest) -> TrackPlan:
     check_camera_height(request.camera_height)
     if request.max_frames is not None and request.max_frames < 1:
         raise PanoPoseError(f"--max-frames {request.max_frames}: an export needs a frame. Give 1 or more.")
-    check_exports(exports, has_model=run is not None)
+    check_exports(exports)
     settings = overridden(TrackSettings, TrackSettings().model_dump(), request.overrides or [])
     out, intrinsics = output_path(request.out), parse_intrinsics(request.intrinsics)
 
@@ -79,7 +93,6 @@ def plan_track(request: TrackRequest) -> TrackPlan:
         raise PanoPoseError(f"{where}: {'--variant' if variant else '--export video'} is for drives, not panoramas.")
     if variant and not camera_height:
         raise PanoPoseError(f"{where}: the network's lengths follow from the camera's height. Give --camera-height.")
-    check_exports(exports, has_model=run is not None and not is_drive)
 
     model = None if run is None else _model(run, variant, clip)
     return TrackPlan(request, out, clip, exports, camera_height, variant, model)
@@ -87,15 +100,20 @@ def plan_track(request: TrackRequest) -> TrackPlan:
 
 def _model(run: str, variant: str | None, clip: Clip) -> "Model":
     from panopose_flows.runtime.models import load_model
-    from panopose_flows.runtime.workers import local_gpus
     from panopose_flows.track.variants import model_file
 
     file = model_file(run, variant, clip.settings.sync) if variant else run
-    model = load_model(file, "cuda" if local_gpus() else "cpu")
+    model = load_model(file, _device())
     if model.camera.model != clip.camera.model:
         kinds = f"{model.camera.model} frames, and these are {clip.camera.model}"
         raise PanoPoseError(f"{run}: this model is for {kinds}. Use another --model, or none.")
     return model
+
+
+def _device() -> str:
+    from panopose_flows.runtime.workers import local_gpus
+
+    return "cuda" if local_gpus() else "cpu"
 
 
 def _opener(source: str) -> Callable[..., Sequence]:

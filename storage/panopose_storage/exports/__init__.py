@@ -6,7 +6,7 @@ from pathlib import Path
 
 from panopose.errors import PanoPoseError
 from panopose_storage.exports.colmap import export_colmap, export_colmap_pinhole
-from panopose_storage.exports.depth import export_depth
+from panopose_storage.exports.depth import export_confidence, export_depth
 from panopose_storage.exports.kitti import export_kitti
 from panopose_storage.exports.nerfstudio import export_nerfstudio
 from panopose_storage.exports.opensfm import export_opensfm
@@ -20,35 +20,33 @@ __all__ = ["EXPORTS", "MAX_FRAMES", "Export", "Scene", "check_exports", "write_e
 @dataclass(frozen=True)
 class Export:
     write: Callable[[Scene, Path, Show], None]
-    needs_model: bool = False
     has_images: bool = False
+    is_dense: bool = True
+    """Whether it is made from the frames' masks or range."""
 
 
 EXPORTS = {
-    "kitti": Export(export_kitti),
+    "kitti": Export(export_kitti, is_dense=False),
     "colmap": Export(export_colmap, has_images=True),
     "colmap-pinhole": Export(export_colmap_pinhole, has_images=True),
     "nerfstudio": Export(export_nerfstudio, has_images=True),
     "opensfm": Export(export_opensfm, has_images=True),
     "ply": Export(export_ply),
-    "depth": Export(export_depth, needs_model=True),
-    "video": Export(export_video),
+    "depth": Export(export_depth),
+    "confidence": Export(export_confidence),
+    "video": Export(export_video, is_dense=False),
 }
 
 
-def check_exports(names: Iterable[str], has_model: bool) -> None:
+def check_exports(names: Iterable[str]) -> None:
     for name in names:
         if name not in EXPORTS:
             raise PanoPoseError(f"--export {name}: there is no such export. Choose from {', '.join(EXPORTS)}.")
-        if EXPORTS[name].needs_model and not has_model:
-            raise PanoPoseError(
-                f"--export {name}: this needs a network that was trained on panoramas. Name its run with --model."
-            )
 
 
 def write_export(name: str, scene: Scene, folder: Path, show: Show) -> None:
     """Fill an empty folder with the scene's parts."""
-    check_exports([name], scene.ranges is not None)
+    check_exports([name])
     if not scene.tracked.segments:
         raise PanoPoseError(f"{scene.sequence.location}: no frame has a pose to export. Leave out --export {name}.")
     EXPORTS[name].write(scene, folder, show)

@@ -1,20 +1,73 @@
-"""The network's range in every posed frame."""
+"""The range of every posed frame, and how sure it is, at the size at which frames were tracked."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 
+import cv2
 import numpy as np
 
+from panopose.geometry.camera import Camera
+from panopose.stereo.ranges import RangeMap
 from panopose_storage.exports.scene import Scene, Show, part_name
+from panopose_storage.runs.kept import confidence_levels
+from panopose_storage.sources.record import resize_range
+
+BEND = 0.03
+"""Inverse range runs straight across a plane, however slanted. Where it bends by this share, there is an edge."""
 
 
 def export_depth(scene: Scene, folder: Path, show: Show) -> None:
+    def content(found: RangeMap) -> bytes | memoryview:
+        file = io.BytesIO()  # NumPy's own writing does not say that a disk is full
+        np.save(file, enlarged(found.range, scene.tracked.camera))
+        return file.getbuffer()
+
+    _write_frames(scene, folder, show, ".npy", content)
+
+
+def export_confidence(scene: Scene, folder: Path, show: Show) -> None:
+    def content(found: RangeMap) -> bytes:
+        levels = resize_range(confidence_levels(found.confidence), camera := scene.tracked.camera)
+        return cv2.imencode(".png", levels * _is_known(found.range, camera))[1].tobytes()
+
+    _write_frames(scene, folder, show, ".png", content)
+
+
+def _write_frames(
+    scene: Scene, folder: Path, show: Show, ending: str, content: Callable[[RangeMap], bytes | memoryview]
+) -> None:
     done, total = 0, sum(len(part.segment.frames) for part in scene.parts)
     for number, part in enumerate(scene.parts):
-        assert part.ranges
         (own := folder / part_name("part", number) if number else folder).mkdir(exist_ok=True)
-        for place, _, range_ in part.ranges(part.segment.frames.tolist()):
-            file = io.BytesIO()  # NumPy's own writing does not say that a disk is full
-            np.save(file, np.where(np.isfinite(range_), range_, 0).astype(np.float32))
-            (own / f"{scene.tracked.frames[place].index:06d}.npy").write_bytes(file.getbuffer())
+        places = part.segment.frames.tolist()
+        for place, found in zip(places, part.dense.maps(places), strict=True):
+            (own / f"{scene.tracked.frames[place].index:06d}{ending}").write_bytes(content(found))
             show(done := done + 1, total)
+
+
+def enlarged(range_: np.ndarray, camera: Camera) -> np.ndarray:
+    """Interpolated within a surface. Beside an edge or a hole it is the nearest value, since a mean lies on nothing."""
+    if range_.shape == (camera.height, camera.width):
+        return range_
+    inverse, bend = _reciprocal(range_), np.zeros_like(range_)
+    for line in np.eye(3), np.eye(3)[::-1], np.ones((1, 3)), np.ones((3, 1)):
+        kernel = line.astype(np.float32)
+        kernel.flat[kernel.size // 2] = -2
+        bend = np.maximum(bend, np.abs(cv2.filter2D(inverse, -1, kernel, borderType=cv2.BORDER_REPLICATE)))
+    is_inside = cv2.erode((range_ > 0).view(np.uint8), None) & (bend < BEND * inverse)
+    smooth = _reciprocal(cv2.resize(inverse, (camera.width, camera.height)))
+    return cv2.copyTo(smooth, resize_range(is_inside, camera), resize_range(range_, camera) * _is_known(range_, camera))
+
+
+def _reciprocal(values: np.ndarray) -> np.ndarray:
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+
+
+def _is_known(range_: np.ndarray, camera: Camera) -> np.ndarray:
+    """The camera's pixels that overlap no unknown one, so that none of them is masked."""
+    for axis, size in (1, camera.width), (0, camera.height):
+        edges = np.arange(size + 1) * range_.shape[axis]
+        known = range_ > 0
+        range_ = known.take(edges[:-1] // size, axis) & known.take((edges[1:] - 1) // size, axis)
+    return range_

@@ -11,9 +11,10 @@ import simplejpeg
 
 from panopose.frames.picture import both
 from panopose_storage.exports.dataset import Dataset
+from panopose_storage.exports.dense import PEOPLE
 from panopose_storage.exports.scene import Scene, Show
 from panopose_storage.sources.picking import frames_at
-from panopose_storage.sources.record import Frame, resize_mask
+from panopose_storage.sources.record import Frame, resize_image, resize_mask
 
 IMAGES, MASKS = "images", "masks"
 JPEG_QUALITY = 95
@@ -58,10 +59,10 @@ def write_images(
         for stem, sizes in zip(of, pngs, strict=True):
             write(MASKS, [stem + ending for ending in mask_endings], sizes)
 
-    for done, frame in enumerate(frames_at(scene.sequence, scene.sequence.camera.width, sorted(stems)), 1):
+    for done, (frame, labels) in enumerate(_labelled_frames(scene, sorted(stems)), 1):
         for stem, image in zip(stems[frame.index], cut(frame.image), strict=True):
             write(IMAGES, [f"{stem}.jpg"], map(_jpeg, _pyramid(image, halvings)))
-        if pngs := masks.files(frame):
+        if pngs := masks.files(frame, labels):
             write_masks(stems[frame.index], pngs)
         else:
             unmasked += stems[frame.index]
@@ -72,19 +73,31 @@ def write_images(
     return has_masks
 
 
+def _labelled_frames(scene: Scene, indices: list[int]) -> Iterator[tuple[Frame, np.ndarray | None]]:
+    """Part by part, at the source's resolution."""
+    chosen, records = set(indices), scene.tracked.frames
+    for part in scene.parts:
+        places = [place for place in part.segment.frames.tolist() if records[place].index in chosen]
+        frames = frames_at(scene.sequence, scene.sequence.camera.width, [records[place].index for place in places])
+        yield from zip(frames, part.dense.labels(places), strict=True)
+
+
 class _Masks:
-    """Frames mostly share one mask, which is cut and encoded once."""
+    """Frames without people mostly share one mask, which is cut and encoded once."""
 
     def __init__(self, scene: Scene, cut: Cut, halvings: int) -> None:
         ego_mask = scene.tracked.ego_mask
         self.ego_mask = None if ego_mask is None else resize_mask(ego_mask, scene.sequence.camera)
-        self.cut, self.halvings = cut, halvings
+        self.camera, self.cut, self.halvings = scene.sequence.camera, cut, halvings
         self.last = np.zeros(0, bool)
         self.pngs: list[list[bytes]] = []
 
-    def files(self, frame: Frame) -> list[list[bytes]]:
+    def files(self, frame: Frame, labels: np.ndarray | None) -> list[list[bytes]]:
         """For each of the frame's images, at each size."""
-        if (mask := both(frame.mask, self.ego_mask)) is None:
+        mask = both(frame.mask, self.ego_mask)
+        if labels is not None and (people := labels == PEOPLE).any():
+            mask = both(mask, resize_image(people * np.uint8(255), self.camera) == 0)
+        if mask is None:
             return []
         if mask is not self.last and not np.array_equal(mask, self.last):
             self.last, self.pngs = mask, [_pngs(view, self.halvings) for view in self.cut(mask * np.uint8(255))]

@@ -128,6 +128,10 @@ class ListedFolder:
     def is_whole(self) -> bool:
         return self._ledger().is_settled and not self.missing()
 
+    def has_files(self) -> bool:
+        """Whether any that was written is still there."""
+        return bool(stamps(self.path, self._ledger().written))
+
     def missing(self) -> list[Location]:
         present = stamps(self.path, listed := self._ledger().written)
         return [self.path / name for name in listed if name not in present]

@@ -1,0 +1,85 @@
+"""What the report shows of the exports' work: the cloud, and a few frames. It is kept for the commands that follow."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from panopose.tracking.result import Tracked
+from panopose_flows.report.track import Shown
+from panopose_storage.exports import Scene
+from panopose_storage.exports.dense import PEOPLE, SKY
+from panopose_storage.files import Location, fetched, replacing, stamps
+from panopose_storage.runs.kept import KEPT, poses_digest
+from panopose_storage.sources.record import resize_image, resize_range
+
+if TYPE_CHECKING:
+    from panopose.stereo.fusion import Cloud
+
+PREVIEW = "preview.npz"
+FRAMES, WIDTH, POINTS = 6, 640, 500_000
+
+
+def keep_preview(out: Location, scene: Scene) -> None:
+    """From the frames whose range is there already. An earlier cloud stays if it was made of the same range."""
+    if not (finished := scene.dense.finished()):
+        return
+    places = sorted({finished[(2 * k + 1) * len(finished) // (2 * FRAMES)] for k in range(FRAMES)})
+    before = _read(out)
+    header = json.loads(before["header"].item()) if before else {}
+    arrays = before if header.get("key") == scene.dense.key else {}
+    if not arrays or header["places"] != places:
+        arrays = {name: array for name, array in arrays.items() if name.startswith("cloud/")} | _frames(scene, places)
+    for cloud in scene.fused:
+        rows = np.sort(np.random.default_rng(0).permutation(len(cloud.points))[:POINTS])
+        arrays |= {f"cloud/{one.name}": getattr(cloud, one.name)[rows] for one in fields(cloud)}
+    header = {"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)}
+    with replacing(out / KEPT / PREVIEW) as partial:
+        np.savez(partial, **arrays | {"header": json.dumps(header).encode()})
+
+
+def _frames(scene: Scene, places: list[int]) -> dict[str, np.ndarray]:
+    camera, arrays = scene.depth_camera.resized(min(scene.depth_camera.width, WIDTH)), {}
+    for place, image, found in scene.ranges(places):
+        arrays |= {f"{place}/image": resize_image(image, camera), f"{place}/range": resize_range(found.range, camera)}
+    for place, labels in zip(places, scene.dense.labels(places), strict=True):
+        if labels is not None:
+            arrays[f"{place}/labels"] = resize_range(labels, camera)
+    return arrays
+
+
+def load_preview(out: Location, tracked: Tracked) -> tuple[Cloud | None, list[Shown]]:
+    arrays = _read(out)
+    if not arrays or (header := json.loads(arrays["header"].item()))["poses"] != poses_digest(tracked.segments[0]):
+        return None, []
+
+    def shown(place: int) -> Shown:
+        labels = arrays.get(f"{place}/labels")
+        masks = () if labels is None else (labels == PEOPLE, labels == SKY)
+        return Shown(tracked.frames[place].name, arrays[f"{place}/image"], arrays[f"{place}/range"], *masks)
+
+    cloud = None
+    if len(arrays.get("cloud/points", ())):
+        from panopose.stereo.fusion import Cloud
+
+        cloud = Cloud(**{one.name: arrays[f"cloud/{one.name}"] for one in fields(Cloud)})
+    return cloud, list(map(shown, header["places"]))
+
+
+def preview_stamp(out: Location) -> str | None:
+    return stamps(out / KEPT, [PREVIEW]).get(PREVIEW)
+
+
+def _read(out: Location) -> dict[str, Any]:
+    """Nothing, if it is missing or damaged."""
+    if not (path := out / KEPT / PREVIEW).is_file():
+        return {}
+    with fetched(path) as file:
+        if not zipfile.is_zipfile(file):
+            return {}
+        with np.load(file) as arrays:
+            return dict(arrays)

@@ -1,0 +1,230 @@
+"""The masks of people and the range of one part's frames, each made once and kept, however many exports ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from panopose.errors import PanoPoseError
+from panopose.frames.picture import Picture, both
+from panopose.geometry.camera import Camera
+from panopose.stereo.ranges import RangeMap
+from panopose.tracking.guide import Guide, Network, network_range, partner_of, typical_range
+from panopose.tracking.result import Segment, Tracked
+from panopose_storage.exports.pipeline import Job, Reader, Step, pipelined
+from panopose_storage.files import Location, digest
+from panopose_storage.runs.kept import KeptFrames, packed, poses_digest, unpacked
+from panopose_storage.sources.picking import frames_at
+from panopose_storage.sources.record import Frame, Sequence, resize_image, resize_mask
+
+if TYPE_CHECKING:
+    from panopose.segmentation.segmenter import Segmenter
+    from panopose.stereo.stereo import Stereo
+
+VERSION = 1
+"""Of stereo and the segmenter. What another version kept is not used."""
+MASK_WIDTH = 1024
+"""Whatever `depth_width` is, so that another one needs no new masks."""
+PEOPLE, SKY = 1, 2
+"""In a frame's labels."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Of the first segment of `tracked`. Every method takes ascending places, and decodes the footage at most once."""
+
+    sequence: Sequence
+    tracked: Tracked
+    width: int
+    folder: Location
+    """Where the work is kept."""
+    segmenter: Callable[[], Segmenter | None] = lambda: None
+    """Called only when there is work, since it imports torch."""
+    model: Network | None = None
+
+    @property
+    def camera(self) -> Camera:
+        return self._camera_at(self.width)
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with all that the range depends on."""
+        return digest(self._masks_key, self.camera.width, self.model is not None)
+
+    def labels(self, places: list[int]) -> Iterator[np.ndarray | None]:
+        """`PEOPLE`, `SKY` or 0 in each pixel, at most `MASK_WIDTH` wide. None if there is no segmenter."""
+        if not self.segmenter():
+            return iter([None] * len(places))
+        done = self._labels.among(places)
+
+        def job(place: int) -> Job:
+            return Job([], lambda *_: self._labels.read(place)) if place in done else Job([place], lambda of, _: of(place))
+
+        return pipelined(list(map(job, places)), self._frames, lambda place, frame: self._labelled(place, frame.image))
+
+    def maps(self, places: list[int]) -> Iterator[RangeMap]:
+        return (found for _, found in self._ranges(places, with_images=False))
+
+    def ranges(self, places: list[int]) -> Iterator[tuple[np.ndarray, RangeMap]]:
+        """With each frame's RGB image. Both have the size of `camera`."""
+        return ((image, found) for image, found in self._ranges(places, with_images=True) if image is not None)
+
+    def finished(self) -> list[int]:
+        """The places whose range is kept."""
+        return sorted(self._maps.among(self._segment.frames.tolist()))
+
+    def _ranges(self, places: list[int], with_images: bool) -> Iterator[tuple[np.ndarray | None, RangeMap]]:
+        wanted = set(places) - self._maps.among(places) if self._has_range else set()
+        witnessed = {place: [place, *self._stereo.witnesses(place)] for place in wanted if self._is_stereo}
+        partners = {place: self._partner(place) for place in wanted if self.model}
+        everyone = self._segment.frames.tolist() if wanted else []
+        measured, labelled = self._measured.among(everyone), self._labels.among(everyone)
+
+        def picture(place: int, frame: Frame) -> np.ndarray:
+            labels = None
+            if wanted and self.segmenter():
+                labels = self._labels.read(place) if place in labelled else self._labelled(place, frame.image)
+            return self._stacked(frame, labels)
+
+        def measuring(place: int) -> Step:
+            if place in measured:
+                return Step([], lambda _: self._measured.read(place))
+            return Step([place, *self._stereo.neighbours(place)], lambda stacked: self._measure(place, stacked))
+
+        def job(place: int) -> Job:
+            def finish(stacked: Reader, planes: Reader) -> tuple[np.ndarray | None, RangeMap]:
+                if place in wanted:
+                    found = unpacked(self._finish(place, partners.get(place), stacked, planes))
+                else:
+                    found = unpacked(self._maps.read(place)) if self._has_range else self._unknown()
+                return _picture(stacked(place)).image if with_images else None, found
+
+            pictures = [place] * (with_images or place in wanted) + witnessed.get(place, [])
+            partner = partners.get(place)
+            return Job(pictures + ([] if partner is None else [partner]), finish, witnessed.get(place, []))
+
+        return pipelined(list(map(job, places)), self._frames, picture, measuring)
+
+    def _labelled(self, place: int, image: np.ndarray) -> np.ndarray:
+        segmenter, camera = self.segmenter(), self._camera_at(MASK_WIDTH)
+        assert segmenter
+        down = self._T_world_camera[place, 1, :3] if self._segment.is_level else None
+        found = segmenter(resize_image(image, camera), camera, down)
+        self._labels.write(place, labels := np.where(found.people, PEOPLE, SKY * found.sky).astype(np.uint8))
+        return labels
+
+    def _stacked(self, frame: Frame, labels: np.ndarray | None) -> np.ndarray:
+        """The image, with a fourth channel that is 1 where it shows scene that can have a range."""
+        mask = self._ego_mask
+        for other in (frame.mask, None if labels is None else labels == 0):
+            mask = both(mask, None if other is None else resize_mask(other, self.camera))
+        return np.dstack([resize_image(frame.image, self.camera), mask])
+
+    def _measure(self, place: int, stacked: Reader) -> np.ndarray:
+        self._measured.write(place, planes := packed(self._stereo.measure(place, lambda one: _picture(stacked(one)))))
+        return planes
+
+    def _finish(self, place: int, partner: int | None, stacked: Reader, planes: Reader) -> np.ndarray:
+        picture, found = _picture(stacked(place)), self._unknown()
+        if self._is_stereo:
+            found = self._stereo.check(place, lambda one: _picture(stacked(one)), lambda one: unpacked(planes(one)))
+        range_ = found.range
+        if self.model:
+            second = None if partner is None else (partner, _picture(stacked(partner)))
+            guess, unit = network_range(self._guide, self._small, (place, picture), second, measured=range_)
+            if unit or not self._segment.moves:  # else nothing ties it to the trajectory
+                range_ = np.where(range_ > 0, range_, guess)
+        kept = packed(RangeMap(range_ * picture.mask, found.confidence * (found.range > 0)))
+        self._maps.write(place, kept)
+        return kept
+
+    def _frames(self, places: list[int]) -> Iterator[Frame]:
+        records = [self.tracked.frames[place] for place in places]
+        width = self._camera_at(max(self.width, MASK_WIDTH)).width
+        frames = frames_at(self.sequence, width, [record.index for record in records])
+        for record in records:
+            if (frame := next(frames, None)) is None or frame.index != record.index:
+                raise PanoPoseError(
+                    f"{self.sequence.location}: {record.name} was tracked, and cannot be decoded again. "
+                    "Export the footage anew."
+                )
+            yield frame
+
+    def _unknown(self) -> RangeMap:
+        return RangeMap(*np.zeros((2, self.camera.height, self.camera.width), np.float32))
+
+    def _partner(self, place: int) -> int | None:
+        return partner_of(place, self._segment, self._typical_range)
+
+    def _camera_at(self, width: int) -> Camera:
+        return self.sequence.camera.resized(min(width, self.tracked.camera.width))
+
+    @property
+    def _segment(self) -> Segment:
+        return self.tracked.segments[0]
+
+    @cached_property
+    def _is_stereo(self) -> bool:
+        return self._segment.moves and not (self.model and self.tracked.network_unit)
+
+    @property
+    def _has_range(self) -> bool:
+        return self._is_stereo or self.model is not None
+
+    @cached_property
+    def _stereo(self) -> Stereo:
+        from panopose.stereo.stereo import Stereo  # `track` without range need not wait for its compiler
+
+        return Stereo(self._segment, self.camera)
+
+    @cached_property
+    def _guide(self) -> Guide:
+        assert self.model
+        return Guide(self.model, self.camera)
+
+    @cached_property
+    def _small(self) -> Tracked:
+        return replace(self.tracked, camera=self.camera)
+
+    @cached_property
+    def _typical_range(self) -> float:
+        def first() -> Picture:
+            return Picture(resize_image(next(self._frames([int(self._segment.frames[0])])).image, self.camera))
+
+        return typical_range(self.tracked, self._guide, first)
+
+    @cached_property
+    def _T_world_camera(self) -> np.ndarray:
+        return self.tracked.T_world_camera
+
+    @cached_property
+    def _ego_mask(self) -> np.ndarray:
+        mask = self.tracked.ego_mask
+        return np.ones((self.camera.height, self.camera.width), bool) if mask is None else resize_mask(mask, self.camera)
+
+    @cached_property
+    def _masks_key(self) -> str:
+        """The record of `--out` vouches for the footage, the user's masks and the model."""
+        segmenter = self.segmenter()
+        return digest(VERSION, poses_digest(self._segment), segmenter.digest if segmenter else None)
+
+    @property
+    def _labels(self) -> KeptFrames:
+        return KeptFrames(self.folder / f"masks-{self._masks_key}")
+
+    @property
+    def _measured(self) -> KeptFrames:
+        return KeptFrames(self.folder / f"measured-{self.key}")
+
+    @property
+    def _maps(self) -> KeptFrames:
+        return KeptFrames(self.folder / f"range-{self.key}")
+
+
+def _picture(stacked: np.ndarray) -> Picture:
+    return Picture(cv2.cvtColor(stacked, cv2.COLOR_RGBA2RGB), stacked[..., 3] > 0)
