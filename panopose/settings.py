@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from panopose.errors import PanoPoseError
 
-DEPTH_WIDTH = 512
+DEPTH_WIDTH = 768
 MAX_METRES = 40
 """A mast or a low drone is lower. In centimetres, nearly every camera is higher."""
 

@@ -1,5 +1,6 @@
 """What a faultless tracker would find in rendered footage."""
 
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from panopose.geometry.camera import Equirectangular, pixel_rays
 from panopose.geometry.pose import invert, transform
 from panopose.render import hall, render_frame, walk
+from panopose.stereo.ranges import RangeMap
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
+from panopose_storage.exports.dense import PEOPLE
 
 PANORAMA = Equirectangular(512, 256)
 
@@ -51,3 +54,27 @@ def _seen(points, camera, frame, T_world_camera, range_):
     x, y = pixels.clip(0, [camera.width - 1, camera.height - 1]).astype(int).T
     tracks = np.flatnonzero(inside & (np.abs(range_[y, x] / distances - 1) < 0.02))
     return Observations.of(frame, tracks, points_camera[tracks] / distances[tracks, None])
+
+
+@dataclass
+class TrueDense:
+    """Stands in for a scene's `Dense`: these ranges, or none at all, and no stereo to wait for."""
+
+    camera: object = PANORAMA
+    images: tuple | None = None
+    true_ranges: tuple | None = None
+    confidence: float = 1.0
+    """0 is the network's."""
+    people: dict = field(default_factory=dict)
+
+    def labels(self, places):
+        return (self.people[place] * np.uint8(PEOPLE) if place in self.people else None for place in places)
+
+    def maps(self, places):
+        for place in places:
+            range_ = self.true_ranges[place] if self.true_ranges else np.zeros((self.camera.height, self.camera.width))
+            yield RangeMap(np.float32(range_), np.float32(self.confidence * (range_ > 0)))
+
+    def ranges(self, places):
+        black = np.zeros((self.camera.height, self.camera.width, 3), np.uint8)
+        return zip((self.images[place] if self.images else black for place in places), self.maps(places), strict=True)

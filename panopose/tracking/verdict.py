@@ -27,7 +27,9 @@ def write_verdict(tracked: Tracked) -> str:
     return " ".join([headline, *_gaps(tracked), *_doubts(tracked), _unit(tracked)])
 
 
-def doubts_of_exports(tracked: Tracked, by_stereo_alone: bool, unmasked: list[str], earlier: list[str]) -> Iterator[str]:
+def doubts_of_exports(
+    tracked: Tracked, by_stereo_alone: bool, unmasked: list[str], earlier: list[str]
+) -> Iterator[str]:
     """`unmasked` are the exports that were written without DINOv2, and `earlier` those from before it and stereo."""
     still = [f"part {number}" for number, part in enumerate(tracked.segments, start=1) if not part.moves]
     if still and by_stereo_alone:

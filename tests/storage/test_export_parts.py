@@ -17,7 +17,7 @@ from panopose_storage.exports.dataset import share_frames
 from panopose_storage.sources import open_sequence
 from tests.clips import difference, write_folder
 from tests.storage.test_exports import PINHOLE, RIG, Footage, listed, read, read_ply, true_scene
-from tests.true_walk import PANORAMA, rendered, tracked_poses, true_tracked
+from tests.true_walk import PANORAMA, TrueDense, rendered, tracked_poses, true_tracked
 
 
 def broken_walk(camera=PANORAMA, parts=([2, 3, 4, 5], [0, 1])):
@@ -34,7 +34,7 @@ def broken_walk(camera=PANORAMA, parts=([2, 3, 4, 5], [0, 1])):
 
 
 def scene_of(tracked, camera=PANORAMA, **options):
-    footage = Footage(camera, rendered(camera)[1])
+    footage, options = Footage(camera, rendered(camera)[1]), {"dense": TrueDense(camera)} | options
     main, *others = (Scene(footage, replace(tracked, segments=[one]), **options) for one in tracked.segments)
     return replace(main, others=tuple(others))
 
@@ -94,10 +94,8 @@ def test_a_part_without_points_or_motion_does_not_fail_the_others(tmp_path, name
 
 
 def test_the_networks_range_covers_every_part(tmp_path):
-    def network(places):
-        return ((k, rendered()[1][k], rendered()[2][k]) for k in places)
-
-    export("depth", scene := scene_of(replace(broken_walk(), camera=PANORAMA), ranges=network), tmp_path)
+    network = TrueDense(PANORAMA, *rendered()[1:], confidence=0)
+    export("depth", scene := scene_of(replace(broken_walk(), camera=PANORAMA), dense=network), tmp_path)
     assert listed(tmp_path) == [*(f"00000{index}.npy" for index in range(2, 6)), "part-2"]
     assert np.array_equal(np.load(tmp_path / "part-2/000001.npy"), rendered()[2][1])
     export("ply", scene, tmp_path)
@@ -154,13 +152,13 @@ def test_images_and_masks_are_halved_until_nerfstudio_takes_them(tmp_path, monke
 def test_odd_sizes_are_rounded_down_and_an_unmasked_frame_gets_every_mask(tmp_path):
     camera = Pinhole(3203, 35, 900.0, 900.0, 1601.0, 17.0)
     footage = Footage(camera, [np.zeros((35, 3203, 3), np.uint8)] * 2, {1: np.zeros((35, 3203), bool)})
-    export("colmap", Scene(footage, tracked_poses(rendered()[0][:2], camera)), tmp_path)
+    export("colmap", Scene(footage, tracked_poses(rendered()[0][:2], camera), dense=TrueDense(camera)), tmp_path)
     assert read(tmp_path / "images_4/0.jpg").shape == (8, 800, 3)
     assert np.array_equal(read(tmp_path / "masks_4/0.png"), np.full((8, 800), 255))
 
 
 def test_a_sphere_that_is_stored_at_16_to_9_is_exported_at_2_to_1(tmp_path):
     source = write_folder(tmp_path / "walk", [cv2.resize(image, (512, 288)) for image in rendered()[1]])
-    export("colmap", Scene(open_sequence(source), true_tracked(PANORAMA)), tmp_path)
+    export("colmap", Scene(open_sequence(source), true_tracked(PANORAMA), dense=TrueDense()), tmp_path)
     assert pycolmap.Reconstruction(tmp_path / "sparse/0").cameras[1].params.tolist() == [512, 256]
     assert difference(read(tmp_path / "images/3.jpg"), rendered()[1][3]) < 6

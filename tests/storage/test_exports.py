@@ -22,7 +22,7 @@ from panopose_storage.exports import EXPORTS, Scene, check_exports, ply, write_e
 from panopose_storage.exports.dataset import choose_frames
 from panopose_storage.sources import Frame, open_sequence
 from tests.clips import difference, write_folder, write_video
-from tests.true_walk import PANORAMA, rendered, tracked_poses, true_tracked
+from tests.true_walk import PANORAMA, TrueDense, rendered, tracked_poses, true_tracked
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -50,17 +50,14 @@ class Footage:
 
 
 def true_scene(camera=PANORAMA, **options):
-    return Scene(Footage(camera, rendered(camera)[1]), true_tracked(camera, **options))
+    return Scene(Footage(camera, rendered(camera)[1]), true_tracked(camera, **options), dense=TrueDense(camera))
 
 
 def network_scene(place=hall):
     """With true range for a network, and no tracked points."""
     T_world_camera, images, ranges = rendered(PANORAMA, place)
-
-    def network(places):
-        return ((k, images[k], ranges[k]) for k in places)
-
-    return Scene(Footage(PANORAMA, images), tracked_poses(T_world_camera), ranges=network)
+    dense = TrueDense(PANORAMA, images, ranges, confidence=0)
+    return Scene(Footage(PANORAMA, images), tracked_poses(T_world_camera), dense=dense)
 
 
 @pytest.fixture
@@ -115,18 +112,16 @@ def checked_colmap(folder):
     return model
 
 
-def test_unknown_exports_and_depth_without_a_model_are_refused():
-    check_exports(EXPORTS, has_model=True)
+def test_unknown_exports_are_refused():
+    check_exports(EXPORTS)
     with pytest.raises(PanoPoseError, match=r"--export colmpa: .* colmap-pinhole"):
-        check_exports(["ply", "colmpa"], has_model=True)
-    with pytest.raises(PanoPoseError, match="--model"):
-        check_exports(["depth"], has_model=False)
+        check_exports(["ply", "colmpa"])
 
 
 def test_exports_import_nothing_heavy():
     code = "import sys, panopose_storage.exports; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "timm", "ray", "prefect", "zarr", "matplotlib", "pycolmap", "scipy"} & set(loaded)
+    assert not {"torch", "numba", "timm", "ray", "prefect", "zarr", "matplotlib", "pycolmap", "scipy"} & set(loaded)
 
 
 def test_evo_reads_the_kitti_poses(export):
@@ -262,7 +257,7 @@ def test_without_tracked_points_a_trainer_gets_the_networks(export, monkeypatch)
 
 
 def test_without_any_points_there_are_poses_but_no_cloud(export):
-    scene = replace(network_scene(), ranges=None)
+    scene = replace(network_scene(), dense=TrueDense())
     assert checked_colmap(export("colmap-pinhole", scene)).num_reg_images() == 6 * 12
     assert "ply_file_path" not in json.loads((export("nerfstudio", scene) / "transforms.json").read_text())
     assert json.loads((export("opensfm", scene) / "reconstruction.json").read_text())[0]["points"] == {}
@@ -290,7 +285,10 @@ def test_every_image_has_the_users_mask_and_the_rigs(export, name, ending, rig):
 def test_pinhole_masks_hide_what_the_panoramas_mask_did(export):
     scene, image = true_scene(), np.full((256, 512, 3), 255, np.uint8)
     image[200:] = 0
-    folder = export("colmap-pinhole", Scene(Footage(PANORAMA, [image] * 6), replace(scene.tracked, ego_mask=RIG), 1))
+    folder = export(
+        "colmap-pinhole",
+        Scene(Footage(PANORAMA, [image] * 6), replace(scene.tracked, ego_mask=RIG), 1, dense=TrueDense()),
+    )
     masks = {name: read(folder / "masks" / f"{name}.png") for name in listed(folder / "images")}
     assert sum(not mask.all() for mask in masks.values()) == 4
     assert all(read(folder / "images" / name)[mask > 0].min() > 235 for name, mask in masks.items())
@@ -315,14 +313,14 @@ def test_a_folder_is_read_only_where_needed(export):
 def test_footage_that_was_cut_to_a_start_gives_the_right_frames(export, tmp_path, name):
     images = [rendered()[1][-1]] * 3 + list(rendered()[1])
     source = (write_video if "." in name else write_folder)(tmp_path / name, images)
-    checked_colmap(export("colmap", Scene(open_sequence(str(source)), true_tracked(start=3), 3)))
+    checked_colmap(export("colmap", Scene(open_sequence(str(source)), true_tracked(start=3), 3, dense=TrueDense())))
 
 
 def chosen(positions, most, yaws=0.0, camera=PANORAMA, sharpness=None):
     """Along a line, where the scene is 1 away."""
     turns = Rotation.from_rotvec(np.outer(np.broadcast_to(yaws, len(positions)), [0, 1, 0]))
     tracked = tracked_poses(pose_from(turns.as_matrix(), np.outer(positions, [0, 0, 1])), camera, sharpness=sharpness)
-    return choose_frames(Scene(None, tracked, most))
+    return choose_frames(Scene(None, tracked, most, dense=TrueDense(camera)))
 
 
 def test_a_long_stop_and_the_way_back_use_up_no_frames():

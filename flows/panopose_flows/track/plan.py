@@ -91,6 +91,11 @@ def plan_track(request: TrackRequest) -> TrackPlan:
     variant = request.variant or ("hem-train" if request.network_only and is_drive else None)
     if not is_drive and (variant or "video" in exports):
         raise PanoPoseError(f"{where}: {'--variant' if variant else '--export video'} is for drives, not panoramas.")
+    if variant and (ranged := [name for name in exports if name in ("depth", "confidence", "ply")]):
+        raise PanoPoseError(
+            f"{where}: --export {ranged[0]} needs tracked points, and on a drive the network alone gives none. "
+            "Leave out --variant and --network-only."
+        )
     if variant and not camera_height:
         raise PanoPoseError(f"{where}: the network's lengths follow from the camera's height. Give --camera-height.")
 

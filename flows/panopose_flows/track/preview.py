@@ -1,14 +1,13 @@
 """What the report shows of the exports' work: the cloud, and a few frames. It is kept for the commands that follow."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from panopose.stereo.fusion import Cloud
 from panopose.tracking.result import Tracked
 from panopose_flows.report.track import Shown
 from panopose_storage.exports import Scene
@@ -16,9 +15,6 @@ from panopose_storage.exports.dense import PEOPLE, SKY
 from panopose_storage.files import Location, fetched, replacing, stamps
 from panopose_storage.runs.kept import KEPT, poses_digest
 from panopose_storage.sources.record import resize_image, resize_range
-
-if TYPE_CHECKING:
-    from panopose.stereo.fusion import Cloud
 
 PREVIEW = "preview.npz"
 FRAMES, WIDTH, POINTS = 6, 640, 500_000
@@ -35,8 +31,7 @@ def keep_preview(out: Location, scene: Scene) -> None:
     if not arrays or header["places"] != places:
         arrays = {name: array for name, array in arrays.items() if name.startswith("cloud/")} | _frames(scene, places)
     for cloud in scene.fused:
-        rows = np.sort(np.random.default_rng(0).permutation(len(cloud.points))[:POINTS])
-        arrays |= {f"cloud/{one.name}": getattr(cloud, one.name)[rows] for one in fields(cloud)}
+        arrays |= {f"cloud/{name}": array for name, array in vars(cloud.thinned(POINTS)).items()}
     header = {"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)}
     with replacing(out / KEPT / PREVIEW) as partial:
         np.savez(partial, **arrays | {"header": json.dumps(header).encode()})
@@ -64,8 +59,6 @@ def load_preview(out: Location, tracked: Tracked) -> tuple[Cloud | None, list[Sh
 
     cloud = None
     if len(arrays.get("cloud/points", ())):
-        from panopose.stereo.fusion import Cloud
-
         cloud = Cloud(**{one.name: arrays[f"cloud/{one.name}"] for one in fields(Cloud)})
     return cloud, list(map(shown, header["places"]))
 

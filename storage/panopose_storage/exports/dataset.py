@@ -11,7 +11,7 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord
-from panopose_storage.exports.scene import Scene, dense_samples
+from panopose_storage.exports.scene import Scene
 
 MIN_GAP = np.radians(0.5)
 """Views that differ by less are duplicates."""
@@ -87,12 +87,7 @@ def _dataset(scene: Scene, places: np.ndarray, stems: dict[FrameRecord, str]) ->
 def _points(scene: Scene, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, Observations]:
     segment = scene.segment
     seen = Observations.joined(segment.observations.in_frame(place) for place in places)
-    if len(seen) or not scene.ranges:
-        return segment.points, segment.colours, seen
-    samples = list(dense_samples(scene, places, SEED_POINTS))
-    frame = np.concatenate([np.full(len(sample.rays), sample.place) for sample in samples])
-    rays, points, colours = map(np.concatenate, zip(*((s.rays, s.points, s.colours) for s in samples), strict=True))
-    return points, colours, Observations.of(frame, np.arange(len(frame)), rays)
+    return segment.points, segment.colours, seen
 
 
 def _shared(seen: Observations) -> Observations:
@@ -169,9 +164,9 @@ def _distances(scene: Scene) -> np.ndarray:
     for place, T_world_camera in zip(segment.frames, segment.T_world_camera, strict=True):
         if len(seen := segment.points[segment.observations.in_frame(place).track]):
             known[place] = np.median(np.linalg.norm(seen - T_world_camera[:3, 3], axis=1))
-    if not known and scene.ranges:
+    if not known:
         first = scene.ranges(segment.frames[:1].tolist())
-        known = {place: np.median(range_[range_ > 0]) for place, _, range_ in first if (range_ > 0).any()}
+        known = {place: np.median(range_[range_ > 0]) for place, _, one in first if ((range_ := one.range) > 0).any()}
     return np.interp(segment.frames, list(known), list(known.values())) if known else np.ones(len(segment.frames))
 
 

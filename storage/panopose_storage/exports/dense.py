@@ -63,7 +63,9 @@ class Dense:
         done = self._labels.among(places)
 
         def job(place: int) -> Job:
-            return Job([], lambda *_: self._labels.read(place)) if place in done else Job([place], lambda of, _: of(place))
+            return (
+                Job([], lambda *_: self._labels.read(place)) if place in done else Job([place], lambda of, _: of(place))
+            )
 
         return pipelined(list(map(job, places)), self._frames, lambda place, frame: self._labelled(place, frame.image))
 
@@ -205,7 +207,9 @@ class Dense:
     @cached_property
     def _ego_mask(self) -> np.ndarray:
         mask = self.tracked.ego_mask
-        return np.ones((self.camera.height, self.camera.width), bool) if mask is None else resize_mask(mask, self.camera)
+        return (
+            np.ones((self.camera.height, self.camera.width), bool) if mask is None else resize_mask(mask, self.camera)
+        )
 
     @cached_property
     def _masks_key(self) -> str:

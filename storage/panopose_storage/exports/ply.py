@@ -8,19 +8,18 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.stereo.fusion import Cloud, fuse
 from panopose.stereo.ranges import RangeMap
-from panopose_storage.exports.dataset import covering_frames, share_frames
-from panopose_storage.exports.scene import Scene, Show, dense_samples, part_name
+from panopose_storage.exports.dataset import covering_frames
+from panopose_storage.exports.scene import Scene, Show, part_name
 
 NETWORK_TOLERANCE = 0.15
 """A network's range in two frames differs by far more than stereo's."""
-DENSE_POINTS = 2_000_000
 PROPERTIES = ("float x", "float y", "float z", "uchar red", "uchar green", "uchar blue")
 
 
 def export_ply(scene: Scene, folder: Path, show: Show) -> None:
-    clouds = _dense(scene, show) if scene.ranges else [(one.segment.points, one.segment.colours) for one in scene.parts]
+    clouds = [(cloud.points, cloud.colours) for cloud in (part.cloud(show) for part in scene.parts)]
     if not any(len(points) for points, _ in clouds):
-        remedy = "Use another --model" if scene.ranges else "Add --model, or film while moving"
+        remedy = "Film while moving, or add a --model"
         raise PanoPoseError(f"{scene.sequence.location}: no point has a known depth for --export ply. {remedy}.")
     for part, (points, colours) in enumerate(clouds):
         if len(points):
@@ -52,16 +51,3 @@ def write_ply(path: Path, points: np.ndarray, colours: np.ndarray) -> None:
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
     header += [*(f"property {name}" for name in PROPERTIES), "end_header", ""]
     path.write_bytes("\n".join(header).encode() + vertices.tobytes())
-
-
-def _dense(scene: Scene, show: Show) -> list[tuple[np.ndarray, np.ndarray]]:
-    chosen, clouds = share_frames(scene), []
-    done, total = 0, sum(map(len, chosen))
-    for part, places in zip(scene.parts, chosen, strict=False):
-        points, colours = [], []
-        for sample in dense_samples(part, places, DENSE_POINTS * len(places) // total):
-            points.append(sample.points.astype(np.float32))
-            colours.append(sample.colours)
-            show(done := done + 1, total)
-        clouds.append((np.concatenate(points), np.concatenate(colours)))
-    return clouds

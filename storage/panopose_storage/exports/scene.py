@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
+from panopose.stereo.fusion import Cloud
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense import Dense
 from panopose_storage.sources.record import Sequence
-
-if TYPE_CHECKING:
-    from panopose.stereo.fusion import Cloud
 
 MAX_FRAMES = 300
 
