@@ -17,18 +17,18 @@ ON_RAY = {
 }
 IN_A_FOLDER = ON_RAY | {"scaling": "panopose_flows.bench.scaling:scaling"}
 """Each takes an empty one."""
+ON_FOOTAGE = {"dense": "panopose_flows.bench.dense:dense", "colmap": "panopose_flows.bench.colmap:against_colmap"}
 USUAL = ("ingest", "stream", "loss", "step", "ray-overhead")
 
 
 def bench(name: str | None, source: str | None, as_json: bool) -> None:
-    if name == "colmap":
-        from panopose_flows.bench.colmap import against_colmap
-
-        return print(shown(against_colmap(source), as_json))
+    if name in ON_FOOTAGE:
+        return print(shown(resolve_name(ON_FOOTAGE[name])(source), as_json))
     if name not in (None, *ALONE, *IN_A_FOLDER):
-        raise PanoPoseError(f"{name}: there is no such benchmark. Choose from {', '.join(USUAL)}, scaling and colmap.")
+        known = ", ".join(USUAL)
+        raise PanoPoseError(f"{name}: there is no such benchmark. Choose from {known}, scaling, dense and colmap.")
     if source is not None:
-        raise PanoPoseError(f"{source}: {name} makes its own input. Only `panopose bench colmap` takes a SOURCE.")
+        raise PanoPoseError(f"{source}: {name} makes its own input. Only the benchmarks dense and colmap take a SOURCE.")
     names, rows = [name] if name else USUAL, {}
     with ExitStack() as stack:
         stack.enter_context(chatter_to(stack.enter_context(temporary_log())))

@@ -51,12 +51,16 @@ def against_colmap(source: str | None) -> list[Row]:
         raise PanoPoseError("The colmap benchmark needs pycolmap. Install it with `pip install 'panopose[bench]'`.")
     with TemporaryDirectory(prefix="panopose-bench-") as folder:
         work = Path(folder)
-        source = _render_walk(work / "walk") if source is None else source
-        sequence = (open_stored if is_store(source) else open_sequence)(source)
+        source = render_walk(work / "walk") if source is None else source
+        sequence = open_footage(source)
         truth, times = sequence.true_poses(), _write_frames(sequence, work / "images")
         ours = _run_track(source, times, work / "track")
         baselines = {name: _run_colmap(name, work, len(times)) for name in PIPELINES}
     return [row for name, baseline in baselines.items() for row in compare(name, ours, baseline, truth)]
+
+
+def open_footage(source: str) -> Sequence:
+    return (open_stored if is_store(source) else open_sequence)(source)
 
 
 def _write_frames(sequence: Sequence, folder: Path) -> np.ndarray:
@@ -123,7 +127,7 @@ def _are_alike(folder: ImageFolder) -> bool:
     return len({read_header(folder.root / name).size[0] for name in folder.images}) == 1
 
 
-def _render_walk(folder: Path) -> str:
+def render_walk(folder: Path) -> str:
     from panopose.render import hall, walk
     from panopose_storage.rendered import DEMO_SEED, write_footage
 

@@ -26,13 +26,13 @@ def scaling(folder: Path) -> Iterator[Row]:
     for name, size in ("track", TRACKED_FRAMES), ("preprocess", STORED_FRAMES):
         for frames in size, 10 * size:
             write_walks(walks := folder / f"{name}-{frames}", WIDTH, 1, frames)
-            yield from _measured(f"{name}/{frames}", *PANOPOSE, name, walks / "0", "--out", f"{walks}-out")
+            yield from measured(f"{name}/{frames}", *PANOPOSE, name, walks / "0", "--out", f"{walks}-out")
     for times in 1, 10:
         store, steps = folder / f"preprocess-{times * STORED_FRAMES}-out", times * STREAMED_STEPS
-        yield from _measured(f"stream/{steps}", "-m", __name__, store, steps)
+        yield from measured(f"stream/{steps}", "-m", __name__, store, steps)
 
 
-def _measured(name: str, *arguments: object) -> list[Row]:
+def measured(name: str, *arguments: object) -> list[Row]:
     seconds, peak = cost_of(name, *arguments)
     return [Row(f"{name}/time", seconds, None, "s"), Row(f"{name}/memory", peak / 1e9, None, "GB")]
 

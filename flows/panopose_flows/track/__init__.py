@@ -11,8 +11,8 @@ from panopose.tracking.verdict import why_nothing
 from panopose_flows.runtime.terminal import conclude, console, progress_bar
 from panopose_flows.track.chaining import chain_network
 from panopose_flows.track.plan import TrackPlan, TrackRequest, plan_track
-from panopose_flows.track.writing import TRACKED, claim_folder, write_results
-from panopose_storage.runs.tracked import load_tracked, save_tracked
+from panopose_flows.track.writing import claim_folder, write_results
+from panopose_storage.runs.tracked import TRACKED, load_tracked, save_tracked
 
 _NO_ROAD = (
     "no road shows ahead, or the frames are over 5 m apart, so lengths are not metres. "

@@ -24,9 +24,10 @@ from panopose_storage.files import Location
 from panopose_storage.runs.folder import OutputFolder, check_spared
 from panopose_storage.runs.kept import KEPT
 from panopose_storage.runs.ledger import ListedFolder
+from panopose_storage.runs.tracked import TRACKED
 from panopose_storage.trajectory import write_tum
 
-TRAJECTORY, PARTS, TRACKED = "trajectory.txt", "parts", ".tracked.npz"
+TRAJECTORY, PARTS = "trajectory.txt", "parts"
 _OF_EXPORTS = {"depth_width"}
 """Settings on which the poses do not depend."""
 _UNMASKED = "people not masked"

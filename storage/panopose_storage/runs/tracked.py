@@ -13,6 +13,7 @@ from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose_storage.files import Location, fetched, replacing
 
+TRACKED = ".tracked.npz"
 VERSION = 1
 _SEGMENT_ARRAYS = ("frames", "T_world_camera", "points", "colours")
 
