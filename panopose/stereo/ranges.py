@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-DEPTH_WIDTH = 768
-
 
 @dataclass(frozen=True)
 class RangeMap:

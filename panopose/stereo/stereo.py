@@ -37,7 +37,7 @@ class Stereo:
         return self._segment.frames[self._viewpoints.witnesses(self._row(place))].tolist()
 
     def measure(self, place: int, picture_of: Callable[[int], Picture]) -> RangeMap:
-        grey = _grey(picture := picture_of(place))
+        grey = _grey(picture_of(place))
         if not (others := self.neighbours(place)):
             return RangeMap(np.zeros_like(grey), np.zeros_like(grey))
         neighbours = [self._neighbour(place, grey, other, _grey(picture_of(other))) for other in others]
