@@ -9,9 +9,9 @@ PRINT_VERSION := -c 'import sys; assert sys.version_info >= (3, 11); print("%d.%
 PRESENT := $(shell $(BIN)/python -c 'import pip' 2>/dev/null && $(BIN)/python $(PRINT_VERSION))
 WANTED := $(if $(filter file,$(origin PYTHON)),$(PRESENT),$(shell $(PYTHON) $(PRINT_VERSION) || true))
 
-.PHONY: venv install demo wheel test test-slow test-long test-cluster pins lint
+.PHONY: venv install chromium demo wheel test test-slow test-long test-cluster pins lint
 
-install: $(INSTALLED) $(if $(shell command -v micromamba),.tools)
+install: $(INSTALLED) $(if $(shell command -v micromamba),.tools) chromium
 	$(BIN)/panopose fetch-weights
 
 demo: $(INSTALLED)
@@ -58,6 +58,13 @@ venv:
 $(INSTALLED): pyproject.toml constraints.txt $(if $(filter $(PRESENT),$(WANTED)),,venv)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# The browser that tests the report. Only root installs it, so that nobody is asked for a password.
+chromium:
+	@command -v chromium >/dev/null || command -v google-chrome >/dev/null || { \
+		[ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && { apt-get update -qq; \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium; }; } || \
+		echo "Chromium is not installed, so the tests of the report in a browser will be skipped."
 
 # The servers that tests run against.
 .tools:

@@ -53,3 +53,23 @@ def test_a_venv_of_the_wrong_python_is_remade(tmp_path, present, default, named,
     assert ("is not Python 3.11 or later" in result.stderr) == bool(result.returncode) == (expected == "refused")
     assert own.exists() == (expected in ("kept", "refused"))
     assert python.read_text() == (tmp_path / (present if own.exists() else expected)).read_text()
+
+
+@pytest.mark.parametrize(
+    ("user", "programs", "installs", "warns"),
+    [
+        (0, {"apt-get": 0}, True, False),
+        (0, {"apt-get": 100}, True, True),
+        (0, {"apt-get": 0, "chromium": 0}, False, False),
+        (0, {}, False, True),
+        (1000, {"apt-get": 0}, False, True),
+    ],
+)
+def test_only_root_installs_chromium_and_nobody_fails_without_it(tmp_path, user, programs, installs, warns):
+    scripts = {name: f'echo "{name} $*"; exit {status}' for name, status in programs.items()} | {"id": f"echo {user}"}
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    shutil.copy(Path(__file__).parents[2] / "Makefile", tmp_path)
+    result = call(shutil.which("make"), "chromium", cwd=tmp_path, env={"PATH": str(tmp_path)})
+    assert (result.returncode, "apt-get install" in result.stdout, "skipped" in result.stdout) == (0, installs, warns)

@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import io
 import json
 import pickle
 import re
@@ -12,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
+from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from panopose.config import resolve_config
@@ -22,7 +25,8 @@ from panopose.inference.model import Estimate
 from panopose.tracking.result import Segment, Status
 from panopose_flows.report.pictures import top_view
 from panopose_flows.report.run import publish_run_report
-from panopose_flows.report.track import publish_track_report
+from panopose_flows.report.track import Shown, publish_track_report
+from tests.flows.painted_room import colour_shares, painted_room
 from tests.oracle import DRIVING, POSES, careless, evaluate_sets, footage, oracle
 from tests.true_walk import tracked_poses
 
@@ -119,9 +123,9 @@ def test_a_collapsed_run_is_reported(tmp_path, spoil):
     assert "The run collapsed" in Page(tmp_path / "report.html").text
 
 
-def track_page(out, tracked, verdict="Done."):
+def track_page(out, tracked, verdict="Done.", **dense):
     """The page, and the data that its script gets."""
-    publish_track_report(out, AWKWARD, tracked, verdict)
+    publish_track_report(out, AWKWARD, tracked, verdict, **dense)
     page = Page(out / "report.html")
     return page, json.loads(page.scripts[0], parse_constant=pytest.fail)
 
@@ -139,8 +143,8 @@ def test_track_report_counts_the_frames_with_a_pose(tmp_path, frames, lost):
     page, data = track_page(tmp_path, replace(tracked, status=status, segments=segments))
     assert f"{len(posed)} of {frames}" in page.text
     assert ("Frames without a pose" in page.text) == bool(lost)
-    assert page.tags.count("canvas") == (3 if segments else 1)
-    assert np.flatnonzero(np.isnan(unpacked(data["centres"])[:, 0])).tolist() == lost
+    assert (page.tags.count("canvas"), page.tags.count("svg")) == ((2, 1) if segments else (1, 0))
+    assert not segments or np.flatnonzero(np.isnan(unpacked(data["centres"])[:, 0])).tolist() == lost
     assert not re.search(r"\bnan\b", page.text)
 
 
@@ -153,10 +157,13 @@ def test_track_report_names_gaps_segments_and_loops_as_text(tmp_path):
     page, data = track_page(tmp_path, tracked, f"Done. {AWKWARD}")
     assert data["names"] == names
     assert [page.text.count(name) for name in names[:11]] == [1, 0, 0, 1, 0, 1, 1, 1, 2, 0, 0]
-    assert (page.tags.count("script"), page.links) == (2, [])
-    digest = base64.b64encode(hashlib.sha256(page.scripts[1].encode()).digest()).decode()
-    assert page.policy.startswith("default-src 'none';")
-    assert page.policy.endswith(f"; script-src 'sha256-{digest}'")
+    assert page.tags.count("script") == 3
+    assert all(link.startswith(("data:image/", "#")) for link in page.links)
+    assert all(label in page.text for label in ("loop closure", "scale guessed"))
+    digests = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in page.scripts[1:]]
+    allowed = "img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{}' 'sha256-{}'".format(*digests)
+    assert page.policy == f"default-src 'none'; {allowed}"
+    assert "sourceMappingURL" not in page.scripts[1][-200:]
 
 
 def test_a_long_walks_report_is_small_and_framed_in_spite_of_stray_points(tmp_path):
@@ -165,8 +172,8 @@ def test_a_long_walks_report_is_small_and_framed_in_spite_of_stray_points(tmp_pa
     points = centres.repeat(50, axis=0) + rng.uniform(-3, 3, (500_000, 3))
     points[rng.random(len(points)) < 0.2] *= 1e4
     T_world_camera = pose_from(np.tile(np.eye(3), (len(centres), 1, 1)), centres)
-    _, data = track_page(tmp_path, tracked_poses(T_world_camera, points=points, colours=np.zeros_like(points, "u1")))
-    assert (tmp_path / "report.html").stat().st_size < 3e6
+    page, data = track_page(tmp_path, tracked_poses(T_world_camera, points=points, colours=np.zeros_like(points, "u1")))
+    assert (tmp_path / "report.html").stat().st_size - len(page.scripts[1]) < 3.5e6
     assert (np.abs(unpacked(data["centres"])) < data["extent"]).all()
     assert (np.array(data["extent"]) < [60, 8, 8]).all()
 
@@ -174,14 +181,63 @@ def test_a_long_walks_report_is_small_and_framed_in_spite_of_stray_points(tmp_pa
 def test_the_track_report_does_not_mirror_the_world(tmp_path):
     ahead_then_right = pose_from(np.stack([np.eye(3)] * 3), np.array([[0.0, 0, 0], [0, 0, 4], [3, 0, 4]]))
     legs = np.diff(unpacked(track_page(tmp_path, tracked_poses(ahead_then_right))[1]["centres"]), axis=0)
-    assert np.cross(*legs) == pytest.approx([0, 4 * 3, 0], abs=1e-4)
+    assert np.cross(*legs) == pytest.approx([0, 0, -4 * 3], abs=1e-4)  # the page's z is up
+
+
+def picture(url):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).astype(int)
+
+
+@pytest.mark.parametrize("storeys", [1, 2])
+def test_from_above_a_room_shows_its_floor_and_not_its_ceiling(tmp_path, storeys):
+    tracked, cloud = painted_room()
+    if storeys == 2:  # the camera climbs above the ceiling, so that only the normals can hide it
+        tracked.segments[0].T_world_camera[-1, 1, 3] = -3
+    else:  # a bare ceiling's normals are noisy, so that only the cut can
+        cloud.normals[np.flatnonzero(cloud.normals[:, 1] > 0)[::4]] = 1, 0, 0
+    page, data = track_page(tmp_path, tracked, cloud=cloud)
+    assert (data["cut"] is None) == (storeys == 2)
+    shares = colour_shares(picture(next(link for link in page.links if link.startswith("data:"))))
+    assert shares["floor"] > 0.5 and shares["ceiling"] == 0
+
+
+def test_an_empty_cloud_gives_way_to_the_tracked_points(tmp_path):
+    tracked, cloud = painted_room()
+    _, data = track_page(tmp_path, tracked, cloud=cloud[:0])
+    assert (len(unpacked(data["points"])), data["normals"]) == (len(tracked.segments[0].points), None)
+
+
+@pytest.mark.parametrize("is_metric", [True, False])
+def test_frames_share_a_colour_scale_and_tell_people_sky_and_unknown_apart(tmp_path, is_metric):
+    strips = np.arange(128) // 32 + np.zeros((32, 1), int)
+    grey = np.full((32, 128, 3), 128, np.uint8)
+    shown = [
+        Shown(AWKWARD, grey, np.array([0, np.nan, 1, 20])[strips], strips == 0, strips == 1),
+        Shown("second", grey, np.full((32, 128), 20.0)),
+    ]
+    page, _ = track_page(tmp_path, replace(tracked_poses(POSES), is_metric=is_metric), shown=shown)
+    image, range_, _, second = (picture(link)[16, 16::32] for link in page.links if link.startswith("data:image/jpeg"))
+    assert np.abs(image[2:] - 128).max() < 3
+    assert min(pdist(image[:3]).min(), pdist(range_[1:]).min()) > 60
+    assert np.abs(range_[0] - range_[1]).max() < 3 and np.abs(second - range_[3]).max() < 3
+    text = " ".join(page.text.split())
+    assert f"people, tripod or vehicle sky range unknown 1 2 5 10 20 {'m' if is_metric else 'units'} " in text
+    assert f"{AWKWARD}: 50% of the pixels" in text
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_frames_without_range_or_masks_say_so(tmp_path):
+    shown = [Shown("turning", np.zeros((8, 16, 3), np.uint8), np.zeros((8, 16)))]
+    text = track_page(tmp_path, tracked_poses(POSES), shown=shown)[0].text
+    assert "None could be measured" in text and "People were not looked for" in text
 
 
 def test_track_report_imports_nothing_heavy(tmp_path):
     code = (
         "import sys, pathlib, pickle; from panopose_flows.report.track import publish_track_report;"
         "publish_track_report(pathlib.Path(sys.argv[1]), 'walk', pickle.load(sys.stdin.buffer), 'Done.');"
-        "print(sorted({'torch', 'matplotlib', 'pandas', 'pyarrow', 'ray', 'prefect', 'zarr'} & set(sys.modules)))"
+        "print(sorted({'torch', 'matplotlib', 'pandas', 'pyarrow', 'ray', 'prefect', 'zarr', 'pydeck', 'numba'}"
+        " & set(sys.modules)))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path], input=pickle.dumps(tracked_poses(POSES)))
     assert loaded == b"[]\n"

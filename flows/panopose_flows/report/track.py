@@ -5,17 +5,24 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from importlib.resources import files
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
+from panopose.stereo.fusion import Cloud
 from panopose.tracking.result import Segment, Status, Tracked
+from panopose_flows.report.drawing import WIDTH, Drawing, packed
 from panopose_flows.report.page import REPORT, publish, render_page
 from panopose_storage.files import Location
 
-SCRIPTS = ("view.js", "quality.js", "track.js")
+SCRIPTS = ("orbit.js", "quality.js", "track.js")
+DECK_GL = "pydeck/nbextension/static/index.js"
+"""The bundle that pydeck puts into its own offline pages."""
 MAX_ROWS = 200
 ELSEWHERE = "other segment"
 KINDS = {
@@ -28,10 +35,10 @@ KINDS = {
     Status.LOST: ("#c0262d", "Too little in common with the other frames."),
 }
 """The colour and meaning of what became of a frame. Where frames share a pixel, the later kind shows."""
-MAX_POINTS = 100_000
-FRAMING_POINTS, FRAMING_CAMERAS = 2000, 100
-NEAR = 2.5
-"""Times the points' median distance from the path. Those beyond are drawn, but have no say in the framing."""
+PEOPLE, SKY, UNKNOWN = "#ff2d9b", "#00d5e6", "#141a24"
+RANGE_COLOURS = cv2.applyColorMap(np.linspace(240, 25, 256).astype("u1")[None], cv2.COLORMAP_TURBO)[0, :, ::-1]
+"""From near to far. Turbo's ends are left out, since they are as dark as `UNKNOWN`."""
+PICTURE_WIDTH = 1024
 
 
 @dataclass(frozen=True)
@@ -50,12 +57,13 @@ class Shown:
 
 
 def publish_track_report(
-    out: Location, name: str, tracked: Tracked, verdict: str, cloud: Any | None = None, shown: Sequence[Shown] = ()
+    out: Location, name: str, tracked: Tracked, verdict: str, cloud: Cloud | None = None, shown: Sequence[Shown] = ()
 ) -> None:
-    """Write `report.html`."""
+    """Write `report.html`. `cloud` is in the first segment's world; without one the tracked points are drawn."""
     walk = tracked.segments[0] if tracked.segments else Segment(np.zeros(0, int), np.zeros((0, 4, 4)))
-    kinds, script = _kinds(tracked), _script()
-    counts = Counter(kinds)
+    drawing = Drawing(tracked, cloud) if len(walk.frames) else None
+    kinds, limits = _kinds(tracked), _range_limits(shown)
+    counts, scripts = Counter(kinds), [_library(), _script()] if drawing else [_script()]
     page = render_page(
         "track.html",
         verdict,
@@ -69,15 +77,35 @@ def publish_track_report(
         legend=[(kind, colour, counts[kind]) for kind, (colour, _) in KINDS.items() if counts[kind]],
         gaps=list(_gaps(tracked, walk, kinds)),
         max_rows=MAX_ROWS,
+        drawing=drawing,
+        above_width=WIDTH,
+        fused=len(cloud) if cloud else 0,
+        pictures=[_pictures(frame, *limits or (1, 2)) for frame in shown],
+        colour_scale=limits and _colour_scale(*limits),
+        tints={
+            "people": PEOPLE if any(frame.people is not None for frame in shown) else None,
+            "sky": SKY if any(frame.sky is not None for frame in shown) else None,
+            "unknown": UNKNOWN,
+        },
         data={
-            **_drawing(tracked, walk),
+            **(drawing.for_script() if drawing else {}),
+            "names": [frame.name for frame in tracked.frames],
+            "inliers": packed(tracked.inliers),
+            "errors": packed(tracked.error_deg),
+            "sharpness": packed(np.array([frame.sharpness for frame in tracked.frames])),
             "kinds": list(map(list(KINDS).index, kinds)),
             "legend": [{"name": kind, "colour": colour} for kind, (colour, _) in KINDS.items()],
         },
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        scripts=scripts,
+        script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
     )
     publish(out, {REPORT: page})
+
+
+def _library() -> str:
+    """Read without importing pydeck, and without the line that would have a browser's tools ask for a source map."""
+    bundle = Path(str(distribution("pydeck").locate_file(DECK_GL))).read_text(encoding="utf-8")
+    return bundle.removesuffix("\n").removesuffix("//# sourceMappingURL=index.js.map")
 
 
 def _script() -> str:
@@ -104,56 +132,55 @@ def _gaps(tracked: Tracked, walk: Segment, kinds: list[str]) -> Iterator[dict[st
             yield {"first": frames[0].name, "last": frames[-1].name, "count": len(frames), "why": KINDS[kind][1]}
 
 
-def _drawing(tracked: Tracked, walk: Segment) -> dict[str, Any]:
-    """What the script draws, in a world turned so that the path runs along x, with the part worth seeing centred."""
-    rows = _some(len(walk.points), MAX_POINTS)
-    R_page_world = _along_path(walk.T_world_camera[:, :3, 3])
-    T_world_camera, points = tracked.T_world_camera, walk.points[rows] @ R_page_world.T
-    centres, forwards = T_world_camera[:, :3, 3] @ R_page_world.T, T_world_camera[:, :3, 2] @ R_page_world.T
-    low, high = _bounds(centres[walk.frames], points)
-    middle = (low + high) / 2
+def _range_limits(shown: Sequence[Shown]) -> tuple[float, float] | None:
+    """The ends of the one colour scale that all frames share."""
+    known = np.concatenate([np.zeros(0), *(frame.range[_is_known(frame.range)] for frame in shown)])
+    if not len(known):
+        return None
+    near, far = np.percentile(known, [0.5, 99.5]).tolist()
+    return near, max(far, 3 * near)
+
+
+def _is_known(range_: np.ndarray) -> np.ndarray:
+    return np.isfinite(range_) & (range_ > 0)
+
+
+def _along_scale(range_: np.ndarray, near: float, far: float) -> np.ndarray:
+    """From 0 to 1. Logarithmic, so that a table and the end of a street both show their shape."""
+    return np.log(np.clip(range_, near, far) / near) / np.log(far / near)
+
+
+def _colour_scale(near: float, far: float) -> dict[str, Any]:
+    steps = next(steps for most, steps in ((150, (1, 2, 5)), (3000, (1, 3)), (np.inf, (1,))) if far / near < most)
+    ticks = np.outer(10 ** np.arange(np.floor(np.log10(near)), np.log10(far)), steps).ravel()
+    ticks = ticks[(ticks >= near) & (ticks <= far)]
+    ticks = ticks if len(ticks) > 2 else np.array([float(f"{tick:.2g}") for tick in np.geomspace(near, far, 9)[1::2]])
     return {
-        "names": [frame.name for frame in tracked.frames],
-        "inliers": _packed(tracked.inliers),
-        "errors": _packed(tracked.error_deg),
-        "sharpness": _packed(np.array([frame.sharpness for frame in tracked.frames])),
-        "centres": _packed(centres - middle),
-        "forwards": _packed(forwards),
-        "points": _packed(points - middle),
-        "colours": _packed(walk.colours[rows], "u1"),
-        "extent": ((high - low) / 2).tolist(),
-        "loops": np.array(walk.loops, int).tolist(),
-        "guessed": np.array(walk.guessed_scale, int).tolist(),
-        "unit": " m" if tracked.is_metric else "",
+        "colours": ["#" + colour.tobytes().hex() for colour in RANGE_COLOURS[::15]],
+        "ticks": list(zip(ticks, _along_scale(ticks, near, far), strict=True)),
     }
 
 
-def _some(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).astype(int)
+def _pictures(frame: Shown, near: float, far: float) -> dict[str, Any]:
+    """The frame with its masks tinted and outlined, and its range."""
+    image = frame.image.copy()
+    for mask, colour in ((frame.sky, SKY), (frame.people, PEOPLE)):
+        if mask is not None:
+            edge = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+            image[mask] = 0.55 * image[mask] + 0.45 * _rgb(colour)
+            image[edge > 0] = _rgb(colour)
+    known = _is_known(frame.range)
+    coloured = np.full_like(image, _rgb(UNKNOWN))
+    coloured[known] = RANGE_COLOURS[np.round(255 * _along_scale(frame.range[known], near, far)).astype(int)]
+    return {"name": frame.name, "image": _jpeg(image), "range": _jpeg(coloured), "known": float(known.mean())}
 
 
-def _along_path(centres: np.ndarray) -> np.ndarray:
-    """A turn about the vertical."""
-    if len(centres) < 2:
-        return np.eye(3)
-    flat = centres[:, ::2] - centres[:, ::2].mean(axis=0)
-    longest = np.linalg.eigh(flat.T @ flat)[1][:, -1]
-    x, z = longest if (flat[-1] - flat[0]) @ longest >= 0 else -longest
-    return np.array([[x, 0, z], [0, 1, 0], [-z, 0, x]])
+def _rgb(colour: str) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(colour[1:]), np.uint8)
 
 
-def _bounds(centres: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of a box around the whole path and most of the points near it."""
-    corners = [*centres] if len(centres) else [np.zeros(3)]
-    if len(points):
-        points, cameras = points[_some(len(points), FRAMING_POINTS)], centres[_some(len(centres), FRAMING_CAMERAS)]
-        distances = np.linalg.norm(points[:, None] - cameras, axis=-1).min(axis=1)
-        corners += [*np.percentile(points[distances <= NEAR * np.median(distances)], [1, 99], axis=0)]
-    low, high = np.min(corners, axis=0), np.max(corners, axis=0)
-    margin = 0.03 * (high - low).max() or 1
-    return low - margin, high + margin
-
-
-def _packed(values: np.ndarray, dtype: str = "<f4") -> str:
-    """A third of JSON's size, and it can hold NaN."""
-    return base64.b64encode(values.astype(dtype).tobytes()).decode()
+def _jpeg(image: np.ndarray) -> str:
+    if (factor := PICTURE_WIDTH / image.shape[1]) < 1:
+        image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+    options = [cv2.IMWRITE_JPEG_QUALITY, 85, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    return "data:image/jpeg;base64," + packed(cv2.imencode(".jpg", image[..., ::-1], options)[1], "u1")

@@ -1,12 +1,41 @@
 // A curve for each measure of the frames, above a strip of their status.
 
+/** The largest of 1, 2, 5, 10, … that does not exceed `length`. */
+function roundLength(length) {
+  const decade = 10 ** Math.floor(Math.log10(length));
+  return +(decade * ([5, 2].find((step) => step * decade <= length) ?? 1)).toPrecision(1);
+}
+
+/** The canvas's context, cleared, in CSS pixels. */
+function blankContext(canvas) {
+  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
+  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return Object.assign(context, { font: "12px system-ui, sans-serif", lineJoin: "round", lineCap: "round" });
+}
+
+/** Null pixels break the line. */
+function stroke(context, pixels, colour, width) {
+  context.beginPath();
+  pixels.forEach((pixel, k) => pixel && (pixels[k - 1] ? context.lineTo(...pixel) : context.moveTo(...pixel)));
+  Object.assign(context, { strokeStyle: colour, lineWidth: width }).stroke();
+}
+
+function ring(context, pixel, radius, colour, width) {
+  if (!pixel) return;
+  context.beginPath();
+  context.arc(...pixel, radius, 0, 2 * Math.PI);
+  Object.assign(context, { strokeStyle: colour, lineWidth: width }).stroke();
+}
+
 class Quality {
   static LABEL = 22;
   static STRIP = 16;
   static AXIS = 20;
 
   constructor(canvas, walk) {
-    Object.assign(this, { canvas, walk, left: 46, count: walk.names.length });
+    Object.assign(this, { element: canvas, canvas, walk, left: 46, count: walk.names.length });
     this.curves = [
       { title: "Inliers", values: walk.inliers },
       { title: "Reprojection error, °", values: walk.errors },
@@ -26,7 +55,7 @@ class Quality {
     return x < this.left ? null : Math.min(Math.floor((x - this.left) / this.step), this.count - 1);
   }
 
-  draw(pointedAt) {
+  mark(pointedAt) {
     const { LABEL, STRIP, AXIS } = Quality, context = blankContext(this.canvas);
     const bottom = this.canvas.clientHeight - AXIS, band = (bottom - STRIP - LABEL) / this.curves.length;
     this.curves.forEach((curve, k) => this.drawCurve(context, curve, k * band + LABEL, band - LABEL - 8));

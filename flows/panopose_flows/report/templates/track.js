@@ -2,30 +2,62 @@
 
 function readWalk() {
   const walk = JSON.parse(document.getElementById("data").textContent);
-  const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  for (const key of ["inliers", "errors", "sharpness", "centres", "forwards", "points"]) {
-    walk[key] = new Float32Array(bytes(walk[key]).buffer);
+  const unpack = (text, Type = Float32Array) => {
+    const letters = atob(text), bytes = new Uint8Array(letters.length);
+    for (let k = 0; k < bytes.length; k++) bytes[k] = letters.charCodeAt(k);
+    return new Type(bytes.buffer);
+  };
+  const types = { colours: Uint8Array, normals: Int8Array, radii: Uint8Array };
+  for (const key of ["inliers", "errors", "sharpness", "centres", "points", "colours", "normals", "radii"]) {
+    if (typeof walk[key] === "string") walk[key] = unpack(walk[key], types[key]);
   }
-  walk.colours = bytes(walk.colours);
-  walk.posed = [...walk.names.keys()].filter((frame) => Number.isFinite(walk.centres[3 * frame]));
+  for (const stroke of walk.strokes ?? []) stroke.lines = stroke.lines.map((line) => [...unpack(line)]);
   return walk;
 }
 
-const walk = readWalk();
-const [orbit, above, quality, tip] = ["orbit", "above", "quality", "tip"].map((id) => document.getElementById(id));
-const views = orbit ? [new View(orbit, walk, false), new View(above, walk, true)] : [];
-const drawings = [...views, new Quality(quality, walk)];
-let pointedAt = null;
-const waiting = new Set();
+/** Finds and rings frames in a view of the path. `projection` gives the function from a point to its pixel. */
+class PathView {
+  static PICK_PIXELS = 14;
 
-function redraw(some = drawings) {
-  if (!waiting.size) {
-    requestAnimationFrame(() => {
-      waiting.forEach((drawing) => drawing.draw(pointedAt));
-      waiting.clear();
-    });
+  constructor(element, projection) {
+    Object.assign(this, { element, projection, ring: element.querySelector(".ring") });
   }
-  some.forEach((drawing) => waiting.add(drawing));
+
+  pixel(frame, project = this.projection()) {
+    const centre = [...walk.centres.subarray(3 * frame, 3 * frame + 3)];
+    return Number.isFinite(centre[0]) ? project(centre) : null;
+  }
+
+  frameAt(x, y) {
+    const project = this.projection();
+    let nearest = null, least = PathView.PICK_PIXELS;
+    for (const frame of walk.names.keys()) {
+      const pixel = this.pixel(frame, project), distance = pixel ? Math.hypot(pixel[0] - x, pixel[1] - y) : Infinity;
+      if (distance < least) [nearest, least] = [frame, distance];
+    }
+    return nearest;
+  }
+
+  mark(frame) {
+    const pixel = frame === null ? null : this.pixel(frame);
+    this.ring.hidden = !pixel;
+    if (pixel) Object.assign(this.ring.style, { left: `${pixel[0]}px`, top: `${pixel[1]}px` });
+  }
+}
+
+function aboveView(element) {
+  return new PathView(element, () => {
+    const { clientWidth: width, clientHeight: height } = element, scale = walk.scale * width;
+    return ([x, y]) => [width / 2 + scale * x, height / 2 - scale * y];
+  });
+}
+
+function orbitView(element) {
+  document.getElementById("no-webgl").hidden = true;
+  document.getElementById("turning").hidden = false;
+  const view = new PathView(element, () => orbit.projection());
+  const orbit = new Orbit(element, walk, () => view.mark(pointedAt));
+  return view;
 }
 
 function describe(frame) {
@@ -42,72 +74,30 @@ function pointAt(frame, event) {
     tip.style.left = `${Math.min(event.clientX + 14, document.documentElement.clientWidth - tip.offsetWidth - 6)}px`;
     tip.style.top = `${Math.max(event.clientY - tip.offsetHeight - 12, 0)}px`;
   }
-  if (frame !== pointedAt) redraw();
+  if (frame !== pointedAt) drawings.forEach((drawing) => drawing.mark(frame));
   pointedAt = frame;
 }
 
-function namesFrames(drawing) {
-  const { canvas } = drawing;
+function show(drawing) {
+  const { element } = drawing;
   const point = (event) => {
-    const { left, top } = canvas.getBoundingClientRect();
-    const isDragging = canvas === orbit && event.type === "pointermove" && event.buttons;
+    const { left, top } = element.getBoundingClientRect();
+    const isDragging = element === orbit && event.type === "pointermove" && event.buttons;
     pointAt(isDragging ? null : drawing.frameAt(event.clientX - left, event.clientY - top), event);
   };
-  canvas.addEventListener("pointermove", point);
-  canvas.addEventListener("pointerdown", point);
-  canvas.addEventListener("pointerleave", (event) => event.pointerType === "touch" || pointAt(null));
+  element.addEventListener("pointermove", point);
+  element.addEventListener("pointerdown", point);
+  element.addEventListener("pointerleave", (event) => event.pointerType === "touch" || pointAt(null));
+  drawings.push(drawing);
+  drawing.mark(null);
 }
 
-function steer(view) {
-  const held = new Map();
-  const on = (type, act) => {
-    view.canvas.addEventListener(type, (event) => {
-      act(event);
-      if (view.stale) redraw([view]);
-    }, { passive: false });
-  };
-  on("pointerdown", (event) => {
-    held.set(event.pointerId, event);
-    view.canvas.setPointerCapture(event.pointerId);
-  });
-  on("pointermove", (event) => held.has(event.pointerId) && drag(view, held, event));
-  for (const type of ["pointerup", "pointercancel"]) on(type, (event) => held.delete(event.pointerId));
-  on("wheel", (event) => {
-    event.preventDefault();
-    view.magnify(Math.exp(-event.deltaY * (event.deltaMode ? 0.04 : 0.0015)));
-  });
-  on("contextmenu", (event) => event.preventDefault());
-  on("dblclick", () => view.reset());
-  on("keydown", (event) => press(view, event));
-}
+const walk = readWalk(), drawings = [];
+const [orbit, above, quality, tip] = ["orbit", "above", "quality", "tip"].map((id) => document.getElementById(id));
+let pointedAt = null;
 
-function drag(view, held, event) {
-  const before = held.get(event.pointerId), other = [...held.values()].find((one) => one !== before);
-  const dx = event.clientX - before.clientX, dy = event.clientY - before.clientY;
-  held.set(event.pointerId, event);
-  if (other) {
-    const spread = (finger) => Math.hypot(finger.clientX - other.clientX, finger.clientY - other.clientY) || 1;
-    view.pan(dx / 2, dy / 2);
-    view.magnify(spread(event) / spread(before));
-  } else if (event.shiftKey || event.buttons > 1) view.pan(dx, dy);
-  else view.turn(dx, dy);
-}
-
-function press(view, event) {
-  const arrow = { ArrowLeft: [-20, 0], ArrowRight: [20, 0], ArrowUp: [0, -20], ArrowDown: [0, 20] }[event.key];
-  const factor = { "+": 1.25, "=": 1.25, "-": 0.8 }[event.key];
-  if (event.ctrlKey || event.metaKey || event.altKey || !(arrow || factor)) return;
-  event.preventDefault();
-  if (factor) view.magnify(factor);
-  else if (event.shiftKey) view.pan(...arrow);
-  else view.turn(...arrow);
-}
-
-drawings.forEach(namesFrames);
-views.slice(0, 1).forEach(steer);
-drawings.forEach((drawing) => drawing.draw(null));
 addEventListener("scroll", () => pointAt(null));
-addEventListener("resize", () => {
-  views.forEach((view) => (view.stale = true));
-  redraw();
-});
+addEventListener("resize", () => drawings.forEach((drawing) => drawing.mark(pointedAt)));
+show(new Quality(quality, walk));
+if (above) show(aboveView(above));
+if (orbit && document.createElement("canvas").getContext("webgl2")) show(orbitView(orbit));
