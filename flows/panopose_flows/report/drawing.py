@@ -151,7 +151,7 @@ def _some(count: int, most: int) -> np.ndarray:
 def _radii(positions: np.ndarray) -> np.ndarray:
     """From the distance to the fourth nearest point, but not so large that a stray point hides anything."""
     fourth = KDTree(positions, balanced_tree=False).query(positions, k=[min(5, len(positions))])[0][:, 0]
-    return 0.75 * np.minimum(fourth, 1.5 * np.percentile(fourth, 95))
+    return 0.75 * np.minimum(fourth, 1.2 * np.percentile(fourth, 95))
 
 
 def _bounds(centres: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -79,7 +79,7 @@ def publish_track_report(
         max_rows=MAX_ROWS,
         drawing=drawing,
         above_width=WIDTH,
-        fused=len(cloud) if cloud else 0,
+        fused=bool(cloud),
         pictures=[_pictures(frame, *limits or (1, 2)) for frame in shown],
         colour_scale=limits and _colour_scale(*limits),
         tints={
