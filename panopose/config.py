@@ -10,6 +10,9 @@ from panopose.methods import DEFAULT_METHODS, method_type
 from panopose.methods.method import Method, MethodSettings
 from panopose.settings import DataSettings, Settings, TrainSettings, overridden
 
+SEGMENTED_FRAMES = {"tiny": 0, "quick": 500}
+"""For every method. `tiny` downloads nothing, and `quick` takes minutes on two cores, however long the footage."""
+
 
 class Config(Settings):
     method: str
@@ -45,7 +48,8 @@ def resolve_config(
     if preset not in presets:
         raise PanoPoseError(f"{preset!r} is not a preset. Choose from {', '.join(presets)}")
     changes = method_type(method).preset(preset, base.camera_model if base else camera_model)
-    config = Config.model_validate({"method": method, "preset": preset, "model": {}, **changes})
+    data = {"segmented_frames": SEGMENTED_FRAMES.get(preset), **changes.get("data", {})}
+    config = Config.model_validate({"method": method, "preset": preset, "model": {}, **changes, "data": data})
     values = config.model_dump(mode="json")
     if base:
         values["model"] |= base.model.model_dump(mode="json", include=base.model.architecture) | base.model.continuing

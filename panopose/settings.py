@@ -31,7 +31,9 @@ class DataSettings(Settings):
     min_motion_deg: float = Field(0.5, ge=0)
     """A video frame is kept once the view has changed by this much since the last one kept. 0 keeps all."""
     auto_mask: bool = True
-    """Mask what moves with the camera, such as an operator or a tripod, beside what the footage's masks hide."""
+    """Mask people, and what moves with the camera, such as a tripod, beside what the footage's masks hide."""
+    segmented_frames: int | None = Field(None, ge=0)
+    """About the most frames in which people are sought. Those between take their neighbours' masks. None is all."""
     test_share: float = Field(0.2, gt=0, le=0.4)
     """The share of the footage that is held out for the final evaluation."""
     validation_share: float = Field(0.07, gt=0, le=0.4)
@@ -53,6 +55,10 @@ class DataSettings(Settings):
     def reading(self) -> tuple[tuple[float, float, float, float] | None, Projection | None, str | None]:
         """What the user says of the footage, without which it cannot be opened."""
         return self.intrinsics, self.projection, self.mask
+
+    @property
+    def masks_people(self) -> bool:
+        return self.auto_mask and self.segmented_frames != 0
 
     @field_validator("pose_convention")
     @classmethod

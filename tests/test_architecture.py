@@ -34,5 +34,8 @@ def test_no_folder_has_more_than_ten_modules():
 
 
 def test_private_names_of_the_libraries_stay_in_their_files():
-    private = re.compile(r"\b(ray|prefect|torch)(\.\w+)*(\._[a-z]| import (.*, )?_)|unittest\.mock")
-    assert {file.name for file, text in SOURCE.items() if private.search(text)} <= {"compat.py", "compile.py"}
+    imported = r"^\s*(from|import) (unittest|(ray|prefect|torch)\b.*[. ]_[a-zA-Z])"
+    named = r"\b(ray|prefect|torch)(\.\w+)*(\._[a-z]| import (.*, )?_)|unittest\.mock"
+    private = re.compile(f"{imported}|{named}", re.MULTILINE)
+    found = {file.relative_to(ROOT).as_posix() for file, text in SOURCE.items() if private.search(text)}
+    assert found - {"panopose/compile.py"} == {"flows/panopose_flows/runtime/compat.py"}

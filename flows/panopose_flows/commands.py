@@ -22,10 +22,9 @@ def run(request: Request) -> Outcome:
     plan, footage = plan_run(request)
     path, config, workers = plan.folder.path, plan.start.config, plan.workers
     with plan.folder.claim():
-        if outcome := plan.finished():
+        if outcome := plan.begin():
             console.print(f"{path} is finished already. Pass --overwrite to train again.")
         else:
-            plan.check_room()
             where = f"{workers.count} {'GPU' if workers.gpu else 'CPU'} worker{'s' * (workers.count > 1)}"
             console.print(f"Training {config.method} with the {config.preset} preset on {where}.")
             with _servers(path / LOG) as flows:
@@ -43,7 +42,9 @@ def preprocess(request: Request) -> None:
                 update.open_or_create(path)
     with temporary_log() as log, _servers(log) as flows:
         store = flows.run_as(flows.preprocess, request, flows.run_preprocessing, settings, footage, request.out)
-    conclude(_describe(store), [shown(store.path)])
+    from panopose_flows.stages.people import people_caveat  # it imports Ray, which the servers did first
+
+    conclude(_describe(store) + people_caveat(store, settings), [shown(store.path)])
 
 
 def ablate(request: Request) -> Outcome:

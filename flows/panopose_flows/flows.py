@@ -19,13 +19,14 @@ from panopose_flows.report.page import publishing
 from panopose_flows.request import Kind, Request, Texts, listed
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.tasks import dated_folder, reported, staged
-from panopose_flows.stages.evaluate import score
+from panopose_flows.runtime.workers import count_gpus
 from panopose_flows.stages.fit import Job
+from panopose_flows.stages.people import choose_masks, mask_people
 from panopose_flows.stages.preprocess import store_footage
-from panopose_flows.stages.run import fit, publish
+from panopose_flows.stages.run import train_and_publish
 from panopose_flows.studies.plan import StudyPlan, gather_rows, plan_study, study_outcome
 from panopose_flows.studies.search import label_trials, run_trials
-from panopose_storage.files import Location, shown
+from panopose_storage.files import Location, shown, to_path
 from panopose_storage.runs.finished import runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path
 from panopose_storage.store import Store
@@ -35,33 +36,29 @@ T = TypeVar("T")
 
 
 def run_training(plan: Plan, footage: Intake) -> Outcome:
-    """The caller holds the folder. Each stage resumes from what it finds there."""
-    plan.remember_base()
-    if (outcome := plan.finished()) is None:
-        plan.check_room()
-        with _on_ray(plan.folder.path, footage):
-            store = _preprocess(footage, plan.folder.path / STORE, plan.start.config.data)
-            checkpoint = fit(plan, Job(store, plan.folder.path), staged)
-            evaluation = staged(score)(plan, checkpoint, store)
-            staged(publish)(plan, checkpoint, evaluation)
-        outcome = Outcome(evaluation.verdict, evaluation.collapsed)
-    _show_tables(find_results([str(plan.folder.path)]).rows)
-    return _concluded(outcome, plan.folder.path)
+    """The caller holds the folder, and has asked `plan.begin`. Each stage resumes from what it finds there."""
+    out, gpus = plan.folder.path, plan.workers.count * plan.workers.gpu
+    with _on_ray(out, footage):
+        store = _training_store(footage, out, plan.start.config.data, gpus)
+        evaluation = train_and_publish(plan, Job(store, out), staged)
+    return _run_concluded(Outcome(evaluation.verdict, evaluation.collapsed), out)
 
 
 def run_study(plan: StudyPlan, footage: Intake) -> Outcome:
     with _on_ray(plan.folder.path, footage):
-        store = _preprocess(footage, plan.folder.path / STORE, plan.data)
+        store = _training_store(footage, plan.folder.path, plan.data, count_gpus(1) if plan.workers.gpu else 0)
         staged(label_trials)(plan, store)
         errors = staged(run_trials)(plan, store)
         rows = gather_rows(plan, store, errors)
         staged(publish_results)(plan.folder, rows)
-    return _concluded(study_outcome(plan, errors, rows), plan.folder.path)
+    return _concluded(study_outcome(plan, store, errors, rows), plan.folder.path)
 
 
 def run_preprocessing(settings: DataSettings, footage: Intake, out: str) -> Store:
     with _on_ray(output_path(out), footage):
         store = _preprocess(footage, out, settings)
+        if store.path == to_path(out):  # or it is a source that lies elsewhere
+            store = staged(mask_people)(store, settings, count_gpus())
     get_run_logger().info(f"The store is {shown(store.path)}")
     return store
 
@@ -114,7 +111,8 @@ def train(
     with _requested(locals(), default_out=dated_folder()) as request:
         plan, footage = plan_run(request)
         with plan.folder.claim():
-            return run_training(plan, footage)
+            outcome = plan.begin()
+            return _run_concluded(outcome, plan.folder.path) if outcome else run_training(plan, footage)
 
 
 @flow(name="ablate")
@@ -174,6 +172,11 @@ def _preprocess(footage: Intake, store: object, settings: DataSettings) -> Store
     return staged(store_footage)(quote(footage), str(store), settings)  # type: ignore[call-overload]
 
 
+def _training_store(footage: Intake, out: Location, settings: DataSettings, gpus: int) -> Store:
+    store = _preprocess(footage, out / STORE, settings)
+    return staged(choose_masks)(store, out, settings, gpus, is_own=not footage.lone_store)
+
+
 def publish_results(folder: OutputFolder, rows: list[dict[str, Any]], left_out: Sequence[str] = ()) -> None:
     with publishing(folder.path, renewed_with=RESULTS) as partial:
         publish_files(partial, files.result_files(rows, left_out))
@@ -189,6 +192,11 @@ def _on_ray(out: Location, footage: Intake) -> Iterator[None]:
     with ray_cluster():
         check_shared(out, footage.inputs)
         yield
+
+
+def _run_concluded(outcome: Outcome, out: Location) -> Outcome:
+    _show_tables(find_results([str(out)]).rows)
+    return _concluded(outcome, out)
 
 
 def _concluded(outcome: Outcome, out: Location) -> Outcome:

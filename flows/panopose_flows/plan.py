@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -68,13 +68,17 @@ class Plan:
     base: str | None = None
     """The run that `start` comes from."""
 
-    def remember_base(self) -> None:
+    def begin(self) -> Outcome | None:
+        """How the run went, if it is over; else the folder is made ready for it. Call while holding the folder."""
+        if outcome := self._finished():
+            return outcome
+        self._check_room()
         if self.base is not None:
             with publishing(self.folder.path) as folder:
                 (folder / STARTED_FROM).write_text(shown(to_path(self.base)))
+        return None
 
-    def finished(self) -> Outcome | None:
-        """How the run went, if it is over. Ask while holding the folder."""
+    def _finished(self) -> Outcome | None:
         if not all((self.folder.path / name).exists() for name in PUBLISHED):
             return None
         file = self.folder.path / "metrics.json"
@@ -83,7 +87,7 @@ class Plan:
             return Outcome(metrics["verdict"], metrics["collapsed"])
         raise PanoPoseError(f"{file}: it was changed, and holds no verdict. Move it away to have it written again.")
 
-    def check_room(self) -> None:
+    def _check_room(self) -> None:
         if not isinstance(path := self.folder.path, Path):
             return
         needed = MODELS_ON_DISK * sum(weights.nbytes for weights in self.start.method.state_dict().values())
@@ -119,8 +123,9 @@ def plan_run(request: Request) -> tuple[Plan, Intake]:
 
 def plan_store(request: Request, demo_folder: str) -> tuple[DataSettings, Intake]:
     method, preset = DEFAULT_METHODS[CAMERA_MODELS[request.kind or "pano"]], request.preset or "quick"
-    settings = resolve_config(method, preset, request.overrides).data
-    return settings, list_footage(replace(request, out=demo_folder), preset, method)
+    refuse_credentials(request.overrides)
+    config = resolve_config(method, preset, request.overrides)
+    return config.data, _take_in(request, config, demo_folder)
 
 
 def preset_of(request: Request, gpus: int) -> str:
@@ -138,16 +143,19 @@ def list_footage(request: Request, preset: str, method: str | None, beneath: Ite
     """
     refuse_credentials(request.overrides)
     shared = [one for one in (*beneath, *request.overrides) if one.startswith(("data.", "train."))]
-    config = resolve_config(method, preset, shared)
-    sources = request.sources or [_demo_footage(request, preset, config.camera_model)]
+    return _take_in(request, resolve_config(method, preset, shared), request.out)
+
+
+def _take_in(request: Request, config: Config, demo_folder: str) -> Intake:
+    sources = request.sources or [_demo_footage(request, config, demo_folder)]
     return take_in(sources, request.test, request.singles, *config.data.reading)
 
 
-def _demo_footage(request: Request, preset: str, camera_model: str) -> str:
-    is_drive = "pinhole" in (camera_model, CAMERA_MODELS[request.kind or "pano"])
+def _demo_footage(request: Request, config: Config, parent: str) -> str:
+    is_drive = "pinhole" in (config.camera_model, CAMERA_MODELS[request.kind or "pano"])
     console.print(f"Rendering a {'drive down a street' if is_drive else 'walk through a hall'}.")
-    with locked(folder := output_path(request.out) / "footage"):
-        return str((write_demo_drive if is_drive else write_demo_footage)(folder, preset))
+    with locked(folder := output_path(parent) / "footage"):
+        return str((write_demo_drive if is_drive else write_demo_footage)(folder, config.preset))
 
 
 def _latest_run(request: Request, camera_model: str) -> str:

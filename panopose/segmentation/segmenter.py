@@ -44,6 +44,9 @@ class Segmenter:
         self.head = nn.Conv2d(CHANNELS * len(BLOCKS), 3, 1).to(device)
         self.head.load_state_dict(load(weights))
 
+    def to(self, device: str) -> None:
+        self.device, self.backbone, self.head = device, self.backbone.to(device), self.head.to(device)
+
     def __call__(self, image: np.ndarray, camera: Camera, down: np.ndarray | None = None) -> Segments:
         """`image` is RGB uint8 of any size, as are the masks. `down` is gravity's direction in the camera's frame."""
         view = backbone_view(camera)

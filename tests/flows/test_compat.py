@@ -3,11 +3,9 @@
 The guarantees themselves are tested on the whole command, in test_embedded.py and test_service.py.
 """
 
-import re
 import signal
 import time
 from inspect import getsource
-from pathlib import Path
 
 import pytest
 import ray
@@ -20,16 +18,8 @@ from ray.train import RunConfig
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.train.v2._internal.execution.controller import state
 
-import panopose_flows
-import panopose_storage
 from panopose_flows.runtime import compat
 from panopose_flows.runtime.ray_cluster import ray_cluster as connected
-
-
-def test_no_other_module_imports_what_is_private():
-    private = re.compile(r"^\s*(from|import) (unittest|(ray|prefect|torch)\b.*[. ]_[a-zA-Z])", re.MULTILINE)
-    files = [file for one in (panopose_flows, panopose_storage) for file in Path(one.__file__).parent.rglob("*.py")]
-    assert [file.name for file in files if private.search(file.read_text())] == ["compat.py"]
 
 
 def test_ray_is_on_loopback_with_no_api_server(ray_cluster):

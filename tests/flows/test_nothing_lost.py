@@ -310,7 +310,7 @@ def test_a_run_puts_back_its_report_beside_a_changed_model(walk, tmp_path, monke
     stages.publish(plan, tmp_path, None)
     assert contents(out) == expected
     with pytest.raises(PanoPoseError, match=r"metrics\.json: it was changed"):
-        plan.finished()
+        plan.begin()
 
 
 def test_a_run_deletes_no_model_or_footage_that_it_starts_from(walk, tmp_path):

@@ -151,7 +151,7 @@ def test_the_literal_command_trains_on_the_demo_footage_into_a_dated_folder(serv
 
     [run] = service.find("flow_runs", flows={"name": {"any_": ["train"]}})
     own = {"flow_run_id": {"any_": [run["id"]]}}
-    stages = {"store_footage", "label", "train_networks", "score", "publish"}
+    stages = {"store_footage", "choose_masks", "label", "train_networks", "score", "publish"}
     wait_for(lambda: {one["name"].split("-")[0] for one in service.find("task_runs", task_runs=own)} == stages, 60)
     assert any(line["message"].startswith("Training 10/10") for line in service.find("logs", logs=own))
     artifacts = service.find("artifacts", artifacts=own)

@@ -28,6 +28,7 @@ from panopose.training.checkpoint import BEST
 from panopose_flows.plan import Plan
 from panopose_flows.runtime.models import load_model, state_of
 from panopose_flows.stages.fan_out import Piece, fan_out
+from panopose_flows.stages.people import people_caveat
 from panopose_storage.files import Location, digest
 from panopose_storage.store import Span, Split, Store, StoredSequence
 
@@ -35,11 +36,12 @@ DRIVE_WIDTH = 384
 """At which a drive's checks without truth are made."""
 SPLITS: tuple[Split, ...] = ("test", "validation", "train")
 """The first that holds frames is evaluated. A store always has some to train on."""
+EXTRAS = (FITTED, FIVE_POINT)
 PICTURED_SETS = 3
 """Only so many test sets keep pictures, so that memory and the report stay small."""
 
 
-def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str] = (FITTED, FIVE_POINT)) -> Evaluation:
+def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str]) -> Evaluation:
     earlier = plan.folder.path / PRE_TRAINED
     pre_trained = load_model(earlier) if earlier.exists() else None
     collapse, gpus = state_of(checkpoint).collapse, plan.workers.count * plan.workers.gpu
@@ -52,7 +54,7 @@ def evaluate(
     store: Store,
     collapse: str | None,
     pre_trained: Model | None = None,
-    extras: Collection[str] = (FITTED, FIVE_POINT),
+    extras: Collection[str] = EXTRAS,
     gpus: int = 0,
 ) -> Evaluation:
     """Score `model` beside `untrained`. `collapse` is what training found, if it stopped for that.
@@ -67,8 +69,9 @@ def evaluate(
     test_sets = score_sets(models, footage, systems if model.camera.wraps else {*systems, FITTED}, gpus)
     spans = store.spans(split := evaluated_split(store))
     collapse = collapse or find_collapse(test_sets)
+    verdict = write_verdict(test_sets, collapse, split, sum(span.stop - span.start for span in spans))
     return Evaluation(
-        verdict=write_verdict(test_sets, collapse, split, sum(span.stop - span.start for span in spans)),
+        verdict=verdict + people_caveat(store, model.config.data),
         collapsed=collapse is not None,
         evaluated_on=split,
         test_sets=test_sets,

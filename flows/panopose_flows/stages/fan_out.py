@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import cv2
 import ray
@@ -11,6 +11,7 @@ import torch
 
 from panopose.memory import keep_freed_memory
 from panopose.methods.method import Method
+from panopose.segmentation.segmenter import Segmenter
 from panopose_flows.runtime.ray_cluster import can_grow, ray_cluster
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.runtime.workers import gpu_wait_s
@@ -22,6 +23,8 @@ ACTORS_PER_GPU = 4
 MAX_ACTORS = 64
 ACTOR_BYTES = 2**30
 
+Networks: TypeAlias = Sequence[Method | Segmenter]
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -29,27 +32,28 @@ class Piece:
     work: Callable[[], Any]
 
 
-def fan_out(title: str, pieces: Sequence[Piece], methods: Sequence[Method], gpus: int) -> Iterator[tuple[int, Any]]:
-    """Each piece's index and result, as it ends. `methods` are the networks that the pieces' work refers to.
+def fan_out(title: str, pieces: Sequence[Piece], networks: Networks, gpus: int) -> Iterator[tuple[int, Any]]:
+    """Each piece's index and result, as it ends. `networks` are those that the pieces' work refers to.
 
     Work for a single CPU actor is done in this process, which has the networks loaded already.
     """
     if not pieces:
         return
     actors = max(1, min(len(pieces), sum(piece.frames for piece in pieces) // FRAMES_PER_ACTOR, MAX_ACTORS))
-    gpus = gpus if methods else 0
+    gpus = gpus if networks else 0
     here = ((index, piece.work()) for index, piece in enumerate(pieces))
     with progress_bar(title) as show:
         show(0, len(pieces))
-        for done, result in enumerate(_on_actors(pieces, methods, actors, gpus) if gpus or actors > 1 else here, 1):
+        for done, result in enumerate(_on_actors(pieces, networks, actors, gpus) if gpus or actors > 1 else here, 1):
             yield result
             show(done, len(pieces))
 
 
-def _on_actors(pieces: Sequence[Piece], methods: Sequence[Method], actors: int, gpus: int) -> Iterator[tuple[int, Any]]:
+def _on_actors(pieces: Sequence[Piece], networks: Networks, actors: int, gpus: int) -> Iterator[tuple[int, Any]]:
     """Work begins with the first actor that finds room, and nothing else needs any. So pools never block each other."""
-    for method in methods:
-        method.load_files()
+    for network in networks:
+        if isinstance(network, Method):
+            network.load_files()
     with ray_cluster():
         gpus = gpus if gpus and _gpu_comes_free() else 0
         if gpus:
@@ -63,7 +67,7 @@ def _on_actors(pieces: Sequence[Piece], methods: Sequence[Method], actors: int, 
         rows.context.raise_original_map_exception = True
         results = rows.map(
             _Actor,
-            fn_constructor_args=[ray.put((pieces, methods))],  # as one object, so that they stay the same networks
+            fn_constructor_args=[ray.put((pieces, networks))],  # as one object, so that they stay the same networks
             compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
             num_cpus=0 if gpus else 1,
             num_gpus=1 / ACTORS_PER_GPU if gpus else 0,
@@ -86,11 +90,11 @@ def _gpu_comes_free() -> bool:
 
 
 class _Actor:
-    def __init__(self, sent: "ray.ObjectRef[tuple[Sequence[Piece], Sequence[Method]]]") -> None:
+    def __init__(self, sent: "ray.ObjectRef[tuple[Sequence[Piece], Networks]]") -> None:
         keep_freed_memory()
-        self._pieces, methods = ray.get(sent)
-        for method in methods:
-            method.to("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+        self._pieces, networks = ray.get(sent)
+        for network in networks:
+            network.to("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         cv2.setNumThreads(1)

@@ -1,5 +1,6 @@
 """Fit a stage's labels to a store's training footage."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -35,5 +36,6 @@ def label(job: Job, stage: Stage) -> None:
 
 
 def _labels_of(span: Span, labeller: Labeller) -> np.ndarray:
-    camera = span.sequence.camera
-    return labeller(map(pictured, span.sequence.frames(camera.width, span.start, span.stop)), camera)
+    sequence, camera = span.sequence, span.sequence.camera
+    frames = sequence.frames(camera.width, span.start, span.stop)
+    return labeller((pictured(replace(one, mask=sequence.training_mask(one.index, camera))) for one in frames), camera)

@@ -33,7 +33,7 @@ def store_footage(intake: Intake, out: str, settings: DataSettings) -> Store:
 
     A lone source that is a store already is not written to: a camera height then holds for the returned object only.
     """
-    with nullcontext() if intake.lone_store else _holding(out), progress_bar("Storing frames") as show:
+    with nullcontext() if intake.lone_store else holding(out), progress_bar("Storing frames") as show:
         store = _stored(intake, out, settings, show)
     for _, reason in store.skipped:
         console.print(f"Skipped {reason}")
@@ -226,7 +226,7 @@ def _seal(draft: Draft, mask: MaskKind, *results: Any) -> Summary:
 
 
 @contextmanager
-def _holding(store: str) -> Iterator[None]:
+def holding(store: str) -> Iterator[None]:
     with ExitStack() as stack:
         with update.writing(to_path(store)):
             update.check_usable(to_path(store))  # first, so that no lock is left in a folder of the user's

@@ -3,7 +3,7 @@
 Each knows from its own files what is done already.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from panopose_flows.report.page import publishing
 from panopose_flows.report.run import publish_run_report
 from panopose_flows.runtime.models import state_of
 from panopose_flows.runtime.terminal import console
+from panopose_flows.stages.evaluate import EXTRAS, score
 from panopose_flows.stages.fit import Job, train_networks
 from panopose_flows.stages.label import label
 from panopose_storage.files import Location, copy_file
@@ -23,7 +24,17 @@ Staged = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Wraps a stage before it is called."""
 
 
-def fit(plan: Plan, job: Job, staged: Staged = lambda stage: stage) -> Location:
+def train_and_publish(
+    plan: Plan, job: Job, staged: Staged = lambda stage: stage, extras: Collection[str] = EXTRAS
+) -> Evaluation:
+    """What a run and a study's trial both do with their store. `extras` names the optional systems to score too."""
+    checkpoint = fit(plan, job, staged)
+    evaluation = staged(score)(plan, checkpoint, job.store, extras)
+    staged(publish)(plan, checkpoint, evaluation)
+    return evaluation
+
+
+def fit(plan: Plan, job: Job, staged: Staged) -> Location:
     """Take the networks through their stages, and return the final checkpoint.
 
     That is one Ray Train job, or two if a stage's labels are fitted from what the stages before it learned.

@@ -25,6 +25,7 @@ from panopose_flows.plan import (
 )
 from panopose_flows.request import Request
 from panopose_flows.runtime.workers import Workers, choose_workers, gpus_to_use
+from panopose_flows.stages.people import people_caveat
 from panopose_flows.studies.study import Study, read_study
 from panopose_flows.studies.trials import Source, Trial, as_text, crossed, crossed_sources, make_trials
 from panopose_storage.files import Location, digest, shown
@@ -130,9 +131,9 @@ def gather_rows(plan: StudyPlan, store: Store, errors: dict[str, str]) -> list[d
     ]
 
 
-def study_outcome(plan: StudyPlan, errors: dict[str, str], rows: list[dict[str, Any]]) -> Outcome:
+def study_outcome(plan: StudyPlan, store: Store, errors: dict[str, str], rows: list[dict[str, Any]]) -> Outcome:
     again = " Run the command again to redo those that failed." if errors else ""
-    return Outcome(verdict(rows) + again, failed=bool(errors))
+    return Outcome(verdict(rows) + people_caveat(store, plan.data) + again, failed=bool(errors))
 
 
 def _describe(plan: StudyPlan, trial: Trial, store: Store) -> dict[str, Any]:

@@ -26,10 +26,10 @@ from panopose_flows.runtime.failures import plain_failures, root_cause
 from panopose_flows.runtime.ray_train import PROGRESS
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.runtime.workers import Workers, count_gpus
-from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score, score_sets
+from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score_sets
 from panopose_flows.stages.fit import WARP_ERROR, Job, cpus_of_this_node
 from panopose_flows.stages.label import label
-from panopose_flows.stages.run import fit, publish
+from panopose_flows.stages.run import train_and_publish
 from panopose_flows.studies.plan import STOPPED_MARK, StudyPlan
 from panopose_flows.studies.study import Asha
 from panopose_flows.studies.trials import Point, Trial, search_space, trial_at
@@ -144,20 +144,23 @@ def _run_trial(point: Point, plan: StudyPlan, store: Store, concurrent: int) -> 
         raise
 
 
-def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
+def trial_folder(study: StudyPlan, trial: Trial) -> OutputFolder:
     assert trial.config
     inputs = {"footage": study.folder.record["inputs"]["footage"], "model": None, "source": trial.source}
-    folder = OutputFolder(
-        study.folder_of(trial), "run", trial.config.model_dump(mode="json") | {"inputs": inputs}, RESULTS
-    )
+    record = trial.config.model_dump(mode="json") | {"inputs": inputs}
+    return OutputFolder(study.folder_of(trial), "run", record, RESULTS, defaults=study.folder.defaults)
+
+
+def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:
+    assert trial.config
+    folder = trial_folder(study, trial)
     workers = replace(study.workers, callbacks=(_ToTune(),) if study.study.asha else ())
     plan = Plan(folder, starting_model(trial.config, None), workers)
     job = Job(
         store, folder.path, shared=study.folder.path, concurrent=concurrent, is_raced=study.study.asha is not None
     )
     with folder.claim():
-        checkpoint = fit(plan, job)
-        publish(plan, checkpoint, score(plan, checkpoint, store, trial.systems))
+        train_and_publish(plan, job, extras=trial.systems)
         job.checkpoints.discard()  # or a study would keep nine copies of every trial's weights
 
 

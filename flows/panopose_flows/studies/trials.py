@@ -43,7 +43,8 @@ class Trial:
         if self.config is None:
             return f"{FIVE_POINT}-{digest(self.source)[:8]}"
         unset = {key for key in ("projection", "mask") if getattr(self.config.data, key) is None}
-        settings = self.config.model_dump(mode="json", exclude={"data": unset})  # saved trials are named without them
+        # Saved trials are named without these.
+        settings = self.config.model_dump(mode="json", exclude={"data": {*unset, "segmented_frames"}})
         settings["train"]["accumulation"] = self.config.train.accumulation or 1  # and with this for the default
         mark = digest(settings, sorted(self.systems), self.source)[:8]
         return f"{re.sub('[^a-z0-9-]', '', self.config.method)}-seed{self.config.seed}-{mark}"

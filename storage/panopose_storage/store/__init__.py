@@ -7,7 +7,7 @@ from pathlib import Path
 from upath import UPath
 
 from panopose_storage.files import digest, to_path
-from panopose_storage.store.manifest import Manifest, read_manifest
+from panopose_storage.store.manifest import Manifest, People, read_manifest
 from panopose_storage.store.sequence import StoredSequence
 from panopose_storage.store.split import Part, Split
 
@@ -38,7 +38,7 @@ class Store:
 
     @property
     def sequences(self) -> list[StoredSequence]:
-        return [StoredSequence(self.path, summary) for summary in self.manifest.sequences]
+        return [StoredSequence(self.path, one, self.manifest.people.get(one.group)) for one in self.manifest.sequences]
 
     @property
     def singles(self) -> list[StoredSequence]:
@@ -54,6 +54,11 @@ class Store:
         """With that height, if there is one, in place of each sequence's own. Nothing is written."""
         sequences = [one.at_height(camera_height or one.camera_height) for one in self.manifest.sequences]
         return Store(self.path, self.manifest.model_copy(update={"sequences": sequences}))
+
+    def with_people(self, by_content: dict[str, People]) -> "Store":
+        """With those masks of people in place of its own. Nothing is written."""
+        people = {one.group: by_content[one.content] for one in self.manifest.sequences if one.content in by_content}
+        return Store(self.path, self.manifest.model_copy(update={"people": people}))
 
     def all_held_out(self) -> "Store":
         """With every frame in the test split. Nothing is written."""

@@ -1,6 +1,8 @@
 """Writes one sequence. The steps run in this order, each in any process, and the parts of a step side by side:
 
 `create`, `write_frames` (in parts), `write_ego_mask`, `measure_motion` (in parts), `seal`.
+
+Masks of people may be added at any time after that.
 """
 
 import zlib
@@ -21,17 +23,18 @@ from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
 from panopose.geometry.conventions import IGNORE, STANDARD
 from panopose.settings import DataSettings
-from panopose_storage.files import digest
+from panopose_storage.files import digest, matching
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.record import Frame, Sequence, unwrapped
 from panopose_storage.sources.video import Video
 from panopose_storage.store.manifest import VERSION, MaskKind, Summary, address, read_attributes, write_attributes
-from panopose_storage.store.sequence import CODEC, StoredSequence, packed, read_frame, write_shard
+from panopose_storage.store.sequence import CODEC, StoredSequence, packed, read_frame, shard_key, write_shard
 from panopose_storage.store.truth import convention_of
 
 _SHARD_BYTES = 32 * 2**20
 _MAX_SHARD_FRAMES = 32
 _MAX_PARTS = 256
+_PEOPLE_SHARD_FRAMES = 16
 _WIDE_STEP = Motion(rotation_deg=0, parallax_deg=30, change_deg=30, is_cut=False)
 """For a step too wide to measure: more parallax than a window asks for, so that its frames stay neighbours."""
 
@@ -247,6 +250,51 @@ class Draft:
 
     def _array(self, name: str) -> Any:
         return zarr.open_array(**address(self.store / self.group / name), mode="r+")
+
+
+@dataclass(frozen=True)
+class PeopleDraft:
+    """The masks that `sequence.people` names, shard by shard. Each shard is there whole or not at all."""
+
+    sequence: StoredSequence
+
+    def is_whole(self) -> bool:
+        return (self._folder / "zarr.json").exists() and not self.missing()
+
+    def missing(self) -> list[range]:
+        """The frames of each shard that is not written yet."""
+        there = {path.name for path in matching(self._folder, ["c.*"])}
+        rows = range(0, len(self._frames), _PEOPLE_SHARD_FRAMES)
+        return [self._frames[row:][:_PEOPLE_SHARD_FRAMES] for row in rows if shard_key(self._array, row) not in there]
+
+    def write(self, frames: range, chunks: list[bytes]) -> None:
+        write_shard(self._folder, self._array, self._frames.index(frames[0]), chunks)
+
+    @property
+    def _frames(self) -> range:
+        assert self.sequence.people
+        return range(0, self.sequence.length, self.sequence.people.every)
+
+    @property
+    def _folder(self) -> UPath:
+        assert self.sequence.people
+        return self.sequence.store / self.sequence.summary.group / self.sequence.people.array
+
+    @cached_property
+    def _array(self) -> zarr.Array:
+        if (self._folder / "zarr.json").exists():
+            return zarr.open_array(**address(self._folder), mode="r")
+        size = (self.sequence.camera.height, self.sequence.camera.width)
+        return zarr.create_array(
+            **address(self._folder),
+            shape=(len(self._frames), *size),
+            dtype=np.bool_,
+            chunks=(1, *size),
+            shards=(_PEOPLE_SHARD_FRAMES, *size),
+            fill_value=True,
+            compressors=CODEC,
+            chunk_key_encoding={"name": "default", "separator": "."},  # so that one listing finds all its shards
+        )
 
 
 def _thinned(frames: Iterable[Frame], camera: Camera, min_motion_deg: float) -> Iterator[Frame]:

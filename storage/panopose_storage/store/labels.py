@@ -39,7 +39,8 @@ class Labels:
         return [piece for pieces in self.pieces.values() for piece in pieces if self.file(piece).name not in there]
 
     def file(self, piece: Span) -> Location:
-        return self.folder / f"{digest(VERSION, piece.sequence.fingerprint(), piece.start, piece.stop)}.npy"
+        masks = [piece.sequence.people.array] if piece.sequence.people else []
+        return self.folder / f"{digest(VERSION, piece.sequence.fingerprint(), piece.start, piece.stop, *masks)}.npy"
 
     def read(self, sequence: StoredSequence, indices: list[int]) -> np.ndarray:
         """For a window of frames. One that reaches over two pieces has no labels."""

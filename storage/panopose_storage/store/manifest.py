@@ -58,6 +58,19 @@ class Summary(_Record):
         return CAMERAS[self.camera_model](**self.camera_parameters)  # type: ignore[arg-type]
 
 
+class People(_Record):
+    """Masks of the people in a sequence. They are no part of its content, and never change once they are written."""
+
+    segmenter: str
+    """The digest of the head that found them."""
+    every: int
+    """They were sought in the first frame, and then in one of so many."""
+
+    @property
+    def array(self) -> str:
+        return f"people-{self.segmenter}-{self.every}"
+
+
 class Manifest(_Record):
     format: str = FORMAT
     format_version: int = VERSION
@@ -67,6 +80,8 @@ class Manifest(_Record):
     """The split, by a sequence's group."""
     claims: dict[str, list[Claim]] = {}
     """Every side that was ever given, by a source's location."""
+    people: dict[str, People] = {}
+    """The masks that a new run trains with, by a sequence's group."""
     test_is_named: bool = False
     skipped: list[tuple[str, str]] = []
 

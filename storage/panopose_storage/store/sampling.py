@@ -83,7 +83,7 @@ class Batches:
             for column, index in enumerate(draw.indices):
                 if draw.sequence.camera == camera:  # unpacking it costs little more than a copy from the cache
                     draw.sequence.stored_image(index, images[row, column])
-                    mask = draw.sequence.mask(index, camera)
+                    mask = draw.sequence.training_mask(index, camera)
                 else:
                     images[row, column], mask = _cached_reader(camera)(draw.sequence, index)
                 if mask is not None:
@@ -104,9 +104,10 @@ def _cached_reader(camera: Camera) -> Callable[[StoredSequence, int], tuple[np.n
     @lru_cache(maxsize=CACHE_BYTES // (4 * camera.width * camera.height))
     def read(sequence: StoredSequence, index: int) -> tuple[np.ndarray, np.ndarray | None]:
         if camera.wraps:
-            return sequence.image(index, camera), sequence.mask(index, camera)
+            return sequence.image(index, camera), sequence.training_mask(index, camera)
         own = sequence.camera
-        return reframed(sequence.image(index, own), own, camera), reframed_mask(sequence.mask(index, own), own, camera)
+        image, mask = sequence.image(index, own), sequence.training_mask(index, own)
+        return reframed(image, own, camera), reframed_mask(mask, own, camera)
 
     return read
 

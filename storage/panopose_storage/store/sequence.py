@@ -4,6 +4,7 @@ Reading one 1024×512 frame at random took 0.65 ms of CPU in this way, 2.0 ms th
 with the `zarrs` 0.2 codec pipeline. At 512×256 it was 0.25, 1.8 and 0.8 ms.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
 from panopose_storage.files import digest, replacing, shown
 from panopose_storage.sources.record import Frame, resize_image, resize_mask, resize_range, resize_sparse
-from panopose_storage.store.manifest import Summary, address
+from panopose_storage.store.manifest import People, Summary, address
 
 CODEC = BloscCodec(cname="lz4", clevel=5, shuffle="noshuffle")
 _BLOSC_SIZE = slice(12, 16)
@@ -35,6 +36,7 @@ class StoredSequence:
 
     store: UPath
     summary: Summary
+    people: People | None = None
     is_video = False
 
     def __hash__(self) -> int:
@@ -93,6 +95,17 @@ class StoredSequence:
         own = resize_mask(self._read("masks", index), camera) if self.summary.mask in ("user", "both") else None
         return both(own, _ego_mask(self, camera).copy() if self.summary.mask in ("automatic", "both") else None)
 
+    def training_mask(self, index: int, camera: Camera) -> np.ndarray | None:
+        """It hides people too. Evaluation goes without, so that all runs are tested on the same pixels."""
+        if self.people is None:
+            return self.mask(index, camera)
+        folder, every = self.store / self.summary.group / self.people.array, self.people.every
+        with _intact(folder):
+            masks = _array(self, self.people.array)
+            rows = {index // every, min(math.ceil(index / every), masks.shape[0] - 1)}
+            scene = np.logical_and.reduce([read_frame(folder, masks, row) for row in rows])
+        return both(self.mask(index, camera), None if scene.all() else resize_mask(scene, camera))
+
     def names(self) -> list[str]:
         return self._read("names", ...).tolist()
 
@@ -141,12 +154,18 @@ def packed(image: np.ndarray) -> bytes:
     return blosc.compress(np.ascontiguousarray(image), b"lz4", CODEC.clevel, blosc.NOSHUFFLE)
 
 
+def shard_key(array: zarr.Array, index: int) -> str:
+    """Of the shard that holds that frame."""
+    assert array.shards
+    return array.metadata.encode_chunk_key((index // array.shards[0], *[0] * (array.ndim - 1)))
+
+
 def write_shard(folder: UPath, array: zarr.Array, start: int, chunks: list[bytes]) -> None:
     """The whole shard that begins at the frame `start`. The last one may have fewer chunks than places."""
     assert array.shards and start % array.shards[0] == 0
     sizes, places = np.array(list(map(len, chunks))), np.full((array.shards[0], 2), 2**64 - 1, "<u8")
     places[: len(chunks)] = np.stack([sizes.cumsum() - sizes, sizes], axis=1)
-    index, file = places.tobytes(), folder / array.metadata.encode_chunk_key((start // array.shards[0], 0, 0, 0))
+    index, file = places.tobytes(), folder / shard_key(array, start)
     if isinstance(file, Path):
         file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as partial, partial.open("wb") as out:
@@ -156,13 +175,12 @@ def write_shard(folder: UPath, array: zarr.Array, start: int, chunks: list[bytes
 def read_frame(folder: UPath, array: zarr.Array, index: int, out: np.ndarray | None = None) -> np.ndarray:
     """`array` lies in `folder`, and has a chunk for each frame."""
     assert array.shards and 0 <= index < array.shape[0]
-    shard, place = divmod(index, array.shards[0])
-    file, chunks = _shard(folder, array.metadata.encode_chunk_key((shard, 0, 0, 0)), array.shards[0])
-    start, size = chunks[place].tolist()
+    file, chunks = _shard(folder, shard_key(array, index), array.shards[0])
+    start, size = chunks[index % array.shards[0]].tolist()
     data = file.fs.cat_file(file.path, start=start, end=start + size) if size < 2**32 else b""
     if not data or not len(data) == size == int.from_bytes(data[_BLOSC_SIZE], "little"):
         raise ValueError("a frame is missing from its shard")
-    out = np.empty(array.shape[1:], np.uint8) if out is None else out
+    out = np.empty(array.shape[1:], array.dtype) if out is None else out
     blosc.decompress(data, out)
     return out
 

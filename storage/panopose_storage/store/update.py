@@ -83,6 +83,7 @@ def commit(
         singles=_merged(old.singles, singles),
         parts={summary.group: parts_of(frames) for summary, frames in decided},
         claims=claims | {summary.location: frames.claims for summary, frames in decided},
+        people={one.group: old.people[one.group] for one in sequences if one.group in old.people},
         test_is_named=test_is_named,
         skipped=intake.skipped + copies,
     )
@@ -92,6 +93,14 @@ def commit(
     if manifest != old:
         write_attributes(store.path, manifest)
     return updated
+
+
+def enter_people(store: Store, sequences: list[StoredSequence]) -> Store:
+    """Their masks are written. Those that they had before stay on the disk, for the runs that began with them."""
+    people = store.manifest.people | {one.summary.group: one.people for one in sequences}
+    if (manifest := store.manifest.model_copy(update={"people": people})) != store.manifest:
+        write_attributes(store.path, manifest)
+    return Store(store.path, manifest)
 
 
 def prune(store: Store, keep: set[str]) -> None:
