@@ -1,0 +1,188 @@
+"""Range and masks in the exports of `track`. It is given true poses here, so that the tests are quick."""
+
+import json
+import shutil
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+
+from panopose.errors import MissingWeights, PanoPoseError
+from panopose.geometry.camera import Equirectangular, Pinhole
+from panopose.segmentation import segmenter
+from panopose.stereo.stereo import Stereo
+from panopose_flows import track as command
+from panopose_flows.track import writing
+from panopose_storage.exports import depth
+from panopose_storage.sources.video import Video
+from tests.clips import write_folder, write_video
+from tests.flows.running import names
+from tests.flows.test_nothing_lost import contents, edit
+from tests.true_walk import rendered, tracked_poses, true_tracked
+
+CAMERA = Equirectangular(256, 128)
+FRAMES = 6
+PERSON, SKY = np.s_[80:, 100:130], np.s_[:20]
+UNMASKED = "People were not masked in"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_folder(tmp_path_factory.mktemp("source") / "walk", rendered(CAMERA)[1])
+
+
+@pytest.fixture
+def world(monkeypatch):
+    """Whether DINOv2 is there, what tracking finds, and a count of the work. The segmenter always finds the same."""
+    world = SimpleNamespace(has_weights=True, work=Counter(), tracked=replace(true_tracked(CAMERA), camera=CAMERA))
+
+    class Segmenter:
+        digest = "same"
+
+        def __init__(self, device):
+            if not world.has_weights:
+                raise MissingWeights("offline")
+
+        def __call__(self, image, camera, down):
+            people, sky = np.zeros((2, *image.shape[:2]), bool)
+            people[PERSON] = sky[SKY] = True
+            return counted("segment", segmenter.Segments)(people, sky)
+
+    def counted(name, function):
+        return lambda *given: world.work.update([name]) or function(*given)
+
+    monkeypatch.setattr(segmenter, "Segmenter", Segmenter)
+    monkeypatch.setattr(command, "_tracked", counted("track", lambda _: world.tracked))
+    monkeypatch.setattr(Stereo, "measure", counted("measure", Stereo.measure))
+    monkeypatch.setattr(Video, "frames_at", counted("decode", Video.frames_at))
+    return world
+
+
+@pytest.fixture
+def track(source, world, capsys):
+    def run(out, *exports, source=source, width=128, auto_mask=True, **options):
+        overrides = [f"depth_width={width}", f"auto_mask={auto_mask}"]
+        capsys.readouterr()
+        command.track(str(source), str(out), exports=list(exports), overrides=overrides, **options)
+        return capsys.readouterr()
+
+    return run
+
+
+def grey(path):
+    return cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+
+
+@pytest.mark.parametrize("camera", [CAMERA, Pinhole(256, 128, 110.0, 110.0, 127.5, 63.5)], ids=lambda one: one.model)
+def test_range_needs_no_model_and_is_unknown_on_all_that_is_masked(track, world, tmp_path, camera):
+    source, user, ego = write_folder(tmp_path / "walk", rendered(camera)[1]), *np.ones((2, 128, 256), bool)
+    user[41:53, 31:44] = ego[121:] = False
+    cv2.imwrite(str(source / "mask.png"), user * np.uint8(255))
+    world.tracked = replace(true_tracked(camera), camera=camera, ego_mask=ego)
+    intrinsics = None if camera.wraps else "110,110,127,63"
+    track(out := tmp_path / "out", "depth", "confidence", "colmap", source=source, width=180, intrinsics=intrinsics)
+    assert {name[:-4] for name in names(out / "confidence")} == {name[:-4] for name in names(out / "depth")}
+
+    found, confidence = np.load(out / "depth/000002.npy"), grey(out / "confidence/000002.png")
+    assert (found.shape, found.dtype, confidence.dtype) == ((128, 256), np.float32, np.uint8)
+    shows_scene = user & ego
+    shows_scene[PERSON] = False
+    assert np.array_equal(grey(out / "colmap/masks/2.png") > 0, shows_scene)
+    shows_scene[SKY] = False
+    assert not found[~shows_scene].any() and not confidence[found == 0].any()
+    assert (confidence[shows_scene] > 0).mean() > 0.03
+    assert np.median(np.abs(found[found > 0] / rendered(camera)[2][2][found > 0] - 1)) < 0.05
+    assert world.work == {"track": 1, "segment": FRAMES, "measure": FRAMES}
+
+
+@pytest.mark.parametrize("place", ["disk", pytest.param("s3", marks=pytest.mark.slow)])
+def test_a_stopped_export_goes_on_and_gives_the_same_files(track, world, tmp_path, monkeypatch, request, place):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    out = tmp_path / "out" if place == "disk" else request.getfixturevalue("bucket") / "out"
+    track(tmp_path / "whole", "depth")
+    world.work.clear()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(depth, "enlarged", stop)
+        track(out, "depth")
+    assert world.work["measure"] and (out / "report.html").is_file()
+    track(out, "depth")
+    assert contents(out / "depth") == contents(tmp_path / "whole/depth")
+    track(out, "ply", "confidence")
+    assert world.work == {"track": 1, "segment": FRAMES, "measure": FRAMES}
+    track(out, overwrite=True)
+    assert not (out / ".dense").exists()
+
+
+def test_a_video_is_decoded_once_for_its_range_and_once_for_the_report(track, world, tmp_path):
+    track(tmp_path / "out", "depth", source=write_video(tmp_path / "walk.mp4", rendered(CAMERA)[1]))
+    assert world.work["decode"] == 2
+
+
+def test_another_width_needs_no_new_poses_or_masks_and_leaves_nothing_stale_unsaid(track, world, tmp_path):
+    track(tmp_path, "depth", "confidence", width=64)
+    first = contents(tmp_path / "depth")
+    assert "confidence is still of depth_width=64" in track(tmp_path, "depth").err
+    assert all(content != first[name] for name, content in contents(tmp_path / "depth").items())
+    assert world.work == {"track": 1, "segment": FRAMES, "measure": 2 * FRAMES}
+    assert "depth_width" not in json.loads((tmp_path / "config.json").read_text())
+    mine = edit(tmp_path / "confidence/000001.png")
+    with pytest.raises(PanoPoseError, match="written with --set depth_width=64"):
+        track(tmp_path, "confidence")
+    assert (tmp_path / "confidence/000001.png").read_bytes() == mine
+
+
+def test_without_dinov2_the_verdict_says_so_until_the_files_are_masked(track, world, tmp_path):
+    world.has_weights = False
+    assert f"{UNMASKED} colmap and depth" in track(tmp_path, "colmap", "depth").out
+    assert "fetch-weights" in (tmp_path / "report.html").read_text()
+    assert np.load(tmp_path / "depth/000002.npy")[PERSON].any()
+
+    world.has_weights, mine = True, edit(tmp_path / "colmap/images/1.jpg")
+    assert f"{UNMASKED} colmap and depth" in track(tmp_path).out
+    assert f"{UNMASKED} colmap," in track(tmp_path, "depth").out
+    assert not np.load(tmp_path / "depth/000002.npy")[PERSON].any()
+    with pytest.raises(PanoPoseError, match="people not masked"):
+        track(tmp_path, "colmap")
+    assert (tmp_path / "colmap/images/1.jpg").read_bytes() == mine
+    shutil.rmtree(tmp_path / "colmap")
+    assert UNMASKED not in track(tmp_path, "colmap").out + (tmp_path / "report.html").read_text()
+
+    world.has_weights = False
+    assert UNMASKED not in track(tmp_path, "colmap").out
+    (tmp_path / "colmap/images/1.jpg").unlink()
+    with pytest.raises(PanoPoseError, match="its people are masked"):
+        track(tmp_path, "colmap")
+    assert not grey(tmp_path / "colmap/masks/2.png")[PERSON].any()
+
+
+def test_automatic_masks_can_be_turned_off(track, world, tmp_path):
+    assert UNMASKED not in track(tmp_path, "colmap", auto_mask=False).out
+    assert "segment" not in world.work and "masks" not in names(tmp_path / "colmap")
+
+
+def test_a_camera_that_only_turns_has_no_range(track, world, tmp_path):
+    world.tracked = tracked_poses(np.stack([np.eye(4)] * FRAMES), CAMERA)
+    assert "only turns has no range" in track(tmp_path, "depth").out
+    assert not np.load(tmp_path / "depth/000003.npy").any()
+    assert world.work == {"track": 1}
+
+
+def test_the_report_keeps_the_cloud_and_the_frames_through_later_commands(track, tmp_path, monkeypatch):
+    def publish(folder, name, tracked, verdict, cloud, shown):
+        given.append((cloud and len(cloud), [one.name for one in shown if one.people.any() and one.range.any()]))
+
+    given = []
+    monkeypatch.setattr(writing, "publish_track_report", publish)
+    track(tmp_path, "ply")
+    track(tmp_path, "depth")
+    track(tmp_path)
+    assert given[0] == (None, [])
+    assert given[-1] == (given[1][0], [f"{index}.png" for index in range(FRAMES)])
+    assert given[-1][0] > 100
+    track(tmp_path, "depth", width=64)
+    assert given[-1][0] is None
