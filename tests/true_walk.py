@@ -70,8 +70,9 @@ class TrueDense:
     def labels(self, places):
         return (self.people[place] * np.uint8(PEOPLE) if place in self.people else None for place in places)
 
-    def maps(self, places):
+    def maps(self, places, advance=lambda: None):
         for place in places:
+            advance()
             range_ = self.true_ranges[place] if self.true_ranges else np.zeros((self.camera.height, self.camera.width))
             yield RangeMap(np.float32(range_), np.float32(self.confidence * (range_ > 0)))
 

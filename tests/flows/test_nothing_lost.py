@@ -1,4 +1,4 @@
-"""Changed results and inputs outlast every command. `track` is given true poses here, so that the tests are quick."""
+"""Changed results and inputs outlast every command. `track` is given true poses and no range, so that the tests are quick."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from panopose_flows.aggregate.reading import plan_report
 from panopose_flows.report.page import publishing
 from panopose_flows.stages import run as stages
 from panopose_flows.sync import sync
+from panopose_flows.track import writing
 from panopose_storage.runs import ledger
 from panopose_storage.runs.folder import OutputFolder, check_spared
 from panopose_storage.runs.ledger import LEDGER
@@ -24,7 +25,7 @@ from tests.flows.planning import plan_run, plan_study
 from tests.flows.running import names
 from tests.flows.test_aggregate import trial
 from tests.storage.test_export_parts import broken_walk
-from tests.true_walk import rendered
+from tests.true_walk import TrueDense, rendered
 
 MODEL, IMAGE, OTHER_IMAGE = "colmap/sparse/0/images.bin", "colmap/images/1.jpg", "colmap/images/2.jpg"
 
@@ -38,10 +39,12 @@ def source(tmp_path_factory):
 def track(source, monkeypatch, capsys):
     def run(out, source=source, exports=("colmap",), **options):
         """Returns the lines about what was kept."""
-        command.track(str(source), str(out), exports=list(exports), **options)
+        command.track(str(source), str(out), exports=list(exports), overrides=["auto_mask=false"], **options)
         return [line for line in capsys.readouterr().err.splitlines() if line.startswith("Kept")]
 
     monkeypatch.setattr(command, "_tracked", lambda *_: broken_walk())
+    monkeypatch.setattr(writing, "Dense", lambda *_: TrueDense())
+    monkeypatch.setattr(writing, "keep_preview", lambda *_: None)
     return run
 
 

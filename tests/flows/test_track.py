@@ -23,6 +23,8 @@ from tests import clips
 from tests.flows.running import PANOPOSE, call, names, refusal, succeed
 from tests.walks import CAMERA, HALL, film, plain_walk
 
+QUICK = ["auto_mask=false", "depth_width=256"]
+
 
 def write_folder(folder, images):
     return str(clips.write_folder(folder, images))
@@ -48,19 +50,19 @@ def traced(*arguments):
 
 
 def test_without_a_model_no_heavy_library_is_imported(source, tmp_path):
-    result, imported = traced("track", source, "--out", tmp_path, "--export", "kitti,ply")
+    result, imported = traced("track", source, "--out", tmp_path, "--export", "kitti")
     assert "cv2" in imported
-    assert not imported & {"torch", "timm", "ray", "prefect", "zarr", "matplotlib"}
+    assert not imported & {"torch", "timm", "numba", "ray", "prefect", "zarr", "matplotlib"}
     verdict, *paths = map(str.strip, result.stdout.splitlines())
     assert verdict.startswith("All 8 frames are posed.")
-    assert paths == [str(tmp_path / name) for name in ("report.html", "trajectory.txt", "kitti", "ply")]
+    assert paths == [str(tmp_path / name) for name in ("report.html", "trajectory.txt", "kitti")]
     assert read_tum(tmp_path / "trajectory.txt")[0].tolist() == list(range(8))
 
 
 def test_a_second_call_reuses_the_poses_and_other_settings_need_overwrite(source, tmp_path, capsys):
-    first = track(source, str(tmp_path), exports=["kitti"])
+    first = track(source, str(tmp_path), exports=["kitti"], overrides=QUICK)
     (tmp_path / "kitti" / "notes.txt").write_text("mine")
-    again = track(source, str(tmp_path), exports=["ply"])
+    again = track(source, str(tmp_path), exports=["ply"], overrides=QUICK)
     assert "Resuming" in capsys.readouterr().err
     np.testing.assert_array_equal(first.T_world_camera, again.T_world_camera)
     assert (first.frames, first.status) == (again.frames, again.status)
@@ -73,10 +75,10 @@ def test_a_second_call_reuses_the_poses_and_other_settings_need_overwrite(source
 
 
 def test_another_number_of_frames_needs_no_new_tracking_and_replaces_no_export(source, tmp_path):
-    track(source, str(tmp_path))
-    track(source, str(tmp_path), exports=["colmap"], max_frames=2)
+    track(source, str(tmp_path), overrides=QUICK)
+    track(source, str(tmp_path), exports=["colmap"], max_frames=2, overrides=QUICK)
     with pytest.raises(PanoPoseError, match="written with --max-frames 2"):
-        track(source, str(tmp_path), exports=["colmap"], max_frames=3)
+        track(source, str(tmp_path), exports=["colmap"], max_frames=3, overrides=QUICK)
     assert len(names(tmp_path / "colmap" / "images")) == 2
     with pytest.raises(PanoPoseError, match="Name a new folder"):
         track(source, source)
@@ -86,7 +88,7 @@ def test_an_export_replaces_no_file_of_the_users(source, tmp_path):
     (tmp_path / "kitti").mkdir()
     (tmp_path / "kitti" / "poses.txt").write_text("mine")
     with pytest.raises(PanoPoseError, match="did not write this"):
-        track(source, str(tmp_path), exports=["kitti", "ply"], overwrite=True)
+        track(source, str(tmp_path), exports=["kitti", "ply"], overwrite=True, overrides=QUICK)
     assert (tmp_path / "kitti" / "poses.txt").read_text() == "mine"
     assert (tmp_path / "ply" / "points.ply").exists()
 
@@ -112,7 +114,7 @@ def test_start_and_end_cut_a_video_by_its_times(tmp_path):
         ({"end": "soon"}, "not a time"),
         ({"camera_height": -1.0}, "metres above the ground"),
         ({"camera_height": float("nan")}, "metres above the ground"),
-        ({"exports": ["depth"]}, "--model"),
+        ({"overrides": ["depth_width=8"]}, "depth_width"),
         ({"exports": ["splat"]}, "no such export"),
         ({"overrides": ["widht=512"]}, "Did you mean width"),
     ],
@@ -147,18 +149,21 @@ def test_metres_are_not_claimed_without_a_ground(source, tmp_path):
     assert len(read_tum(tmp_path / "out" / "trajectory.txt")[0]) == 8
 
 
-def test_dense_depth_is_in_the_trajectorys_unit(source, run, tmp_path):
-    track(source, str(tmp_path), run=run, exports=["depth"], camera_height=1.5)
+def test_the_network_fills_in_what_stereo_leaves_in_the_trajectorys_unit(source, run, tmp_path):
+    track(source, str(tmp_path), run=run, exports=["depth", "confidence"], camera_height=1.5, overrides=QUICK)
     assert names(tmp_path / "depth") == {f"{index:06d}.npy" for index in range(8)}
     for index in (0, 4, 7):
         true = render_frame(HALL, plain_walk()[1][index], CAMERA)[1]
-        assert np.median(np.abs(np.load(tmp_path / "depth" / f"{index:06d}.npy") / true - 1)) < 0.1
+        errors = np.abs(np.load(tmp_path / "depth" / f"{index:06d}.npy") / true - 1)
+        is_measured = cv2.imread(str(tmp_path / "confidence" / f"{index:06d}.png"), cv2.IMREAD_UNCHANGED) > 0
+        assert np.median(errors[is_measured]) < 0.05
+        assert np.median(errors[~is_measured]) < 0.2
 
 
 def test_the_network_alone_chains_its_poses_and_masks_the_depth(source, run, tmp_path):
     source, out = shutil.copytree(source, tmp_path / "walk"), tmp_path / "out"
     cv2.imwrite(str(source / "mask.png"), np.repeat(np.uint8([[255], [255], [255], [0]]), 64, 0).repeat(512, 1))
-    options = ["--out", out, "--model", run, "--network-only", "--export", "depth"]
+    options = ["--out", out, "--model", run, "--network-only", "--export", "depth", "--set", QUICK[0]]
     assert not traced("track", source, *options)[1] & {"ray", "prefect"}
     T = read_tum(out / "trajectory.txt")[1]
     first, second = open_sequence(source).frames(512, 0, 2)

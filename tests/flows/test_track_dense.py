@@ -17,6 +17,7 @@ from panopose.stereo.stereo import Stereo
 from panopose_flows import track as command
 from panopose_flows.track import writing
 from panopose_storage.exports import depth
+from panopose_storage.files import matching
 from panopose_storage.sources.video import Video
 from tests.clips import write_folder, write_video
 from tests.flows.running import names
@@ -115,7 +116,7 @@ def test_a_stopped_export_goes_on_and_gives_the_same_files(track, world, tmp_pat
     track(out, "ply", "confidence")
     assert world.work == {"track": 1, "segment": FRAMES, "measure": FRAMES}
     track(out, overwrite=True)
-    assert not (out / ".dense").exists()
+    assert not matching(out, [".dense"])
 
 
 def test_a_video_is_decoded_once_for_its_range_and_once_for_the_report(track, world, tmp_path):

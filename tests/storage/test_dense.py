@@ -1,6 +1,6 @@
 """The plumbing of range: its threads, its kept form, and its way back to the tracked size."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import cv2
 import numpy as np
@@ -36,15 +36,16 @@ def sums(places, count, made):
         return Job([], lambda _, of: sum(int(of(one)[-1]) for one in near(place, 1)), near(place, 1))
 
     expected = [sum(far % 50 for one in near(place, 1) for far in near(one, 3)) for place in places]
-    return pipelined(list(map(job, places)), decode, picture, step), expected
+    return pipelined(list(map(job, places)), decode, picture, step, lambda: made["advances"].append(1)), expected
 
 
 @pytest.mark.parametrize("threads", [1, 5])
 @pytest.mark.parametrize("places", [range(200), [0, 2, 100], []])
 def test_all_that_is_needed_is_made_once_and_nothing_else(monkeypatch, threads, places):
     monkeypatch.setattr(pipeline, "thread_count", lambda: threads)
-    results, expected = sums(places, 200, made := {"decoded": [], "pictures": [], "steps": []})
+    results, expected = sums(places, 200, made := defaultdict(list))
     assert list(results) == expected
+    assert len(made["advances"]) == len(places)
     assert made["decoded"] == [sorted(set(made["pictures"]))]
     assert {*Counter(made["pictures"]).values(), *Counter(made["steps"]).values()} <= {1}
     assert set(made["steps"]) == {one for place in places for one in (place - 1, place + 1) if 0 <= one < 200}
@@ -54,7 +55,7 @@ def test_the_temporary_file_does_not_grow_with_the_footage(monkeypatch):
     slots, put = set(), pipeline._Shelf._put
     monkeypatch.setattr(pipeline, "thread_count", lambda: 2)
     monkeypatch.setattr(pipeline._Shelf, "_put", lambda self, slot, array: slots.add(slot) or put(self, slot, array))
-    list(sums(range(500), 500, {"decoded": [], "pictures": [], "steps": []})[0])
+    list(sums(range(500), 500, defaultdict(list))[0])
     assert len(slots) < 20
 
 

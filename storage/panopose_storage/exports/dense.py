@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -60,7 +60,8 @@ class Dense:
         """`PEOPLE`, `SKY` or 0 in each pixel, at most `MASK_WIDTH` wide. None if there is no segmenter."""
         if not self.segmenter():
             return iter([None] * len(places))
-        done = self._labels.among(places)
+        if len(done := self._labels.among(places)) == len(places):
+            return map(self._labels.read, places)
 
         def job(place: int) -> Job:
             return (
@@ -69,18 +70,19 @@ class Dense:
 
         return pipelined(list(map(job, places)), self._frames, lambda place, frame: self._labelled(place, frame.image))
 
-    def maps(self, places: list[int]) -> Iterator[RangeMap]:
-        return (found for _, found in self._ranges(places, with_images=False))
+    def maps(self, places: list[int], advance: Callable[[], None] = lambda: None) -> Iterator[RangeMap]:
+        """`advance` is called once for each place, in step with the work."""
+        return (found for _, found in self._ranges(places, False, advance))
 
     def ranges(self, places: list[int]) -> Iterator[tuple[np.ndarray, RangeMap]]:
         """With each frame's RGB image. Both have the size of `camera`."""
-        return ((image, found) for image, found in self._ranges(places, with_images=True) if image is not None)
+        return self._ranges(places, True, lambda: None)
 
     def finished(self) -> list[int]:
         """The places whose range is kept."""
         return sorted(self._maps.among(self._segment.frames.tolist()))
 
-    def _ranges(self, places: list[int], with_images: bool) -> Iterator[tuple[np.ndarray | None, RangeMap]]:
+    def _ranges(self, places: list[int], with_images: bool, advance: Callable[[], None]) -> Iterator[Any]:
         wanted = set(places) - self._maps.among(places) if self._has_range else set()
         witnessed = {place: [place, *self._stereo.witnesses(place)] for place in wanted if self._is_stereo}
         partners = {place: self._partner(place) for place in wanted if self.model}
@@ -110,7 +112,7 @@ class Dense:
             partner = partners.get(place)
             return Job(pictures + ([] if partner is None else [partner]), finish, witnessed.get(place, []))
 
-        return pipelined(list(map(job, places)), self._frames, picture, measuring)
+        return pipelined(list(map(job, places)), self._frames, picture, measuring, advance)
 
     def _labelled(self, place: int, image: np.ndarray) -> np.ndarray:
         segmenter, camera = self.segmenter(), self._camera_at(MASK_WIDTH)

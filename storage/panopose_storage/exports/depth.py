@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 import cv2
@@ -37,13 +38,12 @@ def export_confidence(scene: Scene, folder: Path, show: Show) -> None:
 def _write_frames(
     scene: Scene, folder: Path, show: Show, ending: str, content: Callable[[RangeMap], bytes | memoryview]
 ) -> None:
-    done, total = 0, sum(len(part.segment.frames) for part in scene.parts)
+    done, total = count(1), sum(len(part.segment.frames) for part in scene.parts)
     for number, part in enumerate(scene.parts):
         (own := folder / part_name("part", number) if number else folder).mkdir(exist_ok=True)
         places = part.segment.frames.tolist()
-        for place, found in zip(places, part.dense.maps(places), strict=True):
+        for place, found in zip(places, part.dense.maps(places, lambda: show(next(done), total)), strict=True):
             (own / f"{scene.tracked.frames[place].index:06d}{ending}").write_bytes(content(found))
-            show(done := done + 1, total)
 
 
 def enlarged(range_: np.ndarray, camera: Camera) -> np.ndarray:

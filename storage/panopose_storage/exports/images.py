@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
 
@@ -59,14 +60,16 @@ def write_images(
         for stem, sizes in zip(of, pngs, strict=True):
             write(MASKS, [stem + ending for ending in mask_endings], sizes)
 
-    for done, (frame, labels) in enumerate(_labelled_frames(scene, sorted(stems)), 1):
-        for stem, image in zip(stems[frame.index], cut(frame.image), strict=True):
-            write(IMAGES, [f"{stem}.jpg"], map(_jpeg, _pyramid(image, halvings)))
-        if pngs := masks.files(frame, labels):
-            write_masks(stems[frame.index], pngs)
-        else:
-            unmasked += stems[frame.index]
-        show(done, len(stems))
+    with ThreadPoolExecutor(1) as beside:
+        for done, (frame, labels) in enumerate(_labelled_frames(scene, sorted(stems)), 1):
+            encoded = beside.submit(masks.files, frame, labels)
+            for stem, image in zip(stems[frame.index], cut(frame.image), strict=True):
+                write(IMAGES, [f"{stem}.jpg"], map(_jpeg, _pyramid(image, halvings)))
+            if pngs := encoded.result():
+                write_masks(stems[frame.index], pngs)
+            else:
+                unmasked += stems[frame.index]
+            show(done, len(stems))
     if (has_masks := (folder / MASKS).exists()) and unmasked:
         white = _pngs(np.full((camera.height, camera.width), 255, np.uint8), halvings)
         write_masks(unmasked, [white] * len(unmasked))

@@ -46,8 +46,12 @@ def pipelined(
     decode: Callable[[list[int]], Iterator[Frame]],
     picture: Callable[[int, Frame], np.ndarray],
     step_of: Callable[[int], Step] | None = None,
+    advance: Callable[[], None] = lambda: None,
 ) -> Iterator[Any]:
-    """The jobs' results in order. Each picture and step is made once, and only if a job needs it."""
+    """The jobs' results in order. Each picture and step is made once, and only if a job needs it.
+
+    `advance` is called once for each job, spread over all the work: after a long stop, one job needs many pictures.
+    """
     steps: dict[int, Step] = {}
     new_steps, reads = list[list[int]](), list[list[int]]()
     for job in jobs:
@@ -56,6 +60,12 @@ def pipelined(
         reads.append([*job.pictures, *(one for place in new for one in steps[place].pictures)])
     places = sorted({place for own in reads for place in own})
     frames, waiting = decode(places), deque(places)
+    total = len(jobs) + len(places)
+    advances = ((done + 1) * len(jobs) // total > done * len(jobs) // total for done in range(total))
+
+    def count() -> None:
+        if next(advances):
+            advance()
 
     with _Shelf.of(reads) as pictures, _Shelf.of([job.steps for job in jobs]) as results, _pool() as (pool, lag):
         decoded, running = deque[Future[int]](), deque[Future[Any]]()
@@ -72,6 +82,7 @@ def pipelined(
                 decoded.append(pictures.make(pool, place, picture, place, next(frames)))
                 if len(decoded) > 2 * lag:
                     decoded.popleft().result()
+                count()
             for place in new_steps[turn - lag] if 0 <= turn - lag < len(jobs) else ():
                 results.make(pool, place, steps.pop(place).run, pictures.read)
             if 0 <= turn - 2 * lag < len(jobs):
@@ -80,6 +91,7 @@ def pipelined(
                 result = running.popleft().result()
                 pictures.release(number)
                 results.release(number)
+                count()
                 yield result
 
 
