@@ -1,4 +1,4 @@
-"""Changed results and inputs outlast every command. `track` is given true poses and no range, so that the tests are quick."""
+"""Changed results and inputs outlast every command. To be quick, `track` is given true poses and no range."""
 
 import json
 import os

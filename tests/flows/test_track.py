@@ -68,7 +68,7 @@ def test_a_second_call_reuses_the_poses_and_other_settings_need_overwrite(source
     assert (first.frames, first.status) == (again.frames, again.status)
 
     with pytest.raises(PanoPoseError, match="camera_height was None"):
-        track(source, str(tmp_path), camera_height=1.5)
+        track(source, str(tmp_path), camera_height=1.5, overrides=QUICK)
     assert track(source, str(tmp_path), camera_height=1.5, overwrite=True).is_metric
     assert names(tmp_path / "kitti") == {"notes.txt"}
     assert not (tmp_path / "ply" / "points.ply").exists()
