@@ -7,9 +7,11 @@ import numpy as np
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
-from panopose.geometry.pose import invert
+from panopose.geometry.pose import invert, transform
 from panopose.geometry.reframing import look_up
+from panopose.stereo.filling import fill
 from panopose.stereo.neighbours import Viewpoints
+from panopose.stereo.planes import through_tracked
 from panopose.stereo.ranges import RangeMap
 from panopose.stereo.sphere import sphere_of, turned
 from panopose.stereo.sweep import Neighbour, Steps, refine, sweep
@@ -37,15 +39,27 @@ class Stereo:
         return self._segment.frames[self._viewpoints.witnesses(self._row(place))].tolist()
 
     def measure(self, place: int, picture_of: Callable[[int], Picture]) -> RangeMap:
-        grey = _grey(picture_of(place))
+        grey = _grey(picture := picture_of(place))
         if not (others := self.neighbours(place)):
             return RangeMap(np.zeros_like(grey), np.zeros_like(grey))
         neighbours = [self._neighbour(place, grey, other, _grey(picture_of(other))) for other in others]
-        steps = Steps(float(NEARER / self._viewpoints.near[self._row(place)]))
-        costs, coarse = sweep(grey, neighbours, steps, self._half)
-        match = refine(grey, neighbours, coarse, self._sphere)
+        baselines = [float(np.linalg.norm(one.origin)) for one in neighbours]
+        highest = max(float(NEARER / self._viewpoints.near[self._row(place)]), 0.6 / min(baselines))
+        T_world_camera, segment = self._segment.T_world_camera[self._row(place)], self._segment
+        down = T_world_camera[1, :3].astype(np.float32)
+        tracks = np.unique(np.concatenate([segment.observations.in_frame(one).track for one in (place, *others)]))
+        planes = through_tracked(transform(invert(T_world_camera), segment.points[tracks]), down)
+        steps = Steps.up_to(highest, self._half.camera.pixel_angle / max(baselines))
+        swept = sweep(grey, neighbours, steps, planes, self._half)
+        match = refine(grey, neighbours, swept.inverse, self._sphere)
         confidence = match.likeness * np.clip(1 - match.deviation / (0.15 * match.inverse + 1e-12), 0, 1)
-        return _range_map(match.inverse, confidence * (confidence > 0.2))
+        filled = fill(picture.image, swept, match, down, self._sphere)
+        on_plane = (filled.deviation < 0.03 * filled.inverse) & np.isfinite(grey)
+        on_plane &= (confidence < 0.6) | (np.abs(filled.inverse - match.inverse) < 0.03 * filled.inverse)
+        return _range_map(
+            np.where(on_plane, filled.inverse, match.inverse),
+            np.where(on_plane, np.maximum(confidence, 0.3), confidence * (confidence > 0.3)),
+        )
 
     def check(
         self, place: int, picture_of: Callable[[int], Picture], measured_of: Callable[[int], RangeMap]
@@ -82,7 +96,8 @@ class Stereo:
         )
         both = np.isfinite(a + b)
         gain = (a[both].sum() + 255) / (b[both].sum() + 255)
-        return Neighbour(theirs * np.float32(gain), self._relative(other, place))
+        T = self._relative(other, place)
+        return Neighbour(theirs * np.float32(gain), T[:3, :3], T[:3, 3].copy())
 
 
 def _grey(picture: Picture) -> np.ndarray:

@@ -18,7 +18,7 @@ SHADE, SHADE_SHARE = 12.0, 0.3
 """A difference in grey counts up to this, for this share of the cost. It tells bare surfaces apart."""
 UNSEEN = 0.55
 """The cost in a view that does not see a pixel. A match costs 0, and a mismatch 1."""
-_FULL = 250
+FULL = 250
 _STEP_PENALTY, _JUMP_PENALTY, _EDGE_GREY = 30, 400, 12.0
 _ROUNDS = 2
 
@@ -27,21 +27,39 @@ _ROUNDS = 2
 class Neighbour:
     grey: np.ndarray
     """At the frame's exposure, and NaN where it is masked."""
-    T_neighbour_frame: np.ndarray
+    R: np.ndarray
+    """From the frame's axes to the neighbour's."""
+    origin: np.ndarray
+    """The frame's centre, as the neighbour sees it."""
 
 
 @dataclass(frozen=True)
 class Steps:
     """The inverse ranges that are tried, from 0. They are closest together far away, where the wide pairs match."""
 
-    highest: float
+    first: float
+    growth: float
+
+    @classmethod
+    def up_to(cls, highest: float, finest: float) -> "Steps":
+        last = STEPS - 1
+        first = min(finest, 0.5 * highest / last)
+        return cls(first, (highest - first * last) / last**2)
 
     def at(self, step: np.ndarray) -> np.ndarray:
-        share = step / np.float32(STEPS - 1)
-        return (self.highest * share * (0.3 + 0.7 * share)).astype(np.float32)
+        return (step * (self.first + self.growth * step)).astype(np.float32)
 
     def of(self, inverse: np.ndarray) -> np.ndarray:
-        return (np.sqrt(0.09 + np.float32(2.8 / self.highest) * inverse) - 0.3) * ((STEPS - 1) / 1.4)
+        return 2 * inverse / (self.first + np.sqrt(self.first**2 + 4 * self.growth * inverse))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    sphere: Sphere
+    steps: Steps
+    costs: np.ndarray
+    """uint8, (h, w, steps)."""
+    inverse: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -49,6 +67,8 @@ class Match:
     inverse: np.ndarray
     deviation: np.ndarray
     """Of `inverse`, as the image's gradient along the epipolar lines allows."""
+    own_information: np.ndarray
+    """The inverse variance that the pixel gives without its window."""
     likeness: np.ndarray
     """1 where the best neighbours look the same, and 0 where they tell nothing."""
 
@@ -57,29 +77,35 @@ def reduced(image: np.ndarray, sphere: Sphere) -> np.ndarray:
     return cv2.resize(image, (sphere.camera.width, sphere.camera.height), interpolation=cv2.INTER_AREA)
 
 
-def sweep(grey: np.ndarray, neighbours: list[Neighbour], steps: Steps, half: Sphere) -> tuple[np.ndarray, np.ndarray]:
-    """The costs (h, w, steps) and the best inverse range, at the size of `half`."""
+def sweep(grey: np.ndarray, neighbours: list[Neighbour], steps: Steps, planes: np.ndarray, half: Sphere) -> Sweep:
+    """A sphere's window faces the camera, so it fails on the ground between frames far apart. `planes` mend that."""
     small = reduced(grey, half)
     frame, rays = half.padded(small, RADIUS), np.stack([half.padded(axis, RADIUS) for axis in half.rays])
     mean = np.ascontiguousarray(half.mean(small, RADIUS))
     variance = half.mean(small * small, RADIUS) - mean * mean
-    views = [
-        (
-            half.mapped(reduced(one.grey, half)),
-            turned(one.T_neighbour_frame[:3, :3], rays),
-            one.T_neighbour_frame[:3, 3].copy(),
-        )
-        for one in neighbours
-    ]
-    costs, each = np.empty((STEPS, *small.shape), np.uint8), np.empty((len(views), *small.shape), np.float32)
-    for step, inverse in enumerate(steps.at(np.arange(STEPS))):
-        everywhere = np.full(frame.shape, inverse)
+    views = [(half.mapped(reduced(one.grey, half)), turned(one.R, rays), one.origin) for one in neighbours]
+    each = np.empty((len(views), *small.shape), np.float32)
+
+    def cost_at(inverse: np.ndarray) -> np.ndarray:
         for view, cost in zip(views, each, strict=True):
-            _compare(frame, mean, variance, half.look(*view, everywhere), cost)
-        _combine(each.reshape(len(views), -1), costs[step].reshape(-1))
-    costs = cv2.transpose(costs.reshape(STEPS, -1)).reshape(*small.shape, STEPS)
+            _compare(frame, mean, variance, half.look(*view, inverse), cost)
+        return _combine(each.reshape(len(views), -1))
+
+    costs = np.stack([cost_at(np.full(frame.shape, inverse)) for inverse in steps.at(np.arange(STEPS))])
+    costs = cv2.transpose(costs).reshape(*small.shape, STEPS)
     best = _aggregate(costs, np.nan_to_num(small), half.camera.wraps)
-    return costs, half.median(steps.at(best), 1)
+    inverse = half.median(steps.at(best), 1)
+    lowest = half.mean(np.take_along_axis(costs, best.round().astype(int)[..., None], -1)[..., 0].astype(np.float32), 4)
+    for plane in planes:
+        padded = turned(plane, rays)
+        own, cost = padded[RADIUS:-RADIUS, RADIUS:-RADIUS], cost_at(padded).reshape(small.shape)
+        around = half.mean(cost.astype(np.float32), 4)
+        y, x = np.nonzero((around < np.minimum(lowest - 0.02 * FULL, 0.5 * FULL)) & (own > 0))
+        inverse[y, x], lowest[y, x] = own[y, x], around[y, x]
+        step = steps.of(own[y, x]).astype(int).clip(0, STEPS - 2)
+        for near in (step, step + 1):
+            costs[y, x, near] = np.minimum(costs[y, x, near], cost[y, x])
+    return Sweep(half, steps, costs, inverse)
 
 
 def refine(grey: np.ndarray, neighbours: list[Neighbour], coarse: np.ndarray, sphere: Sphere) -> Match:
@@ -87,11 +113,11 @@ def refine(grey: np.ndarray, neighbours: list[Neighbour], coarse: np.ndarray, sp
     size, radius = grey.shape[::-1], RADIUS + 1
     inverse, nearest = cv2.resize(coarse, size), cv2.resize(coarse, size, interpolation=cv2.INTER_NEAREST_EXACT)
     inverse = np.where(np.abs(inverse - nearest) < 0.03 * nearest, inverse, nearest)
-    gradient = sphere.gradient(grey)
-    variance = sphere.mean(grey * grey, radius) - sphere.mean(grey, radius) ** 2
+    detail = grey - sphere.mean(grey, radius)
+    gradient, variance = sphere.gradient(detail), sphere.mean(detail * detail, radius).copy()
     views = []
     for one in neighbours:
-        R, origin = one.T_neighbour_frame[:3, :3], one.T_neighbour_frame[:3, 3].copy()
+        R, origin = one.R, one.origin
         slope, ahead = turned(origin @ R, gradient), turned(origin @ R, sphere.rays)
         views.append((sphere.mapped(one.grey), turned(R, sphere.rays), origin, slope, ahead))
     reach = np.float32(sphere.camera.pixel_angle / min(np.linalg.norm(view[2]) for view in views))
@@ -105,7 +131,7 @@ def refine(grey: np.ndarray, neighbours: list[Neighbour], coarse: np.ndarray, sp
             )
         information, pull = sphere.mean(sums[0], radius) + reach**-2 / 4, sphere.mean(sums[1], radius)
         inverse = sphere.median(np.maximum(inverse + np.clip(pull / information, -reach, reach), 0), 2)
-    return Match(inverse, information**-0.5, sums[3] if len(views) > 1 else sums[2])
+    return Match(inverse, information**-0.5, sums[0], sums[3] if len(views) > 1 else sums[2])
 
 
 @kernel
@@ -135,9 +161,9 @@ def _compare(frame: np.ndarray, mean: np.ndarray, variance: np.ndarray, seen: np
 
 
 @kernel
-def _combine(each: np.ndarray, cost: np.ndarray) -> None:
+def _combine(each: np.ndarray) -> np.ndarray:
     """The two best views count most, since the others may see something in front."""
-    views = len(each)
+    views, cost = len(each), np.empty(each.shape[1], np.uint8)
     best, second, total = each[0].copy(), np.ones(len(cost), np.float32), each[0].copy()
     for view in range(1, views):
         for i in range(len(cost)):
@@ -145,7 +171,8 @@ def _combine(each: np.ndarray, cost: np.ndarray) -> None:
             second[i], best[i], total[i] = min(second[i], max(best[i], value)), min(best[i], value), total[i] + value
     for i in range(len(cost)):
         both = (best[i] + min(second[i], total[i])) * np.float32(0.3) + total[i] * np.float32(0.4 / views)
-        cost[i] = np.int32(max(both, np.float32(0)) * np.float32(_FULL))
+        cost[i] = np.int32(max(both, np.float32(0)) * np.float32(FULL))
+    return cost
 
 
 @kernel
