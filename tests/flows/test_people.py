@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from functools import partial
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -25,7 +26,7 @@ from panopose_flows.stages.label import label
 from panopose_flows.stages.people import choose_masks, mask_people, people_caveat
 from panopose_flows.stages.preprocess import build_store
 from panopose_flows.studies.search import trial_folder
-from panopose_storage.store import Store
+from panopose_storage.store import Store, draft
 from panopose_storage.store.labels import Labels
 from panopose_storage.store.stream import read_windows, stream_windows
 from tests.clips import images, write_folder
@@ -242,3 +243,30 @@ def test_a_trial_that_began_before_there_was_a_budget_resumes(walk, tmp_path):
     (folder.path / "config.json").write_text(json.dumps(record))
     with folder.claim():
         assert json.loads((folder.path / "config.json").read_text()) == record
+
+
+@pytest.mark.slow
+def test_on_s3_they_are_written_found_again_and_read(unmasked, bucket, finder):
+    bucket.fs.put(str(unmasked.path), (bucket / "store").path, recursive=True)
+    first = choose_masks(Store.open(bucket / "store"), bucket, SETTINGS, 0, is_own=True)
+    (bucket / "checkpoints/step-00000004/whole").write_text("")
+    assert choose_masks(Store.open(bucket / "store"), bucket, SETTINGS, 0, is_own=True) == first
+    assert finder.calls == COUNT
+    np.testing.assert_array_equal(hidden(first, 17), wears_coat(with_operator(images(COUNT))[17]))
+
+
+@pytest.mark.slow
+def test_rays_actors_mask_a_real_operator_and_not_the_sky(ray_cluster, shared_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(people, "_COST", 100)
+    monkeypatch.setattr(draft, "_PEOPLE_SHARD_FRAMES", 3)
+    store = build_store([str(shared_data / "pano/campus-walk")], str(tmp_path), DataSettings(auto_mask=False))
+    [sequence] = mask_people(store, SETTINGS, gpus=0).sequences
+    if sequence.people is None:
+        pytest.skip("DINOv2's weights are missing")
+    horizon = sequence.camera.height // 2
+    for index in range(sequence.length):
+        mask = sequence.training_mask(index, sequence.camera)
+        published = cv2.imread(str(shared_data / f"pano/campus-walk-masks/{index}.png"), cv2.IMREAD_GRAYSCALE)
+        operator_or_sky = cv2.resize(published, mask.shape[::-1]) < 128
+        assert mask[horizon:][operator_or_sky[horizon:]].mean() < 0.2
+        assert mask[:horizon].mean() > 0.95 and mask[~operator_or_sky].mean() > 0.9
