@@ -23,6 +23,12 @@ def succeed(*command, **options):
     return result
 
 
+def traced(*arguments):
+    """The command's result, and the modules that it imported."""
+    result = succeed(sys.executable, "-X", "importtime", PANOPOSE, *arguments)
+    return result, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
 def refusal(result):
     """The one line with which a command failed."""
     assert result.returncode != 0

@@ -7,7 +7,8 @@ from panopose.bench.rows import table
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
 from panopose.render import hall, walk
-from panopose_flows.bench import bench, colmap
+from panopose.segmentation.segmenter import Segmenter
+from panopose_flows.bench import bench, colmap, dense
 from panopose_storage.rendered import write_footage
 from tests.flows.running import PANOPOSE, succeed
 from tests.graphs import drive, noise
@@ -58,3 +59,11 @@ def test_track_and_both_of_colmaps_pipelines_pose_a_rendered_walk(tmp_path):
         assert rows[f"{name}/posed"]["ours"] == rows[f"{name}/posed"]["baseline"] == 8
         assert max(rows[f"{name}/rre_median_deg"]["ours"], rows[f"{name}/rre_median_deg"]["baseline"]) < 0.1
         assert max(rows[f"{name}/ate_pct"]["ours"], rows[f"{name}/ate_pct"]["baseline"]) < 1
+
+
+@pytest.mark.slow
+def test_stereo_and_the_masks_are_timed_beside_their_baselines(tmp_path):
+    scene = hall(0)
+    write_footage(tmp_path / "walk", scene, walk(scene, 9)[::3], Equirectangular(512, 256))
+    rows = list(dense.speeds(str(tmp_path / "walk"), tmp_path, Segmenter(), rounds=1))
+    assert [(row.name, row.ratio > 0) for row in rows] == [("dense/stereo", True), ("dense/masks", True)]

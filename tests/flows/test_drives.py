@@ -13,11 +13,11 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.pose import invert
 from panopose.render.paths import drive
 from panopose_flows.track import track
-from panopose_storage.trajectory import write_tum
+from panopose_storage.trajectory import read_tum, write_tum
 from tests.clips import write_folder
 from tests.drives import CAMERA, HEIGHT, INTRINSICS, film
 from tests.flows.planning import plan_run
-from tests.flows.running import PANOPOSE, PUBLISHED, TINY, names, succeed
+from tests.flows.running import PANOPOSE, PUBLISHED, TINY, names, succeed, traced
 
 POSES = drive([0.3] * 29)
 DASH = {"intrinsics": INTRINSICS, "camera_height": HEIGHT}
@@ -52,8 +52,9 @@ def test_a_drive_is_trained_as_ground_and_needs_a_height(source, walk, tmp_path)
 
 
 def test_track_needs_no_model_and_films_its_compositions(source, tmp_path):
-    result = track(source, str(tmp_path), exports=["video", "kitti"], end="12", **DASH)
-    assert result.T_world_camera[-1, 2, 3] == pytest.approx(3.3, rel=0.03)
+    options = ["--intrinsics", INTRINSICS, "--camera-height", HEIGHT, "--end", 12, "--export", "video,kitti"]
+    assert not traced("track", source, "--out", tmp_path, *options)[1] & {"torch", "numba"}
+    assert read_tum(tmp_path / "trajectory.txt")[1][-1, 2, 3] == pytest.approx(3.3, rel=0.03)
     with av.open(tmp_path / "video" / "compositions.mp4") as film_:
         assert [(frame.width, frame.height) for frame in film_.decode(video=0)] == [(416, 384)] * 12
 
@@ -64,6 +65,7 @@ def test_track_needs_no_model_and_films_its_compositions(source, tmp_path):
         ({}, "--intrinsics"),
         ({"intrinsics": "1,2,3"}, "FX,FY,CX,CY"),
         ({"variant": "hem-test", **DASH}, "--model"),
+        ({"network_only": True, "run": "run", "exports": ["depth"], **DASH}, "needs tracked points"),
         ({"variant": "hem", "run": "run", **DASH}, "no such variant"),
         ({"variant": "hem-test", "run": "run", "intrinsics": INTRINSICS}, "--camera-height"),
     ],

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import av
 import cv2
@@ -20,7 +19,7 @@ from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.picking import frames_at
 from panopose_storage.trajectory import read_tum
 from tests import clips
-from tests.flows.running import PANOPOSE, call, names, refusal, succeed
+from tests.flows.running import PANOPOSE, call, names, refusal, traced
 from tests.walks import CAMERA, HALL, film, plain_walk
 
 QUICK = ["auto_mask=false", "depth_width=256"]
@@ -41,12 +40,6 @@ def run(tmp_path_factory):
     folder, config = tmp_path_factory.mktemp("run"), resolve_config(None, "quick", [])
     Model(build_method(config), config).save(folder / "model.safetensors")
     return str(folder)
-
-
-def traced(*arguments):
-    """The command's result, and the modules that it imported."""
-    result = succeed(sys.executable, "-X", "importtime", PANOPOSE, *arguments)
-    return result, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
 
 def test_without_a_model_no_heavy_library_is_imported(source, tmp_path):

@@ -13,6 +13,7 @@ import torch
 
 from panopose.bench.rows import Row, interleaved
 from panopose.errors import PanoPoseError
+from panopose.memory import keep_freed_memory
 from panopose.prefetch import in_threads
 from panopose.segmentation.segmenter import Segmenter, as_batch, backbone_view
 from panopose.settings import TrackSettings
@@ -31,6 +32,7 @@ DISPARITIES, BLOCK = 64, 5
 
 
 def dense(source: str | None) -> list[Row]:
+    keep_freed_memory()
     segmenter = Segmenter()
     with TemporaryDirectory(prefix="panopose-bench-") as folder:
         work = Path(folder)

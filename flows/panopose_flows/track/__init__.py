@@ -47,6 +47,7 @@ def track(
     The keywords are the command's options. `run` is its `--model`, and `overrides` its `--set`.
     """
     plan = plan_track(TrackRequest(**locals()))
+    keep_freed_memory()
     with claim_folder(plan):
         if tracked := load_tracked(plan.out / TRACKED):
             console.print(f"Resuming from the poses in {plan.out}.")
@@ -64,7 +65,6 @@ def track(
 
 def _tracked(plan: TrackPlan) -> Tracked:
     """By a variant of the ground-relative paper, by the network alone, or from geometry with the network's help."""
-    keep_freed_memory()
     with progress_bar("Tracking") as show:
         clip, guide, height = replace(plan.clip, show=show), plan.guide, plan.camera_height
         if plan.model and plan.variant and height:

@@ -9,7 +9,8 @@ import numpy as np
 
 from panopose.stereo.fusion import Cloud
 from panopose.tracking.result import Tracked
-from panopose_flows.report.track import Shown
+from panopose_flows.report.drawing import MAX_FUSED
+from panopose_flows.report.track import PICTURE_WIDTH, Shown
 from panopose_storage.exports import Scene
 from panopose_storage.exports.dense import PEOPLE, SKY
 from panopose_storage.files import Location, fetched, replacing, stamps
@@ -17,7 +18,7 @@ from panopose_storage.runs.kept import KEPT, poses_digest
 from panopose_storage.sources.record import resize_image, resize_range
 
 PREVIEW = "preview.npz"
-FRAMES, WIDTH, POINTS = 6, 640, 500_000
+FRAMES = 6
 
 
 def keep_preview(out: Location, scene: Scene) -> None:
@@ -31,14 +32,14 @@ def keep_preview(out: Location, scene: Scene) -> None:
     if not arrays or header["places"] != places:
         arrays = {name: array for name, array in arrays.items() if name.startswith("cloud/")} | _frames(scene, places)
     for cloud in scene.fused:
-        arrays |= {f"cloud/{name}": array for name, array in vars(cloud.thinned(POINTS)).items()}
+        arrays |= {f"cloud/{name}": array for name, array in vars(cloud.thinned(MAX_FUSED)).items()}
     header = {"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)}
     with replacing(out / KEPT / PREVIEW) as partial:
         np.savez(partial, **arrays | {"header": json.dumps(header).encode()})
 
 
 def _frames(scene: Scene, places: list[int]) -> dict[str, np.ndarray]:
-    camera, arrays = scene.depth_camera.resized(min(scene.depth_camera.width, WIDTH)), {}
+    camera, arrays = scene.depth_camera.resized(min(scene.depth_camera.width, PICTURE_WIDTH)), {}
     for place, image, found in scene.ranges(places):
         arrays |= {f"{place}/image": resize_image(image, camera), f"{place}/range": resize_range(found.range, camera)}
     for place, labels in zip(places, scene.dense.labels(places), strict=True):
