@@ -127,7 +127,7 @@ def _materials(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nda
 def _atlas(seed: int) -> np.ndarray:
     """Tiling textures: a row for each pattern, with its mipmap levels side by side, each in a border of one texel."""
     rng = np.random.default_rng([seed, 2])
-    return np.vstack([_mipmaps(_pattern(rng)) for _ in range(PATTERNS)])
+    return np.vstack([_mipmaps(patchwork(rng)) for _ in range(PATTERNS)])
 
 
 def _sample(textures: np.ndarray, pattern: np.ndarray, uv: np.ndarray, footprint: np.ndarray) -> np.ndarray:
@@ -153,7 +153,7 @@ def _as_image(values: np.ndarray) -> np.ndarray:
     return np.concatenate([values, np.zeros(-len(values) % 1024)], dtype=np.float32).reshape(-1, 1024)
 
 
-def _pattern(rng: np.random.Generator) -> np.ndarray:
+def patchwork(rng: np.random.Generator) -> np.ndarray:
     """Patches with sharp edges, from a metre to a few centimetres, under cloudy noise."""
     canvas = np.full((TEXELS, TEXELS, 3), 128, np.uint8)
     for radius, count in ((64, 60), (28, 220), (12, 700), (5, 1800)):

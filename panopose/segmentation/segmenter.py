@@ -3,25 +3,34 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from safetensors.torch import load
 from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
-from panopose.geometry.camera import Camera, pixel_rays
+from panopose.geometry.camera import Camera, Equirectangular, pixel_rays
+from panopose.geometry.image import pad
 from panopose.geometry.reframing import interpolate
 from panopose.networks.dinov2 import CHANNELS, PATCH, Dinov2
 
 WEIGHTS = Path(__file__).with_name("head.safetensors")
-SCENE, PEOPLE, SKY = range(3)
+SCENE, PEOPLE, SKY = CLASSES = range(3)
 BLOCKS = (9, 12)
 PATCHES = 800
 """About how many the backbone sees. This sets the time that a frame takes."""
+CELLS = 4
+"""The head labels so many cells along each side of a patch."""
+LEAST_PEOPLE, LEAST_SKY = 0.35, 0.5
+"""The probabilities from which a pixel is masked. A missed sleeve does more harm than a lost piece of floor."""
+MARGIN = 2
+"""Around people, in the backbone's pixels: 1.3° in a panorama."""
 LEVEL_ENOUGH = math.cos(math.radians(15))
 
 
@@ -33,16 +42,34 @@ class Segments:
     """True on the sky."""
 
 
+class Head(nn.Module):
+    """Scores for the `CLASSES`, from each patch, its neighbours, and the whole view, which tells a ceiling from sky."""
+
+    def __init__(self, channels: int = CHANNELS * len(BLOCKS), width: int = 48) -> None:
+        super().__init__()
+        self.patch = nn.Conv2d(channels, width, 1)
+        self.whole = nn.Conv2d(width, width, 1)
+        self.neighbours = nn.ModuleList(nn.Conv2d(width, width, 3) for _ in range(3))
+        self.cells = nn.Conv2d(width, len(CLASSES) * CELLS**2, 1)
+
+    def forward(self, features: Float[Tensor, "b c rows columns"], wraps: bool) -> Float[Tensor, "b 3 y x"]:
+        hidden = self.patch(features)
+        hidden = hidden + self.whole(F.gelu(hidden).mean((2, 3), keepdim=True))
+        for layer in self.neighbours:
+            hidden = hidden + layer(pad(F.gelu(hidden), wraps))
+        return F.pixel_shuffle(self.cells(hidden), CELLS)
+
+
 class Segmenter:
-    """Raises `MissingWeights` if DINOv2 is neither cached nor can be downloaded."""
+    """Raises `MissingWeights` if DINOv2 is neither cached nor can be downloaded. Threads may share one."""
 
     def __init__(self, device: str = "cpu") -> None:
-        self.device = device
-        self.backbone = Dinov2(BLOCKS).to(device)
         weights = WEIGHTS.read_bytes()
         self.digest = hashlib.sha256(weights).hexdigest()[:16]
-        self.head = nn.Conv2d(CHANNELS * len(BLOCKS), 3, 1).to(device)
+        with torch.random.fork_rng(devices=[]):  # a seeded caller draws the same numbers with masks as without
+            self.backbone, self.head = Dinov2(BLOCKS), Head()
         self.head.load_state_dict(load(weights))
+        self.to(device)
 
     def to(self, device: str) -> None:
         self.device, self.backbone, self.head = device, self.backbone.to(device), self.head.to(device)
@@ -51,19 +78,21 @@ class Segmenter:
         """`image` is RGB uint8 of any size, as are the masks. `down` is gravity's direction in the camera's frame."""
         view = backbone_view(camera)
         small = cv2.resize(image, (view.width, view.height), interpolation=cv2.INTER_AREA)
-        if camera.wraps and down is not None and down[1] < LEVEL_ENOUGH * np.linalg.norm(down):
+        if down is None or down[1] > LEVEL_ENOUGH * np.linalg.norm(down):
+            shares = self._shares(small, view.wraps)
+        elif view.wraps:
             R_camera_level = Rotation.align_vectors([down], [[0, 1, 0]])[0].as_matrix()
-            shares = turned(self._shares(turned(small, view, R_camera_level), view), view, R_camera_level.T)
+            shares = turned(self._shares(turned(small, R_camera_level), wraps=True), R_camera_level.T)
         else:
-            shares = self._shares(small, view)
-        shares = cv2.resize(shares, image.shape[1::-1])
-        people = shares[..., PEOPLE] > 0.35
-        return Segments(people, (shares[..., SKY] > 0.6) & ~people)
+            quarters = -round(math.atan2(down[0], down[1]) / (math.pi / 2))
+            shares = np.rot90(self._shares(np.rot90(small, quarters).copy(), wraps=False), -quarters).copy()
+        return segments(shares, small, image.shape[1::-1], view.wraps)
 
     @torch.inference_mode()
-    def _shares(self, image: np.ndarray, view: Camera) -> np.ndarray:
-        shares = self.head(self.backbone(as_batch(image).to(self.device), view.wraps))
-        return cv2.resize(shares[0].permute(1, 2, 0).contiguous().cpu().numpy(), (view.width, view.height))
+    def _shares(self, image: np.ndarray, wraps: bool) -> np.ndarray:
+        """The probabilities of people and of sky in each cell, (y, x, 2)."""
+        scores = self.head(self.backbone(as_batch(image).to(self.device), wraps), wraps)
+        return scores[0].softmax(dim=0)[PEOPLE:].permute(1, 2, 0).contiguous().cpu().numpy()
 
 
 def backbone_view(camera: Camera) -> Camera:
@@ -77,7 +106,40 @@ def as_batch(image: np.ndarray) -> Float[Tensor, "1 3 h w"]:
     return torch.tensor(image).permute(2, 0, 1)[None] / 255
 
 
-def turned(panorama: np.ndarray, camera: Camera, R_old_new: np.ndarray) -> np.ndarray:
-    pixels = camera.project(pixel_rays(camera) @ R_old_new.T)[0]
+def turned(panorama: np.ndarray, R_old_new: np.ndarray) -> np.ndarray:
+    camera, rays = _sphere(*panorama.shape[1::-1])
+    pixels = camera.project(rays @ R_old_new.T.astype(np.float32))[0]
     pixels[..., 1] = pixels[..., 1].clip(0.5, camera.height - 0.5)
     return interpolate(panorama, pixels, wraps=True)
+
+
+@lru_cache(maxsize=2)
+def _sphere(width: int, height: int) -> tuple[Camera, np.ndarray]:
+    camera = Equirectangular(width, height)
+    return camera, pixel_rays(camera).astype(np.float32)
+
+
+def segments(shares: np.ndarray, image: np.ndarray, size: tuple[int, ...], wraps: bool) -> Segments:
+    """Masks of `size` from the cells' `shares`, with the edges of the `image` that the backbone saw."""
+    if wraps:
+        shares = np.pad(shares, ((0, 0), (CELLS, CELLS), (0, 0)), "wrap")
+        image = np.pad(image, ((0, 0), (PATCH, PATCH), (0, 0)), "wrap")
+    people, sky = cv2.split((_guided(shares, image).clip(0, 1) * 255).astype(np.uint8))
+    people = cv2.dilate(people, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * MARGIN + 1,) * 2))
+    inner = slice(PATCH, -PATCH) if wraps else slice(None)
+    is_people = cv2.resize(people[:, inner], size) > 255 * LEAST_PEOPLE
+    return Segments(is_people, (cv2.resize(sky[:, inner], size) > 255 * LEAST_SKY) & ~is_people)
+
+
+def _guided(shares: np.ndarray, image: np.ndarray, window: int = 5, ridge: float = 1e-3) -> np.ndarray:
+    """The fast guided filter (He and Sun, 2015): within each window of cells, shares are affine in the colour."""
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return cv2.blur(values.reshape(*values.shape[:2], -1), (window, window)).reshape(values.shape)
+
+    colours = np.dstack([image / np.float32(255), np.ones(image.shape[:2], np.float32)])
+    coarse = cv2.resize(colours, shares.shape[1::-1], interpolation=cv2.INTER_AREA)[..., None]
+    moments = mean(coarse * coarse.mT) + np.diag(np.array([ridge, ridge, ridge, 0], np.float32))
+    maps = mean(np.linalg.solve(moments, mean(coarse * shares[..., None, :])))
+    maps = cv2.resize(maps.reshape(*maps.shape[:2], -1), image.shape[1::-1]).reshape(*colours.shape, -1)
+    return np.einsum("yxc,yxck->yxk", colours, maps)
