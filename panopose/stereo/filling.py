@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from panopose.stereo.planes import Points, propose, refit
+from panopose.frames.picture import Picture
+from panopose.stereo.planes import Points, propose, refit, through_tracked
 from panopose.stereo.sphere import Sphere, kernel
-from panopose.stereo.superpixels import Superpixels, cut, lab_and_edges
-from panopose.stereo.sweep import STEPS, Match, Sweep
+from panopose.stereo.superpixels import Superpixels
+from panopose.stereo.sweep import STEPS, Match, Refiner, Sweep
 
 NO_PLANE = 0.04
 """What a pixel pays for lying on no plane, beside its matching cost of 0 to 1."""
@@ -17,40 +20,72 @@ BORDER, EDGE = 2, 1.5
 """What a pixel of the border between two planes pays, and the gradient in grey levels at which that halves."""
 CREASE, STEP = 0.1, 0.1
 """The share of it that two planes pay where they meet, and the share of the range by which they part for the whole."""
+MAX_DEVIATION = 0.03
+MEET, HELD = 0.06, 0.35
 _PASSES = 4
+
+
+_TRIED = 6
 
 
 @dataclass(frozen=True)
 class Filled:
     inverse: np.ndarray
-    """0 on no plane."""
-    deviation: np.ndarray
+    """0 where no plane is sure."""
     label: np.ndarray
 
 
-def fill(image: np.ndarray, swept: Sweep, match: Match, down: np.ndarray, sphere: Sphere) -> Filled:
-    colours, edges = lab_and_edges(image, sphere)
-    points, patches = Points.of(match, sphere), cut(colours, edges, sphere)
-    planes = propose(points, edges, down)
-    for _ in range(2):
-        label = _label(planes, patches, points, swept, match)[patches.of_pixel]
-        y, x = np.divmod(points.pixel, label.shape[1])
-        around = np.stack(
-            [
-                label[(y + dy).clip(0, len(label) - 1), (x + dx).clip(0, label.shape[1] - 1)]
-                for dy, dx in ((2, 2), (2, -2), (-2, 2), (-2, -2))
-            ]
-        )
-        around.sort(axis=0)
-        which, rows = np.nonzero((around < len(planes)) & (np.diff(around, axis=0, prepend=-1) > 0))
-        planes, covariance = refit(planes, points, rows, around[which, rows], down)
-        used = np.isin(np.arange(len(planes)), around)
-        final, planes = planes, planes[used]
-    inverse, deviation = _draw(final, covariance, label, sphere.rays)
-    return Filled(inverse, deviation, label)
+def fill(
+    picture: Picture, swept: Sweep, refiner: Refiner, tracked: np.ndarray, down: np.ndarray, sphere: Sphere
+) -> tuple[Match, Filled]:
+    """Match and fit planes in turn, since each gives the other a better start."""
+    image = picture.image if picture.mask is None else picture.image * picture.mask[..., None]
+    patches, known = Superpixels(image, sphere), through_tracked(tracked, down)
+    for plane in known:
+        swept.try_plane(plane)
+    match = refiner.step(refiner.step(swept.enlarged(patches.edges.shape)).inverse)
+    points = Points.of(match, tracked, sphere)
+    planes = propose(points, patches.edges, known, down)
+    for plane in planes[len(known) :][:_TRIED]:
+        swept.try_plane(plane)
+    label = _label(planes, patches, points, swept)
+    planes, covariance = _refit(planes, label[patches.of_pixel], points, down)
+    inverse = _draw(planes, covariance, label[patches.of_pixel], sphere.rays)
+    match = refiner.step(np.where((inverse > 0) & ~match.contradicts(inverse), inverse, match.inverse))
+
+    points, planes = Points.of(match, tracked, sphere), planes[np.unique(label[label < len(planes)])]
+    label = _label(planes, patches, points, swept)
+    planes, covariance = _refit(planes, label[patches.of_pixel], points, down)
+    label = np.where(_is_held(planes, label, patches, match, picture.mask), label, len(planes))[patches.of_pixel]
+    return match, Filled(_draw(planes, covariance, label, sphere.rays), label)
 
 
-def _label(planes: np.ndarray, patches: Superpixels, points: Points, swept: Sweep, match: Match) -> np.ndarray:
+def _refit(planes: np.ndarray, label: np.ndarray, points: Points, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """To the points in and beside each plane's pixels."""
+    around = np.sort(points.around(label, 2), axis=0)
+    which, rows = np.nonzero((around < len(planes)) & (np.diff(around, axis=0, prepend=-1) > 0))
+    return refit(planes, points, rows, around[which, rows], down)
+
+
+def _is_held(
+    planes: np.ndarray, label: np.ndarray, patches: Superpixels, match: Match, mask: np.ndarray | None
+) -> np.ndarray:
+    """Whether enough of the outline of each superpixel's region lies on its plane. The sky's does not."""
+    own = label[patches.pairs]
+    joined = patches.pairs[(own[:, 0] == own[:, 1]) & (patches.contrast < EDGE)].T
+    graph = coo_array((np.ones(joined.shape[1]), tuple(joined)), (patches.count,) * 2)
+    region = connected_components(graph, directed=False)[1]
+    inverse = np.einsum("ej,esj->es", patches.ray, np.r_[planes, np.zeros((1, 3))][own])
+    weight = match.confidence**2 + 1e-6
+    matched = (patches.along(match.inverse * weight) / patches.along(weight))[:, None]
+    on_edge = (np.abs(matched - inverse) < MEET * inverse) & (patches.along(weight) > 0.1)[:, None]
+    holds = on_edge | (np.abs(inverse[:, ::-1] - inverse) < MEET * inverse) & (patches.contrast > EDGE / 2)[:, None]
+    sides = region[patches.pairs]
+    outline = patches.length * (sides[:, 0] != sides[:, 1]) * (1 if mask is None else patches.along(mask) == 1)
+    return np.bincount(sides.ravel(), (outline[:, None] * (holds - HELD)).ravel(), patches.count)[region] >= 0
+
+
+def _label(planes: np.ndarray, patches: Superpixels, points: Points, swept: Sweep) -> np.ndarray:
     """Each superpixel's plane, or `len(planes)` for none."""
     costs, columns = np.zeros((patches.count, len(planes) + 1), np.float32), np.ascontiguousarray(planes.T)
     steps = swept.steps
@@ -157,10 +192,8 @@ def _propagate(costs: np.ndarray, pairs: np.ndarray, weights: np.ndarray, at_bor
 
 
 @kernel
-def _draw(
-    planes: np.ndarray, covariance: np.ndarray, label: np.ndarray, rays: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    inverse, deviation = np.zeros(label.shape, np.float32), np.ones(label.shape, np.float32)
+def _draw(planes: np.ndarray, covariance: np.ndarray, label: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    inverse = np.zeros(label.shape, np.float32)
     for y in range(len(label)):
         for x in range(label.shape[1]):
             k = label[y, x]
@@ -170,5 +203,5 @@ def _draw(
                     value += planes[k, a] * rays[a, y, x]
                     for b in range(3):
                         variance += rays[a, y, x] * covariance[k, a, b] * rays[b, y, x]
-                inverse[y, x], deviation[y, x] = max(value, 0), np.sqrt(variance)
-    return inverse, deviation
+                inverse[y, x] = value if value > 0 and variance < (MAX_DEVIATION * value) ** 2 else 0
+    return inverse

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from panopose.geometry.rays import lengths
+from panopose.geometry.reframing import look_up
 from panopose.stereo.sphere import Sphere, kernel
 from panopose.stereo.sweep import Match
 
@@ -16,6 +17,8 @@ BARE = (1.0, 2.5)
 """A region is bare if its gradient stays below one of these. The lower parts two walls, and the higher spans noise."""
 PLUMB_DEG, PLUMB_PRIOR_DEG = 4.0, 0.5
 """A plane this near to level or upright is drawn there, by a prior of this deviation."""
+BEYOND = 0.005
+"""A plane grows less sure by this share of the range with each standard deviation away from its points."""
 _TRIES, _SAMPLE, _PER_REGION, _MIN_VOTES = 90, 256, 3, 6.0
 _CORRELATED = 30
 """About so many neighbouring points share one error."""
@@ -34,17 +37,31 @@ class Points:
     vote: np.ndarray
 
     @classmethod
-    def of(cls, match: Match, sphere: Sphere) -> "Points":
-        sharpness = match.own_information * (0.1 * match.inverse) ** 2
+    def of(cls, match: Match, tracked: np.ndarray, sphere: Sphere) -> "Points":
+        """With the `tracked` points (n, 3) where the match has failed."""
+        sharpness = match.own_information * (0.15 * match.inverse) ** 2
         vote = match.likeness * sharpness / (1 + sharpness)
         vote[::2, ::2] = vote[1::2, 1::2] = 0
         pixel = np.flatnonzero((vote > 0.2) & (match.inverse > 0))
         inverse, deviation = match.inverse.reshape(-1)[pixel], match.deviation.reshape(-1)[pixel]
         tolerance = np.hypot(TOLERANCE * inverse, 0.5 * deviation)
-        return cls(pixel, sphere.rays.reshape(3, -1).T[pixel], inverse, tolerance, vote.reshape(-1)[pixel])
+        matched = pixel, sphere.rays.reshape(3, -1).T[pixel], inverse, tolerance, vote.reshape(-1)[pixel]
+
+        pixels, seen = sphere.camera.project(tracked)
+        own = look_up(np.arange(vote.size).reshape(vote.shape), pixels)
+        seen &= match.likeness.reshape(-1)[own] < 0.3
+        inverse = 1 / lengths(tracked[seen])
+        added = own[seen], tracked[seen] * inverse[:, None], inverse, TOLERANCE * inverse, np.ones_like(inverse)
+        return cls(*(np.concatenate([a, b.astype(a.dtype)]) for a, b in zip(matched, added, strict=True)))
+
+    def around(self, image: np.ndarray, reach: int) -> np.ndarray:
+        """The values at the four corners of a square about each point, (4, n)."""
+        padded, (y, x) = np.pad(image, reach, "edge"), np.divmod(self.pixel, image.shape[1])
+        corners = np.array([0, 1, padded.shape[1], padded.shape[1] + 1]) * 2 * reach
+        return padded.reshape(-1)[y * padded.shape[1] + x + corners[:, None]]
 
 
-def propose(points: Points, edges: np.ndarray, down: np.ndarray) -> np.ndarray:
+def propose(points: Points, edges: np.ndarray, known: np.ndarray, down: np.ndarray) -> np.ndarray:
     """Planes (k, 3) through the points in and around each bare region, and through those of each tile."""
     height, width = edges.shape
     y, x = np.divmod(points.pixel, width)
@@ -53,7 +70,7 @@ def propose(points: Points, edges: np.ndarray, down: np.ndarray) -> np.ndarray:
     for level in BARE:
         _, region, stats, _ = cv2.connectedComponentsWithStats((edges < level).view(np.uint8), connectivity=4)
         area = stats[:, cv2.CC_STAT_AREA] / tile**2 * (np.arange(len(stats)) > 0)
-        around = [region[(y + dy).clip(0, height - 1), (x + dx).clip(0, width - 1)] for dy, dx in _AROUND]
+        around = points.around(region, 3)
         for k, found in enumerate(around):
             is_new = (area[found] > 0.006) & np.all([found != earlier for earlier in around[:k]], axis=0)
             members.append(np.flatnonzero(is_new))
@@ -71,7 +88,7 @@ def propose(points: Points, edges: np.ndarray, down: np.ndarray) -> np.ndarray:
         ):
             planes.append(plane)
             worth.append(share * area[number])
-    return _distinct(np.reshape(planes, (-1, 3))[np.argsort(worth)[::-1]]).astype(np.float32)
+    return _distinct(np.r_[known, np.reshape(planes, (-1, 3))[np.argsort(worth)[::-1]]]).astype(np.float32)
 
 
 def through_tracked(points: np.ndarray, down: np.ndarray) -> np.ndarray:
@@ -84,9 +101,6 @@ def through_tracked(points: np.ndarray, down: np.ndarray) -> np.ndarray:
             _ransac(chosen * inverse[:, None], inverse, TOLERANCE * inverse, np.ones_like(inverse), down)[:, :3]
         )
     return _distinct(np.concatenate(planes))
-
-
-_AROUND = ((0, 0), (0, 4), (0, -4), (4, 0), (-4, 0))
 
 
 def _distinct(planes: np.ndarray) -> np.ndarray:
@@ -114,7 +128,9 @@ def refit(
         )
         covariance = np.linalg.inv(normal[..., :3] + plumb / (size * np.radians(PLUMB_PRIOR_DEG)) ** 2 + loose)
         planes = (covariance @ (normal[..., 3:] + loose @ planes[..., None]))[..., 0].astype(np.float32)
-    return planes, covariance
+    moments = normal[..., :3] + 1e-6 * loose
+    spread = np.linalg.inv(moments) * (planes[:, None] @ moments @ planes[..., None])
+    return planes, covariance + BEYOND**2 * spread
 
 
 @kernel

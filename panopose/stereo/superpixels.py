@@ -1,7 +1,5 @@
 """Cut a frame into small patches of one colour, and find which of them touch."""
 
-from dataclasses import dataclass
-
 import cv2
 import numpy as np
 
@@ -9,48 +7,36 @@ from panopose.stereo.sphere import Sphere, kernel
 
 ACROSS = 48
 _COMPACTNESS = 4.0
-"""The difference in Lab that weighs as much as a patch's side. It is low, since two white walls differ by little."""
+"""The difference in colour that weighs as much as a patch's side. It is low, since two white walls differ by little."""
 _ROUNDS = 3
 
 
-@dataclass(frozen=True)
 class Superpixels:
-    of_pixel: np.ndarray
-    """int32, (h, w)."""
-    count: int
-    pairs: np.ndarray
-    """Those that touch, (e, 2), ascending."""
-    length: np.ndarray
-    """Of each pair's border, in pixels."""
-    contrast: np.ndarray
-    """The mean gradient along it."""
-    ray: np.ndarray
-    """Towards its middle, (e, 3)."""
-
-
-def lab_and_edges(image: np.ndarray, sphere: Sphere) -> tuple[np.ndarray, np.ndarray]:
-    """The smoothed colours (3, h, w), and the length of their gradient in grey levels a pixel."""
-    colours = cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb).astype(np.float32)
-    smooth = cv2.GaussianBlur(sphere.padded(colours, 2), (3, 3), 0)
-    across, down = smooth[2:-2, 3:-1] - smooth[2:-2, 1:-3], smooth[3:-1, 2:-2] - smooth[1:-3, 2:-2]
-    edges = np.sqrt(cv2.transform(across * across + down * down, np.full((1, 3), 0.25)))
-    return np.ascontiguousarray(np.moveaxis(smooth[2:-2, 2:-2], -1, 0)), edges
-
-
-def cut(colours: np.ndarray, edges: np.ndarray, sphere: Sphere) -> Superpixels:
     """By SLIC (Achanta et al. 2012)."""
-    side = max(edges.shape[1] // ACROSS, 6)
-    labels = _cluster(colours, side)
-    count, width = int(labels.max()) + 1, labels.shape[1]
-    right = np.roll(labels, -1, axis=1) if sphere.camera.wraps else np.c_[labels[:, 1:], labels[:, -1:]]
-    beside, above = np.flatnonzero(labels != right), np.flatnonzero(labels[:-1] != labels[1:])
-    at, other = np.r_[beside, above], np.r_[right.flat[beside], labels.flat[above + width]]
-    one = labels.flat[at]
-    keys, pair, length = np.unique(
-        np.minimum(one, other) * count + np.maximum(one, other), return_inverse=True, return_counts=True
-    )
-    contrast, *ray = (np.bincount(pair, image.reshape(-1)[at]) / length for image in (edges, *sphere.rays))
-    return Superpixels(labels, count, np.c_[keys // count, keys % count], length, contrast, np.stack(ray, axis=1))
+
+    def __init__(self, image: np.ndarray, sphere: Sphere) -> None:
+        colours = cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb).astype(np.float32)
+        smooth = cv2.GaussianBlur(sphere.padded(colours, 2), (3, 3), 0)
+        across, down = smooth[2:-2, 3:-1] - smooth[2:-2, 1:-3], smooth[3:-1, 2:-2] - smooth[1:-3, 2:-2]
+        self.edges = np.sqrt(cv2.transform(across * across + down * down, np.full((1, 3), 0.25)))
+        """The colour's gradient, in grey levels a pixel."""
+        width = image.shape[1]
+        self.of_pixel = labels = _cluster(np.moveaxis(smooth[2:-2, 2:-2], -1, 0).copy(), max(width // ACROSS, 6))
+        self.count = count = int(labels.max()) + 1
+
+        right = np.roll(labels, -1, axis=1) if sphere.camera.wraps else np.c_[labels[:, 1:], labels[:, -1:]]
+        beside, above = np.flatnonzero(labels != right), np.flatnonzero(labels[:-1] != labels[1:])
+        self._border = np.r_[beside, above]
+        one, other = labels.take(self._border), np.r_[right.take(beside), labels.take(above + width)]
+        keys = np.minimum(one, other) * count + np.maximum(one, other)
+        keys, self._pair, self.length = np.unique(keys, return_inverse=True, return_counts=True)
+        self.pairs = np.c_[keys // count, keys % count]
+        """Those that touch, (e, 2), ascending. Each pair's border has a `length`, a `contrast` and a `ray`."""
+        self.contrast, self.ray = self.along(self.edges), np.stack(list(map(self.along, sphere.rays)), axis=1)
+
+    def along(self, image: np.ndarray) -> np.ndarray:
+        """The mean on each pair's border."""
+        return np.bincount(self._pair, image.take(self._border)) / self.length
 
 
 @kernel

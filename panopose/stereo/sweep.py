@@ -4,23 +4,28 @@ All is in inverse range, in which disparity is linear and a plane is a dot produ
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from panopose.stereo.sphere import Sphere, kernel, turned
+from panopose.stereo.sphere import Sphere, kernel, sphere_of, turned
 
 STEPS = 64
 RADIUS = 2
 NOISE = 1.0
 """Grey levels of a camera's noise and compression that are left in a reduced frame."""
+SLIP = 0.4
+"""Pixels by which poses and stitching miss. So an edge that runs along the epipolar lines tells nothing."""
 SHADE, SHADE_SHARE = 12.0, 0.3
 """A difference in grey counts up to this, for this share of the cost. It tells bare surfaces apart."""
-UNSEEN = 0.55
-"""The cost in a view that does not see a pixel. A match costs 0, and a mismatch 1."""
+UNSEEN = 0.75
+"""The cost of a point that no neighbour sees. A match costs 0, and a mismatch 1."""
+WIDE = 0.35
+"""Where the nearest neighbour is further off than this share of the range, it shows only a plane's coarse pattern."""
 FULL = 250
 _STEP_PENALTY, _JUMP_PENALTY, _EDGE_GREY = 30, 400, 12.0
-_ROUNDS = 2
+_WINDOW = 3
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,6 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Sweep:
-    sphere: Sphere
-    steps: Steps
-    costs: np.ndarray
-    """uint8, (h, w, steps)."""
-    inverse: np.ndarray
-
-
-@dataclass(frozen=True)
 class Match:
     inverse: np.ndarray
     deviation: np.ndarray
@@ -72,66 +68,107 @@ class Match:
     likeness: np.ndarray
     """1 where the best neighbours look the same, and 0 where they tell nothing."""
 
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return self.likeness * np.maximum(1 - self.deviation / (0.6 * self.inverse + 1e-12), 0)
+
+    def contradicts(self, inverse: np.ndarray) -> np.ndarray:
+        return (self.likeness > 0.6) & (np.abs(inverse - self.inverse) > 0.02 * inverse + self.deviation)
+
 
 def reduced(image: np.ndarray, sphere: Sphere) -> np.ndarray:
     return cv2.resize(image, (sphere.camera.width, sphere.camera.height), interpolation=cv2.INTER_AREA)
 
 
-def sweep(grey: np.ndarray, neighbours: list[Neighbour], steps: Steps, planes: np.ndarray, half: Sphere) -> Sweep:
-    """A sphere's window faces the camera, so it fails on the ground between frames far apart. `planes` mend that."""
-    small = reduced(grey, half)
-    frame, rays = half.padded(small, RADIUS), np.stack([half.padded(axis, RADIUS) for axis in half.rays])
-    mean = np.ascontiguousarray(half.mean(small, RADIUS))
-    variance = half.mean(small * small, RADIUS) - mean * mean
-    views = [(half.mapped(reduced(one.grey, half)), turned(one.R, rays), one.origin) for one in neighbours]
-    each = np.empty((len(views), *small.shape), np.float32)
+class _Comparison:
+    """A frame at one size, to be compared with what its neighbours show of it. Their images come with a margin."""
 
-    def cost_at(inverse: np.ndarray) -> np.ndarray:
-        for view, cost in zip(views, each, strict=True):
-            _compare(frame, mean, variance, half.look(*view, inverse), cost)
-        return _combine(each.reshape(len(views), -1))
+    def __init__(self, grey: np.ndarray, sphere: Sphere) -> None:
+        small = reduced(grey, sphere)
+        self.grey, self._padded, self._mean = small, sphere.padded(small, RADIUS), sphere.mean(small, RADIUS).copy()
+        self._variance = sphere.mean(small * small, RADIUS) - self._mean**2
 
-    costs = np.stack([cost_at(np.full(frame.shape, inverse)) for inverse in steps.at(np.arange(STEPS))])
-    costs = cv2.transpose(costs).reshape(*small.shape, STEPS)
-    best = _aggregate(costs, np.nan_to_num(small), half.camera.wraps)
-    inverse = half.median(steps.at(best), 1)
-    lowest = half.mean(np.take_along_axis(costs, best.round().astype(int)[..., None], -1)[..., 0].astype(np.float32), 4)
-    for plane in planes:
-        padded = turned(plane, rays)
-        own, cost = padded[RADIUS:-RADIUS, RADIUS:-RADIUS], cost_at(padded).reshape(small.shape)
-        around = half.mean(cost.astype(np.float32), 4)
-        y, x = np.nonzero((around < np.minimum(lowest - 0.02 * FULL, 0.5 * FULL)) & (own > 0))
-        inverse[y, x], lowest[y, x] = own[y, x], around[y, x]
-        step = steps.of(own[y, x]).astype(int).clip(0, STEPS - 2)
+    def cost(self, images: list[np.ndarray]) -> np.ndarray:
+        each = np.empty((len(images), *self.grey.shape), np.float32)
+        for image, cost in zip(images, each, strict=True):
+            _compare(self._padded, self._mean, self._variance, image, cost)
+        return _combine(each.reshape(len(images), -1)).reshape(self.grey.shape)
+
+
+class Sweep:
+    """The cost of each step at each pixel of `sphere`, uint8 (h, w, steps), and the best inverse range so far."""
+
+    def __init__(self, grey: np.ndarray, neighbours: list[Neighbour], steps: Steps, sphere: Sphere) -> None:
+        self.steps, self.sphere = steps, sphere
+        self._rays = np.stack([sphere.padded(axis, RADIUS) for axis in sphere.rays])
+        self._views = [(sphere.mapped(reduced(n.grey, sphere)), turned(n.R, self._rays), n.origin) for n in neighbours]
+        self._small = sphere_of(sphere.camera.resized(max(sphere.camera.width // 4, 16)))
+        self._fine, self._coarse = _Comparison(grey, sphere), _Comparison(grey, self._small)
+
+        layers = [self._fine.cost(self._seen(np.full_like(self._rays[0], at))) for at in steps.at(np.arange(STEPS))]
+        self.costs = cv2.transpose(np.reshape(layers, (STEPS, -1))).reshape(*self._fine.grey.shape, STEPS)
+        best = _aggregate(self.costs, np.nan_to_num(self._fine.grey), sphere.camera.wraps)
+        self.inverse = sphere.median(steps.at(best), 1)
+        self._lowest = self._around(np.take_along_axis(self.costs, best.round().astype(int)[..., None], -1)[..., 0])
+
+    def try_plane(self, plane: np.ndarray) -> None:
+        """A sphere's window faces the camera, so it fails on a slanted surface between frames that are far apart."""
+        padded, inner = turned(plane, self._rays), np.s_[RADIUS:-RADIUS, RADIUS:-RADIUS]
+        own, images = padded[inner], self._seen(padded)
+        cost, is_wide = self._fine.cost(images), own * min(np.linalg.norm(view[2]) for view in self._views) > WIDE
+        if is_wide.any():
+            coarse = self._coarse.cost([self._small.padded(reduced(one[inner], self._small), RADIUS) for one in images])
+            cost = np.where(is_wide, np.minimum(cost, cv2.resize(coarse, cost.shape[::-1])), cost)
+        around = self._around(cost)
+        y, x = np.nonzero((around < np.minimum(self._lowest - 0.02 * FULL, 0.6 * FULL)) & (own > 0))
+        self.inverse[y, x], self._lowest[y, x] = own[y, x], around[y, x]
+        step = self.steps.of(own[y, x]).astype(int).clip(0, STEPS - 2)
         for near in (step, step + 1):
-            costs[y, x, near] = np.minimum(costs[y, x, near], cost[y, x])
-    return Sweep(half, steps, costs, inverse)
+            self.costs[y, x, near] = np.minimum(self.costs[y, x, near], cost[y, x])
+
+    def enlarged(self, size: tuple[int, ...]) -> np.ndarray:
+        """`inverse`, smooth within a surface and sharp between two."""
+        smooth, sharp = (
+            cv2.resize(self.inverse, size[::-1], interpolation=way)
+            for way in (cv2.INTER_LINEAR, cv2.INTER_NEAREST_EXACT)
+        )
+        return np.where(np.abs(smooth - sharp) < 0.03 * sharp, smooth, sharp)
+
+    def _seen(self, inverse: np.ndarray) -> list[np.ndarray]:
+        return [self.sphere.look(*view, inverse) for view in self._views]
+
+    def _around(self, cost: np.ndarray) -> np.ndarray:
+        return self.sphere.mean(cost.astype(np.float32), 2 * RADIUS)
 
 
-def refine(grey: np.ndarray, neighbours: list[Neighbour], coarse: np.ndarray, sphere: Sphere) -> Match:
+class Refiner:
     """Gauss-Newton steps on each pixel's window. The neighbours are warped by the range so far, which slants it."""
-    size, radius = grey.shape[::-1], RADIUS + 1
-    inverse, nearest = cv2.resize(coarse, size), cv2.resize(coarse, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    inverse = np.where(np.abs(inverse - nearest) < 0.03 * nearest, inverse, nearest)
-    detail = grey - sphere.mean(grey, radius)
-    gradient, variance = sphere.gradient(detail), sphere.mean(detail * detail, radius).copy()
-    views = []
-    for one in neighbours:
-        R, origin = one.R, one.origin
-        slope, ahead = turned(origin @ R, gradient), turned(origin @ R, sphere.rays)
-        views.append((sphere.mapped(one.grey), turned(R, sphere.rays), origin, slope, ahead))
-    reach = np.float32(sphere.camera.pixel_angle / min(np.linalg.norm(view[2]) for view in views))
-    for _ in range(_ROUNDS):
-        sums = np.zeros((4, *grey.shape), np.float32)
-        for texels, rays, origin, slope, ahead in views:
-            residual = grey - sphere.look(texels, rays, origin, inverse)
-            residual -= sphere.mean(residual, radius)
+
+    def __init__(self, grey: np.ndarray, neighbours: list[Neighbour], sphere: Sphere) -> None:
+        self._grey, self._sphere, detail = grey, sphere, grey - sphere.mean(grey, _WINDOW)
+        gradient, self._variance = sphere.gradient(detail), sphere.mean(detail * detail, _WINDOW).copy()
+        self._floor = NOISE**2 + np.einsum("jhw,jhw->hw", gradient, gradient) * (SLIP * sphere.camera.pixel_angle) ** 2
+        self._views = [(sphere.mapped(one.grey), turned(one.R, sphere.rays), one.origin) for one in neighbours]
+        self._slopes = [(turned(n.origin @ n.R, gradient), turned(n.origin @ n.R, sphere.rays)) for n in neighbours]
+        self._reach = np.float32(sphere.camera.pixel_angle / min(np.linalg.norm(one.origin) for one in neighbours))
+
+    def step(self, inverse: np.ndarray) -> Match:
+        sphere, reach, sums = self._sphere, self._reach, np.zeros((4, *inverse.shape), np.float32)
+        for view, slopes in zip(self._views, self._slopes, strict=True):
+            residual = self._grey - sphere.look(*view, inverse)
+            residual -= sphere.mean(residual, _WINDOW)
             _accumulate(
-                residual, sphere.mean(residual * residual, radius).copy(), variance, slope, ahead, inverse, sums
+                residual,
+                sphere.mean(residual * residual, _WINDOW).copy(),
+                self._variance,
+                self._floor,
+                *slopes,
+                inverse,
+                sums,
             )
-        information, pull = sphere.mean(sums[0], radius) + reach**-2 / 4, sphere.mean(sums[1], radius)
+        information, pull = sphere.mean(sums[0], _WINDOW) + reach**-2 / 4, sphere.mean(sums[1], _WINDOW)
         inverse = sphere.median(np.maximum(inverse + np.clip(pull / information, -reach, reach), 0), 2)
-    return Match(inverse, information**-0.5, sums[0], sums[3] if len(views) > 1 else sums[2])
+        return Match(inverse, information**-0.5, sums[0], sums[3] if len(self._views) > 1 else sums[2])
 
 
 @kernel
@@ -157,21 +194,24 @@ def _compare(frame: np.ndarray, mean: np.ndarray, variance: np.ndarray, seen: np
             shade = abs(seen[y + RADIUS, x + RADIUS] - frame[y + RADIUS, x + RADIUS]) * np.float32(1 / SHADE)
             both = np.float32(1 - SHADE_SHARE) * (one if unlike > one else unlike)
             both += np.float32(SHADE_SHARE) * (one if shade > one else shade)
-            cost[y, x] = both if both > -one else np.float32(UNSEEN)
+            cost[y, x] = both if both > -one else np.float32(2)
 
 
 @kernel
 def _combine(each: np.ndarray) -> np.ndarray:
-    """The two best views count most, since the others may see something in front."""
-    views, cost = len(each), np.empty(each.shape[1], np.uint8)
-    best, second, total = each[0].copy(), np.ones(len(cost), np.float32), each[0].copy()
-    for view in range(1, views):
-        for i in range(len(cost)):
-            value = each[view, i]
-            second[i], best[i], total[i] = min(second[i], max(best[i], value)), min(best[i], value), total[i] + value
-    for i in range(len(cost)):
-        both = (best[i] + min(second[i], total[i])) * np.float32(0.3) + total[i] * np.float32(0.4 / views)
-        cost[i] = np.int32(max(both, np.float32(0)) * np.float32(FULL))
+    """The two best views count most, since the others may see something in front. One that sees nothing has a 2."""
+    zero, one, unseen, size = np.float32(0), np.float32(1), np.float32(UNSEEN), each.shape[1]
+    best, second = np.full(size, np.float32(2)), np.full(size, np.float32(2))
+    total, count, cost = np.full(size, unseen / 4), np.full(size, one / 4), np.empty(size, np.uint8)
+    for view in each:
+        for i in range(size):
+            seen = one if view[i] < np.float32(1.5) else zero
+            second[i], best[i] = min(second[i], max(best[i], view[i])), min(best[i], view[i])
+            total[i], count[i] = total[i] + seen * view[i], count[i] + seen
+    for i in range(size):
+        mean = total[i] / count[i]
+        both = (min(best[i], mean) + (second[i] if second[i] < np.float32(1.5) else mean)) * np.float32(0.3)
+        cost[i] = np.int32(max(both + mean * np.float32(0.4), zero) * np.float32(FULL))
     return cost
 
 
@@ -216,6 +256,7 @@ def _accumulate(
     residual: np.ndarray,
     misfit: np.ndarray,
     variance: np.ndarray,
+    floor: np.ndarray,
     slope: np.ndarray,
     ahead: np.ndarray,
     inverse: np.ndarray,
@@ -225,10 +266,10 @@ def _accumulate(
     zero, one = np.float32(0), np.float32(1)
     for y in range(len(residual)):
         for x in range(residual.shape[1]):
-            likeness = one - misfit[y, x] / (variance[y, x] + np.float32(NOISE**2 / 4))
+            likeness = (variance[y, x] - np.float32(0.7) * misfit[y, x]) / (variance[y, x] + np.float32(NOISE**2 / 8))
             likeness = likeness if likeness > zero else zero
             jacobian = slope[y, x] / max(one + inverse[y, x] * ahead[y, x], np.float32(0.3))
-            weighted = likeness * jacobian / (misfit[y, x] + np.float32(NOISE**2))
+            weighted = likeness * jacobian / (misfit[y, x] + floor[y, x])
             if likeness > zero:
                 sums[0, y, x] += weighted * jacobian
                 sums[1, y, x] += weighted * residual[y, x]
