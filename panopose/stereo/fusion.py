@@ -62,7 +62,7 @@ class Cloud:
         size = float(np.subtract(*np.percentile(pool.points, [75, 25], axis=0)).max()) / np.sqrt(most) or 1.0
         while len(rows := _one_per_cell(_cells(pool.points.T, np.float32(size)))) > most:
             size *= max(1.05, np.sqrt(len(rows) / most))
-        return pool[rows]
+        return pool[np.sort(rows)]
 
 
 def fuse(

@@ -10,16 +10,18 @@ import pycolmap
 import pytest
 from evo.tools.file_interface import read_kitti_poses_file
 from PIL import Image
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import invert, pose_from, transform
 from panopose.render import hall, render_frame, street
+from panopose.stereo.ranges import RangeMap
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import Segment
-from panopose_storage.exports import EXPORTS, Scene, check_exports, ply, write_export
-from panopose_storage.exports.dataset import choose_frames
+from panopose_storage.exports import EXPORTS, Scene, check_exports, write_export
+from panopose_storage.exports.dataset import choose_frames, covering_frames
 from panopose_storage.sources import Frame, open_sequence
 from tests.clips import difference, write_folder, write_video
 from tests.true_walk import PANORAMA, TrueDense, rendered, tracked_poses, true_tracked
@@ -60,12 +62,21 @@ def network_scene(place=hall):
     return Scene(Footage(PANORAMA, images), tracked_poses(T_world_camera), dense=dense)
 
 
+def measured_scene(camera=PANORAMA, **options):
+    return replace(true_scene(camera), dense=TrueDense(camera, *rendered(camera)[1:], **options))
+
+
+@pytest.fixture
+def few_seeds(monkeypatch):
+    monkeypatch.setattr("panopose_storage.exports.seeds.SEEDS", 6000)
+
+
 @pytest.fixture
 def export(tmp_path_factory):
     def run(name, scene):
         folder, steps = tmp_path_factory.mktemp("export"), []
         write_export(name, scene, folder, lambda done, total: steps.append((done, total)))
-        assert not steps or steps[-1] == (len(steps),) * 2
+        assert not steps or (steps == sorted(steps) and steps[-1][0] == steps[-1][1])
         return folder
 
     return run
@@ -219,26 +230,66 @@ def test_opensfm_points_land_on_their_tracks_and_colours(export, camera):
         assert colour_error(read(folder / "images" / name), pixels, [p["color"] for p in points]) < SAME_COLOUR
 
 
-def test_ply_without_a_model_holds_the_tracked_points(export):
-    scene = true_scene()
-    points, colours = read_ply(export("ply", scene) / "points.ply")
-    assert np.allclose(np.sort(points, axis=0), np.sort(scene.segment.points, axis=0), atol=1e-5)
-    assert (np.sort(colours, axis=0) == np.sort(scene.segment.colours, axis=0)).all()
+def test_ply_has_the_cloud_with_its_normals_and_colours(export):
+    path = export("ply", scene := measured_scene(PINHOLE)) / "points.ply"
+    (header, body), cloud = path.read_bytes().split(b"end_header\n", 1), scene.cloud(None)
+    assert re.findall(rb"property \w+ (\w+)", header) == b"x y z nx ny nz red green blue".split()
+    vertices = np.frombuffer(body, "3<f4, 3<f4, 3u1")
+    assert all(map(np.array_equal, (vertices[name] for name in vertices.dtype.names), vars(cloud).values()))
+    points, colours = read_ply(path)
+    pixels = PINHOLE.project(transform(invert(rendered(PINHOLE)[0][2]), points))[0]
+    assert colour_error(rendered(PINHOLE)[1][2], pixels, colours) < 1.5 * SAME_COLOUR
 
 
-def test_dense_ply_is_bounded_and_leaves_out_sky_and_smeared_edges(export, monkeypatch):
-    monkeypatch.setattr(ply, "DENSE_POINTS", 12000)
+def test_a_networks_cloud_leaves_out_smeared_edges(export):
     scene = network_scene(street)
-
-    def like_a_network(places):
-        for place, image, range_ in scene.ranges(places):
-            yield place, image, cv2.blur(np.where(range_ > 0, range_, np.float32(15)), (3, 3))
-
-    points, colours = read_ply(export("ply", replace(scene, ranges=like_a_network)) / "points.ply")
-    assert len(points) == 12000
+    scene.dense.true_ranges = [cv2.blur(range_, (3, 3)) for range_ in scene.dense.true_ranges]
+    points = read_ply(export("ply", scene) / "points.ply")[0][::10]
+    assert len(points) > 1000
     assert (np.min([box.distance(points) for box in street(0).boxes], axis=0) > 0.3).mean() < 0.01
-    T_world_camera, images, _ = rendered(PANORAMA, street)
-    assert colour_error(images[2], PANORAMA.project(transform(invert(T_world_camera[2]), points))[0], colours) < 10
+
+
+def test_the_networks_range_stays_out_of_a_cloud_that_was_measured():
+    class Filled(TrueDense):
+        def maps(self, places):
+            return (RangeMap(np.where(one.range, one.range, 1), one.confidence) for one in super().maps(places))
+
+    scene = measured_scene(PINHOLE)
+    scene.dense.true_ranges = [range_ * (np.arange(320) < 160) for range_ in scene.dense.true_ranges]
+    clouds = [one.cloud(lambda *_: None) for one in (scene, replace(scene, dense=Filled(**vars(scene.dense))))]
+    assert len(clouds[0]) > 1000
+    assert np.array_equal(clouds[0].points, clouds[1].points)
+
+
+@pytest.mark.parametrize(("name", "camera"), [("colmap", PANORAMA), ("colmap", PINHOLE), ("colmap-pinhole", PANORAMA)])
+def test_seeds_join_the_tracked_points_and_reproject_onto_their_colours(export, few_seeds, name, camera):
+    model = checked_colmap(export(name, scene := measured_scene(camera)))
+    points = np.array([point.xyz for point in model.points3D.values()])
+    is_tracked = KDTree(scene.segment.points).query(points)[0] == 0
+    assert 500 < is_tracked.sum() < 3000 < (~is_tracked).sum() <= 6000
+    assert min(point.track.length() for point in model.points3D.values()) >= 2
+    if name == "colmap":
+        image, range_ = model.find_image_with_name("2.jpg"), rendered(camera)[2][2]
+        x, y = np.array([keypoint.xy for keypoint in image.points2D]).astype(int).T
+        seen = np.array([model.points3D[keypoint.point3D_id].xyz for keypoint in image.points2D])
+        is_hidden = np.linalg.norm(seen - image.projection_center(), axis=1) > 1.1 * range_[y, x]
+        assert is_hidden.mean() < 0.03
+
+
+def test_nerfstudio_gets_seeds_and_opensfm_none(export, few_seeds):
+    scene = measured_scene(PINHOLE)
+    assert len(read_ply(export("nerfstudio", scene) / "sparse_pc.ply")[0]) > 4000
+    assert len(json.loads((export("opensfm", scene) / "reconstruction.json").read_text())[0]["points"]) <= 1200
+
+
+def test_no_point_is_observed_on_a_person(export, few_seeds):
+    people = np.zeros((100, 160), bool)
+    people[30:, 50:110] = True
+    scene = measured_scene(PINHOLE, people=dict.fromkeys(range(6), people))
+    model = pycolmap.Reconstruction(export("colmap", scene) / "sparse/0")
+    x, y = np.array([keypoint.xy for image in model.images.values() for keypoint in image.points2D]).astype(int).T
+    assert len(x) > 3000
+    assert not people[y // 2, x // 2].any()
 
 
 def test_depth_is_named_by_the_frames_index_in_the_source(export):
@@ -250,10 +301,9 @@ def test_depth_is_named_by_the_frames_index_in_the_source(export):
     assert np.array_equal(np.load(folder / "000014.npy"), ranges[4])
 
 
-def test_without_tracked_points_a_trainer_gets_the_networks(export, monkeypatch):
-    monkeypatch.setattr("panopose_storage.exports.dataset.SEED_POINTS", 3000)
-    assert checked_colmap(export("colmap", network_scene())).num_points3D() == 3000
-    assert checked_colmap(export("colmap-pinhole", network_scene())).num_points3D() > 2500
+def test_without_tracked_points_a_trainer_gets_the_networks(export, few_seeds):
+    assert checked_colmap(export("colmap", scene := network_scene())).num_points3D() > 3000
+    assert len(json.loads((export("opensfm", scene) / "reconstruction.json").read_text())[0]["points"]) > 3000
 
 
 def test_without_any_points_there_are_poses_but_no_cloud(export):
@@ -346,3 +396,12 @@ def test_one_view_gives_one_frame_and_a_turn_counts_for_less_in_a_panorama():
     turn = np.radians(np.arange(90))
     assert 2 < len(chosen(np.zeros(90), 300, turn)) < 20 < len(chosen(np.zeros(90), 300, turn, PINHOLE))
     assert len(chosen(np.arange(5), 1)) == 1
+
+
+@pytest.mark.parametrize(("length", "least", "most"), [(1, 20, 24), (20, 100, 143), (70, 240, 330), (200, 400, 573)])
+def test_a_clouds_frames_cover_a_walk_of_any_length(length, least, most):
+    positions = np.linspace(0, length, 1000)
+    tracked = tracked_poses(pose_from(np.stack([np.eye(3)] * len(positions)), np.outer(positions, [0, 0, 1])))
+    places = covering_frames(Scene(None, tracked, 1, dense=TrueDense()))
+    assert least <= len(places) <= most
+    assert np.diff([0, *positions[places], length]).max() < np.radians(40)

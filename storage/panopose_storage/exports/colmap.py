@@ -13,7 +13,7 @@ from panopose.geometry.pose import invert, pose_from
 from panopose.tracking.observations import Observations
 from panopose_storage.exports.dataset import Dataset, choose_datasets
 from panopose_storage.exports.images import Cut, uncut, write_images
-from panopose_storage.exports.scene import Scene, Show
+from panopose_storage.exports.scene import Scene, Show, phases
 
 MASK_ENDINGS = (".jpg.png", ".png")
 """COLMAP's, and that of most trainers."""
@@ -26,7 +26,8 @@ VIEWS = [(pitch, yaw) for pitch, yaws in YAWS_DEG.items() for yaw in yaws]
 
 
 def export_colmap(scene: Scene, folder: Path, show: Show) -> None:
-    _write_project(scene, choose_datasets(scene), folder, show)
+    choosing, writing = phases(show, 2)
+    _write_project(scene, choose_datasets(scene, choosing), folder, writing)
 
 
 def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
@@ -34,8 +35,9 @@ def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
     if isinstance(scene.sequence.camera, Pinhole):
         export_colmap(scene, folder, show)
         return
-    views = list(map(_views, choose_datasets(scene)))
-    _write_project(scene, views, folder, show, _cutter(scene.sequence.camera, views[0].camera))
+    choosing, writing = phases(show, 2)
+    views = list(map(_views, choose_datasets(scene, choosing)))
+    _write_project(scene, views, folder, writing, _cutter(scene.sequence.camera, views[0].camera))
 
 
 def _write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut = uncut) -> None:

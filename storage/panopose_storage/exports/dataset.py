@@ -11,7 +11,8 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord
-from panopose_storage.exports.scene import Scene
+from panopose_storage.exports.scene import Scene, Show, phases
+from panopose_storage.exports.seeds import starting_points
 
 MIN_GAP = np.radians(0.5)
 """Views that differ by less are duplicates."""
@@ -24,11 +25,9 @@ PANORAMA_TURN = 0.1
 """How much a panorama's turn counts. It only uncovers what the operator and the poles hid."""
 BISECTIONS = 16
 CLOUD_GAPS, CLOUD_FRAMES = np.radians([8, 20]), (24, 300)
-"""A cloud's frames are the first gap apart if that gives a number in this span, and never more than the second."""
+"""A cloud's frames are the first gap apart if that gives a number in this span, and at most the second."""
 MIN_SHARE = 2
 FEW_POINTS = 500
-SEED_POINTS = 100_000
-"""From the network's range, for a trainer to start from where none were tracked."""
 MAX_STEM = 80
 
 
@@ -60,34 +59,29 @@ class Dataset:
         return np.linalg.norm(self.camera.project(points_camera)[0] - self.pixels(), axis=1)
 
     def keeping(self, observations: Observations) -> "Dataset":
-        """With only these observations and their points."""
+        """With only the shared ones of these observations, and their points."""
+        observations = _shared(observations)
         rows, track = np.unique(observations.track, return_inverse=True)
         renumbered = replace(observations, track=track.astype(np.int32))
         return replace(self, points=self.points[rows], colours=self.colours[rows], observations=renumbered)
 
 
-def choose_datasets(scene: Scene) -> list[Dataset]:
+def choose_datasets(scene: Scene, show: Show, seeded: bool = True) -> list[Dataset]:
     """One for each part. No two images have the same name."""
     chosen = share_frames(scene)
     frames = [scene.tracked.frames[place] for places in chosen for place in places]
     stems = dict(zip(frames, _stems(frames), strict=True))
-    return [_dataset(part, places, stems) for part, places in zip(scene.parts, chosen, strict=False)]
+    parts = zip(scene.parts, chosen, phases(show, len(chosen)), strict=False)
+    return [_dataset(part, places, stems, own, seeded) for part, places, own in parts]
 
 
-def _dataset(scene: Scene, places: np.ndarray, stems: dict[FrameRecord, str]) -> Dataset:
+def _dataset(scene: Scene, places: np.ndarray, stems: dict[FrameRecord, str], show: Show, seeded: bool) -> Dataset:
     camera, frames = scene.sequence.camera, [scene.tracked.frames[place] for place in places]
-    points, colours, seen = _points(scene, places)
-    seen = replace(seen, frame=np.searchsorted(places, seen.frame).astype(np.int32))
+    points, colours, seen = starting_points(scene, places, show, seeded)
     T_world_camera = scene.tracked.T_world_camera[places]
     dataset = Dataset(camera, frames, [stems[frame] for frame in frames], T_world_camera, points, colours, seen)
     # A point that projects just across the seam from its observation would seem to be a whole width off.
-    return dataset.keeping(_shared(seen[dataset.errors() < camera.width / 2]))
-
-
-def _points(scene: Scene, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, Observations]:
-    segment = scene.segment
-    seen = Observations.joined(segment.observations.in_frame(place) for place in places)
-    return segment.points, segment.colours, seen
+    return dataset.keeping(seen[dataset.errors() < camera.width / 2])
 
 
 def _shared(seen: Observations) -> Observations:
@@ -144,8 +138,14 @@ def choose_frames(scene: Scene) -> np.ndarray:
 def covering_frames(scene: Scene) -> np.ndarray:
     """As `choose_frames`, but as many as it takes to see each surface a few times, however long the walk is."""
     views, order = _sharpest_first(scene)
-    enough, least = (len(_spaced(views, order, gap, len(order))) for gap in CLOUD_GAPS)
-    return scene.segment.frames[np.sort(_densest(views, order, max(least, int(np.clip(enough, *CLOUD_FRAMES)))))]
+    fewest, many = CLOUD_FRAMES
+    gap, widest = CLOUD_GAPS
+    rows = _spaced(views, order, gap, len(order))
+    if len(rows) < fewest:
+        rows = _densest(views, order, fewest)
+    elif len(rows) > many:
+        rows = _spaced(views, order, min(gap * len(rows) / many, widest), len(order))
+    return scene.segment.frames[np.sort(rows)]
 
 
 def _sharpest_first(scene: Scene) -> tuple[_Viewpoints, np.ndarray]:

@@ -11,15 +11,16 @@ from panopose.geometry.pose import transform
 from panopose_storage.exports.dataset import Dataset, choose_datasets
 from panopose_storage.exports.images import IMAGES, MASKS, write_images
 from panopose_storage.exports.ply import write_ply
-from panopose_storage.exports.scene import Scene, Show, part_name
+from panopose_storage.exports.scene import Scene, Show, part_name, phases
 
 T_UPRIGHT_WORLD = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 T_CAMERA_OPENGL = np.diag([1.0, -1, -1, 1])
 
 
 def export_nerfstudio(scene: Scene, folder: Path, show: Show) -> None:
-    datasets = choose_datasets(scene)
-    has_masks = write_images(scene, datasets, folder, show, [".png"], reduced=True)
+    choosing, writing = phases(show, 2)
+    datasets = choose_datasets(scene, choosing)
+    has_masks = write_images(scene, datasets, folder, writing, [".png"], reduced=True)
     for part, dataset in enumerate(datasets):
         _write_part(dataset, part, folder, has_masks)
 

@@ -12,14 +12,17 @@ from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import invert
 from panopose_storage.exports.dataset import Dataset, choose_datasets
 from panopose_storage.exports.images import write_images
-from panopose_storage.exports.scene import Scene, Show
+from panopose_storage.exports.scene import Scene, Show, phases
 
 CAMERA_ID = "panopose"
 
 
 def export_opensfm(scene: Scene, folder: Path, show: Show) -> None:
-    datasets = choose_datasets(scene)
-    write_images(scene, datasets, folder, show, [".jpg.png"])
+    choosing, writing = phases(show, 2)
+    datasets = choose_datasets(
+        scene, choosing, seeded=False
+    )  # it takes tracks for measurements, and has its own stereo
+    write_images(scene, datasets, folder, writing, [".jpg.png"])
     cameras = {CAMERA_ID: _camera(datasets[0].camera)}
     first_tracks = accumulate((len(dataset.points) for dataset in datasets), initial=0)
     parts = list(zip(datasets, first_tracks, strict=False))

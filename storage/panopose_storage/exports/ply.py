@@ -1,4 +1,4 @@
-"""A coloured point cloud: dense with a model, else the tracked points."""
+"""The fused cloud of each part, with colours and normals."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,21 +9,20 @@ from panopose.errors import PanoPoseError
 from panopose.stereo.fusion import Cloud, fuse
 from panopose.stereo.ranges import RangeMap
 from panopose_storage.exports.dataset import covering_frames
-from panopose_storage.exports.scene import Scene, Show, part_name
+from panopose_storage.exports.scene import Scene, Show, part_name, phases
 
 NETWORK_TOLERANCE = 0.15
 """A network's range in two frames differs by far more than stereo's."""
-PROPERTIES = ("float x", "float y", "float z", "uchar red", "uchar green", "uchar blue")
 
 
 def export_ply(scene: Scene, folder: Path, show: Show) -> None:
-    clouds = [(cloud.points, cloud.colours) for cloud in (part.cloud(show) for part in scene.parts)]
-    if not any(len(points) for points, _ in clouds):
+    clouds = list(map(Scene.cloud, scene.parts, phases(show, len(scene.parts))))
+    if not any(clouds):
         remedy = "Film while moving, or add a --model"
         raise PanoPoseError(f"{scene.sequence.location}: no point has a known depth for --export ply. {remedy}.")
-    for part, (points, colours) in enumerate(clouds):
-        if len(points):
-            write_ply(folder / f"{part_name('points', part)}.ply", points, colours)
+    for part, cloud in enumerate(clouds):
+        if cloud:
+            write_ply(folder / f"{part_name('points', part)}.ply", cloud.points, cloud.colours, cloud.normals)
 
 
 def fused_cloud(scene: Scene, show: Show) -> Cloud:
@@ -45,9 +44,16 @@ def fused_cloud(scene: Scene, show: Show) -> Cloud:
     return fuse(views(guessed=True), scene.depth_camera, NETWORK_TOLERANCE, min_views=1)
 
 
-def write_ply(path: Path, points: np.ndarray, colours: np.ndarray) -> None:
-    vertices = np.empty(len(points), [("point", "<f4", 3), ("colour", "u1", 3)])
-    vertices["point"], vertices["colour"] = points, colours
+def write_ply(path: Path, points: np.ndarray, colours: np.ndarray, normals: np.ndarray | None = None) -> None:
+    """The properties are in the order of COLMAP's `fused.ply`."""
+    floats = dict(zip("xyz", points.T, strict=True))
+    if normals is not None:
+        floats |= zip(("nx", "ny", "nz"), normals.T, strict=True)
+    bytes_ = dict(zip(("red", "green", "blue"), colours.T, strict=True))
+    vertices = np.empty(len(points), [(name, "<f4") for name in floats] + [(name, "u1") for name in bytes_])
+    for name, column in (floats | bytes_).items():
+        vertices[name] = column
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
-    header += [*(f"property {name}" for name in PROPERTIES), "end_header", ""]
-    path.write_bytes("\n".join(header).encode() + vertices.tobytes())
+    header += [f"property {'float' if name in floats else 'uchar'} {name}" for name in floats | bytes_]
+    with path.open("wb") as file:
+        file.writelines(["\n".join([*header, "end_header", ""]).encode(), vertices.data])

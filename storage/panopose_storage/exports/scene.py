@@ -71,3 +71,12 @@ class Scene:
 def part_name(stem: str, part: int) -> str:
     """The main part is 0. In names the others count from 2, as their trajectories do."""
     return f"{stem}-{part + 1}" if part else stem
+
+
+def phases(show: Show, count: int) -> list[Show]:
+    """One for each of so many jobs in a row, which together fill `show` once, in hundredths."""
+
+    def phase(before: int) -> Show:
+        return lambda done, total: show((100 * before + 100 * done // total) // count, 100)
+
+    return [show] if count == 1 else list(map(phase, range(count)))
