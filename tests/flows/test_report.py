@@ -222,7 +222,7 @@ def test_frames_share_a_colour_scale_and_tell_people_sky_and_unknown_apart(tmp_p
     assert np.abs(range_[0] - range_[1]).max() < 3 and np.abs(second - range_[3]).max() < 3
     text = " ".join(page.text.split())
     assert f"people, tripod or vehicle sky range unknown 1 2 5 10 20 {'m' if is_metric else 'units'} " in text
-    assert f"{AWKWARD}: 50% of the pixels" in text
+    assert f"{AWKWARD}: 50% has a range" in text
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

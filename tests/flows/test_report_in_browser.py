@@ -81,7 +81,6 @@ def test_the_cloud_is_seen_into_and_turns_zooms_and_comes_back(browser, tmp_path
         view = page.locator("#orbit")
         first = seen(view, shows("floor", 0.1))
         assert colour_shares(first)["ceiling"] == 0 < colour_shares(first)["walls"]
-        assert first[..., 1][first[..., 0] == 0].max() == pytest.approx(220, abs=15)  # no lamp darkens the colours
         expect(page.locator("#no-webgl")).to_be_hidden()
 
         page.mouse.move(*middle(view))

@@ -19,6 +19,8 @@ MAX_TRACKED, MAX_FUSED = 100_000, 300_000
 FRAMING_POINTS, FRAMING_CAMERAS = 2000, 100
 NEAR = 2.5
 """Times the points' median distance from the path. Those beyond are drawn, but have no say in the framing."""
+BRIGHTER = np.round(255 * np.linspace(0, 1, 256) ** 0.7).astype(np.uint8)
+"""For each level of a colour, so that a street in the shade stands out from the dark page."""
 LIGHT = np.array([0.48, -0.36, 0.8])
 CEILING_SHARE = 0.05
 """Of the points. Fewer that face down from above the camera are eaves and branches."""
@@ -136,12 +138,13 @@ def _along_path(centres: np.ndarray) -> np.ndarray:
 def _points(walk: Segment, cloud: Cloud | None, R_page_world: np.ndarray) -> Points:
     if not cloud:
         rows = _some(len(walk.points), MAX_TRACKED)
-        return Points(walk.points[rows] @ R_page_world.T, walk.colours[rows])
+        return Points(walk.points[rows] @ R_page_world.T, BRIGHTER[walk.colours[rows]])
     cloud = cloud.thinned(MAX_FUSED)
     positions, normals = cloud.points @ R_page_world.T, cloud.normals @ R_page_world.T
     # Without shading, bare walls of one colour run into each other.
     shade = 0.72 + 0.28 * np.abs(normals @ LIGHT)
-    return Points(positions, (cloud.colours * shade[:, None]).astype(np.uint8), normals, _radii(positions))
+    colours = (BRIGHTER[cloud.colours] * shade[:, None]).astype(np.uint8)
+    return Points(positions, colours, normals, _radii(positions))
 
 
 def _some(count: int, most: int) -> np.ndarray:
