@@ -201,6 +201,13 @@ def test_from_above_a_room_shows_its_floor_and_not_its_ceiling(tmp_path, storeys
     assert shares["floor"] > 0.5 and shares["ceiling"] == 0
 
 
+@pytest.mark.parametrize(("towards", "is_turned"), [(-1, False), (1, True)])
+def test_a_lone_facade_is_first_seen_from_its_front(tmp_path, towards, is_turned):
+    tracked, cloud = painted_room()
+    _, data = track_page(tmp_path, tracked, cloud=cloud[cloud.normals[:, 2] == towards])
+    assert (abs(data["azimuth"]) > 90) == is_turned
+
+
 def test_an_empty_cloud_gives_way_to_the_tracked_points(tmp_path):
     tracked, cloud = painted_room()
     _, data = track_page(tmp_path, tracked, cloud=cloud[:0])

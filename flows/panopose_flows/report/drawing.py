@@ -24,6 +24,8 @@ BRIGHTER = np.round(255 * np.linspace(0, 1, 256) ** 0.7).astype(np.uint8)
 LIGHT = np.array([0.48, -0.36, 0.8])
 CEILING_SHARE = 0.05
 """Of the points. Fewer that face down from above the camera are eaves and branches."""
+AZIMUTHS = (20, -20, 160, 200)
+"""In degrees clockwise from -y. From each the path runs across the page."""
 WIDTH, LOWEST, HIGHEST = 1000, 360, 640
 """Of the view from above, in pixels."""
 WEDGE, WEDGE_GAP, WEDGE_TURN = 16, 26, 0.5
@@ -80,6 +82,7 @@ class Drawing:
             "largest": largest,
             "extent": self.extent.tolist(),
             "cut": self.cut,
+            "azimuth": _best_side(points.normals),
             "scale": self.scale / WIDTH,
             "strokes": [
                 {"colour": stroke.colour, "width": stroke.width, "lines": list(map(packed, stroke.lines))}
@@ -176,6 +179,15 @@ def _under_ceiling(points: Points, centres: np.ndarray) -> float | None:
     heights, top = points.positions[:, 2], centres[:, 2].max()
     ceiling = heights[(points.normals[:, 2] < -0.8) & (heights > top)]
     return float(top + 0.4 * (np.median(ceiling) - top)) if len(ceiling) > CEILING_SHARE * len(heights) else None
+
+
+def _best_side(normals: np.ndarray | None) -> int:
+    """The azimuth to start from: the first that faces nearly as much of the walls as any."""
+    if normals is None:
+        return AZIMUTHS[0]
+    angles = np.radians(AZIMUTHS)
+    facing = np.maximum(normals[:, :2] @ -np.array([np.sin(angles), np.cos(angles)]), 0).sum(axis=0)
+    return AZIMUTHS[np.argmax(facing >= 0.8 * facing.max())]
 
 
 def _round_length(length: float) -> float:

@@ -116,7 +116,7 @@ class Orbit {
   home() {
     const { clientWidth: width, clientHeight: height } = this.element, [x, y, z] = this.walk.extent;
     const zoom = Math.log2(height / Math.hypot(x, y, z));
-    const state = { target: [0, 0, 0], rotationOrbit: 20, rotationX: 52, zoom };
+    const state = { target: [0, 0, 0], rotationOrbit: this.walk.azimuth, rotationX: 52, zoom };
     const corners = [-x, x].flatMap((x) => [-y, y].flatMap((y) => [-z, z].map((z) => [x, y, z])));
     for (let round = 0; round < 4; round++) {
       const viewport = new deck.OrbitViewport({ ...Orbit.VIEW, ...state, width, height });
