@@ -8,10 +8,10 @@ from panopose.tracking.result import Segment
 NEIGHBOUR_DEG = (3.5, 11.0)
 """Triangulation angles at a frame's typical range. A narrow pair sees the same, and a wide one measures finely."""
 WITNESS_DEG = (7.0, 18.0)
-MIN_DEG, MAX_DEG = 0.5, 60.0
+MIN_DEG, MAX_DEG = 0.5, 90.0
 ANCHOR_DEG = 3.0
-"""Witnesses lie at least this far apart, so that the frames of a slow video share them."""
-_MIN_POINTS = 8
+"""Neighbours and witnesses lie about this far apart, so that the frames of a slow video share them."""
+_MIN_POINTS, _REACH = 8, 200
 
 
 class Viewpoints:
@@ -28,10 +28,17 @@ class Viewpoints:
         self._anchors = np.unique(self._walked // np.radians(ANCHOR_DEG), return_index=True)[1]
 
     def neighbours(self, row: int) -> list[int]:
-        return self._at_angles(row, np.arange(len(self._centres)), NEIGHBOUR_DEG)
+        return self._chosen(row, NEIGHBOUR_DEG)
 
     def witnesses(self, row: int) -> list[int]:
-        return self._at_angles(row, self._anchors, WITNESS_DEG) or self.neighbours(row)
+        return self._chosen(row, WITNESS_DEG)
+
+    def _chosen(self, row: int, wanted_deg: tuple[float, ...]) -> list[int]:
+        """From the anchors nearby, or from any frames of a clip that is too short to have enough."""
+        at = int(np.searchsorted(self._anchors, row))
+        chosen = self._at_angles(row, self._anchors[max(at - _REACH, 0) : at + _REACH], wanted_deg)
+        is_short = len(chosen) < len(self._centres) - 1 and len(self._anchors) <= 2 * len(wanted_deg)
+        return self._at_angles(row, np.arange(len(self._centres)), wanted_deg) if is_short else chosen
 
     def _summary(self, row: int) -> np.ndarray:
         segment = self._segment
@@ -41,7 +48,7 @@ class Viewpoints:
     def _at_angles(self, row: int, rows: np.ndarray, wanted_deg: tuple[float, ...]) -> list[int]:
         """For each angle the nearest to it before and after, so that what hides in one shows in the other.
 
-        Only the same pass counts: on another the light and the things may have changed, and the poses have drifted.
+        The same pass is preferred: on another the light and the things may have changed, and the poses have drifted.
         """
         if not self.has_parallax:
             return []
@@ -51,7 +58,7 @@ class Viewpoints:
         chosen: list[int] = []
         for wanted in wanted_deg:
             for side in (rows < row, rows > row):
-                misfit = np.abs(np.log(angles.clip(MIN_DEG) / wanted)) + detours / MAX_DEG + ~side
+                misfit = np.abs(np.log(angles.clip(MIN_DEG) / wanted)) + detours / 60 + ~side
                 if usable.any():
                     best = np.flatnonzero(usable)[misfit[usable].argmin()]
                     usable[best] = False

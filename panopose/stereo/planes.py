@@ -1,14 +1,14 @@
 """Planes through a frame's matched points. A plane `n` has the inverse range `n · ray` along a ray."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import cv2
 import numpy as np
 
-from panopose.geometry.rays import lengths
+from panopose.geometry.rays import lengths, normalised
 from panopose.geometry.reframing import look_up
+from panopose.stereo.refinement import Match
 from panopose.stereo.sphere import Sphere, kernel
-from panopose.stereo.sweep import Match
 
 TOLERANCE = 0.015
 """The share of its range by which a sharply matched point may miss its plane."""
@@ -19,7 +19,9 @@ PLUMB_DEG, PLUMB_PRIOR_DEG = 4.0, 0.5
 """A plane this near to level or upright is drawn there, by a prior of this deviation."""
 BEYOND = 0.005
 """A plane grows less sure by this share of the range with each standard deviation away from its points."""
-_TRIES, _SAMPLE, _PER_REGION, _MIN_VOTES = 90, 256, 3, 6.0
+_TILES, _MIN_AREA = 6, 0.006
+"""Across the frame, and the least share of a tile that a bare region must cover."""
+_TRIES, _SAMPLE, _PER_REGION, _MIN_VOTES = 192, 256, 3, 6.0
 _CORRELATED = 30
 """About so many neighbouring points share one error."""
 
@@ -35,175 +37,162 @@ class Points:
     tolerance: np.ndarray
     """In inverse range."""
     vote: np.ndarray
+    """From 0 to 1."""
 
     @classmethod
-    def of(cls, match: Match, tracked: np.ndarray, sphere: Sphere) -> "Points":
-        """With the `tracked` points (n, 3) where the match has failed."""
-        sharpness = match.own_information * (0.15 * match.inverse) ** 2
+    def tracked(cls, points: np.ndarray, sphere: Sphere) -> "Points":
+        """From (n, 3) in the camera's frame."""
+        (pixels, seen), shape = sphere.camera.project(points), sphere.rays.shape[1:]
+        points, pixel = points[seen].astype(np.float32), look_up(np.arange(np.prod(shape)).reshape(shape), pixels[seen])
+        inverse = 1 / lengths(points)
+        return cls(pixel, points * inverse[:, None], inverse, TOLERANCE * inverse, np.ones_like(inverse))
+
+    @classmethod
+    def matched(cls, match: Match, tracked: "Points", sphere: Sphere) -> "Points":
+        """Every second one, and the tracked points where the match has failed."""
+        sharpness = match.own_information * np.square(0.15 * match.inverse)
         vote = match.likeness * sharpness / (1 + sharpness)
         vote[::2, ::2] = vote[1::2, 1::2] = 0
-        pixel = np.flatnonzero((vote > 0.2) & (match.inverse > 0))
-        inverse, deviation = match.inverse.reshape(-1)[pixel], match.deviation.reshape(-1)[pixel]
-        tolerance = np.hypot(TOLERANCE * inverse, 0.5 * deviation)
-        matched = pixel, sphere.rays.reshape(3, -1).T[pixel], inverse, tolerance, vote.reshape(-1)[pixel]
+        pixel = np.flatnonzero(vote > 0.2)
+        inverse, rays = match.inverse.take(pixel), np.stack([axis.take(pixel) for axis in sphere.rays], axis=1)
+        tolerance = np.sqrt(np.square(TOLERANCE * inverse) + np.square(match.deviation.take(pixel) / 2))
+        added = tracked[match.likeness.take(tracked.pixel) < 0.3]
+        own = pixel, rays, inverse, tolerance, vote.take(pixel)
+        return cls(*map(np.concatenate, zip(own, vars(added).values(), strict=True)))
 
-        pixels, seen = sphere.camera.project(tracked)
-        own = look_up(np.arange(vote.size).reshape(vote.shape), pixels)
-        seen &= match.likeness.reshape(-1)[own] < 0.3
-        inverse = 1 / lengths(tracked[seen])
-        added = own[seen], tracked[seen] * inverse[:, None], inverse, TOLERANCE * inverse, np.ones_like(inverse)
-        return cls(*(np.concatenate([a, b.astype(a.dtype)]) for a, b in zip(matched, added, strict=True)))
+    def __getitem__(self, rows: np.ndarray) -> "Points":
+        return Points(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def around(self, image: np.ndarray, reach: int) -> np.ndarray:
-        """The values at the four corners of a square about each point, (4, n)."""
-        padded, (y, x) = np.pad(image, reach, "edge"), np.divmod(self.pixel, image.shape[1])
-        corners = np.array([0, 1, padded.shape[1], padded.shape[1] + 1]) * 2 * reach
-        return padded.reshape(-1)[y * padded.shape[1] + x + corners[:, None]]
+    def scaled(self) -> np.ndarray:
+        """(n, 4). Times a plane and −1, it is the miss in tolerances."""
+        return np.c_[self.ray, self.inverse] / self.tolerance[:, None]
+
+    def beside(self, labels: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's row, once for each label at the corners of a square about it, and that label."""
+        padded, (y, x) = np.pad(labels, reach, "edge"), np.divmod(self.pixel, labels.shape[1])
+        width = padded.shape[1]
+        a, b, c, d = found = padded.take(y * width + x + 2 * reach * np.array([[0], [1], [width], [width + 1]]))
+        at = np.flatnonzero([a == a, b != a, (c != a) & (c != b), (d != a) & (d != b) & (d != c)])
+        return at % max(len(y), 1), found.take(at)
+
+
+def through_tracked(tracked: Points, down: np.ndarray) -> np.ndarray:
+    """The largest planes (k, 3) of all the points, and of those below the camera."""
+    groups = [np.arange(len(tracked.pixel)), np.flatnonzero(tracked.ray @ down > 0.25)]
+    return _distinct(_ransac(tracked, groups, down)[0].reshape(-1, 3))
 
 
 def propose(points: Points, edges: np.ndarray, known: np.ndarray, down: np.ndarray) -> np.ndarray:
-    """Planes (k, 3) through the points in and around each bare region, and through those of each tile."""
-    height, width = edges.shape
-    y, x = np.divmod(points.pixel, width)
-    tile = width // 6
-    members, regions, areas = [np.arange(len(y))], [y // tile * 7 + x // tile], [np.full(7 * (height // tile + 1), 1.0)]
+    """`known`, then planes through the points of each tile and around each bare region, the most promising first."""
+    side = -(-edges.shape[1] // _TILES)
+    y, x = np.divmod(points.pixel, edges.shape[1])
+    groups = list(_grouped(np.arange(len(y)), y // side * _TILES + x // side).values())
+    worth = [0.25] * len(groups)
     for level in BARE:
-        _, region, stats, _ = cv2.connectedComponentsWithStats((edges < level).view(np.uint8), connectivity=4)
-        area = stats[:, cv2.CC_STAT_AREA] / tile**2 * (np.arange(len(stats)) > 0)
-        around = points.around(region, 3)
-        for k, found in enumerate(around):
-            is_new = (area[found] > 0.006) & np.all([found != earlier for earlier in around[:k]], axis=0)
-            members.append(np.flatnonzero(is_new))
-            regions.append(found[is_new] + sum(map(len, areas)))
-        areas.append(area * 4)
-    member, region, area = map(np.concatenate, (members, regions, areas))
-    order = np.argsort(region, kind="stable")
-    planes, worth = [], []
-    for number, rows in zip(
-        np.unique(region), np.split(member[order], np.flatnonzero(np.diff(region[order])) + 1), strict=False
-    ):
-        rows = rows[:: len(rows) // _SAMPLE + 1]
-        for *plane, share in _ransac(
-            points.ray[rows], points.inverse[rows], points.tolerance[rows], points.vote[rows], down
-        ):
-            planes.append(plane)
-            worth.append(share * area[number])
-    return _distinct(np.r_[known, np.reshape(planes, (-1, 3))[np.argsort(worth)[::-1]]]).astype(np.float32)
+        _, labels, stats, _ = cv2.connectedComponentsWithStats((edges < level).view(np.uint8), connectivity=4)
+        area, (rows, region) = stats[:, cv2.CC_STAT_AREA] / side**2, points.beside(labels, 3)
+        is_bare = (region > 0) & (area[region] > _MIN_AREA)
+        for number, group in _grouped(rows[is_bare], region[is_bare]).items():
+            groups.append(group)
+            worth.append(area[number])
+    planes, shares = _ransac(points, groups, down)
+    return _distinct(np.r_[known, planes.reshape(-1, 3)[np.argsort(-shares * np.c_[worth], axis=None)]])
 
 
-def through_tracked(points: np.ndarray, down: np.ndarray) -> np.ndarray:
-    """The largest planes (k, 3) among tracked points in a camera's frame: of them all, and of those below it."""
-    planes = []
-    for chosen in (points, points[points @ down > 0.25 * lengths(points)]):
-        chosen = chosen[:: len(chosen) // _SAMPLE + 1].astype(np.float32)
-        inverse = 1 / lengths(chosen)
-        planes.append(
-            _ransac(chosen * inverse[:, None], inverse, TOLERANCE * inverse, np.ones_like(inverse), down)[:, :3]
+def refit(planes: np.ndarray, labels: np.ndarray, points: Points, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit each plane robustly to the points in and beside the pixels that it labels. Returns the covariances too."""
+    rows, label = points.beside(labels, 2)
+    along_down, scaled = np.outer(down, down), points.scaled()
+    for _ in range(3):
+        size = lengths(planes)[:, None, None].astype(float)
+        loose, is_upright, is_level = np.eye(3) / size**2, *(one[:, None, None] for one in plumb(planes, down))
+        prior = (
+            (along_down * is_upright + (np.eye(3) - along_down) * is_level) @ loose / np.radians(PLUMB_PRIOR_DEG) ** 2
         )
-    return _distinct(np.concatenate(planes))
+        sums = np.zeros((len(planes), 3, 4))
+        _add_normal_equations(sums, planes, scaled, points.vote / _CORRELATED, rows, label)
+        covariance = np.linalg.inv(sums[..., :3] + prior + loose)
+        planes = (covariance @ (sums[..., 3:] + loose @ planes[..., None]))[..., 0].astype(np.float32)
+    moments = sums[..., :3] + 1e-6 * loose
+    return planes, covariance + BEYOND**2 * np.linalg.inv(moments) * (planes[:, None] @ moments @ planes[..., None])
+
+
+def plumb(planes: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which are upright, and which level."""
+    sine = np.abs(normalised(planes) @ down)
+    return sine < np.sin(np.radians(PLUMB_DEG)), sine > np.cos(np.radians(PLUMB_DEG))
+
+
+def _grouped(rows: np.ndarray, keys: np.ndarray) -> dict[int, np.ndarray]:
+    order = np.argsort(keys.astype(np.uint16), kind="stable")  # a radix sort
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return dict(zip(keys[order[starts]].tolist(), np.split(rows[order], starts)[1:], strict=True))
+
+
+def _ransac(points: Points, groups: list[np.ndarray], down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best few planes of each group of rows (g, k, 3), or 0, and the share of the group's votes that each has.
+
+    One point gives a level plane and two an upright one, so these are tried more often than any, and preferred.
+    """
+    planes, shares = np.zeros((len(groups), _PER_REGION, 3), np.float32), np.zeros((len(groups), _PER_REGION))
+    samples = {k: rows[:: len(rows) // _SAMPLE + 1] for k, rows in enumerate(groups) if len(rows) >= _MIN_VOTES}
+    if not samples:
+        return planes, shares
+    draws, kind = np.random.default_rng(0).random((3, _TRIES)), np.arange(_TRIES) % 8
+    drawn = np.stack([rows[(draws * len(rows)).astype(int)] for rows in samples.values()], axis=1)
+    first, second, third = points.ray[drawn] / points.inverse[drawn][..., None]
+    normals = np.cross(second - first, np.where(kind[:, None] < 6, down, third - first))
+    normals[:, kind == 0] = down
+    offsets = np.sum(normals * first, axis=-1)
+    is_edge_on = np.abs(offsets) <= 0.05 * lengths(normals) * lengths(first)
+    tried, favour = normals / np.where(is_edge_on, np.inf, offsets)[..., None], np.where(kind < 6, 1.3, 1)
+    for (k, rows), own in zip(samples.items(), tried, strict=True):
+        sample = points[rows]
+        _choose(own, favour, sample.scaled().T.copy(), sample.vote.copy(), planes[k], shares[k])
+        shares[k] /= sample.vote.sum()
+    return planes, shares
 
 
 def _distinct(planes: np.ndarray) -> np.ndarray:
-    apart = np.linalg.norm(planes[:, None] - planes, axis=-1) > 0.025 * np.linalg.norm(planes, axis=1)
-    kept: list[int] = []
+    planes, kept = planes[planes.any(axis=1)], list[int]()
+    apart = lengths(planes[:, None] - planes) > 0.025 * lengths(planes)
     for row in range(len(planes)):
         if len(kept) < MAX_PLANES and apart[row, kept].all():
             kept.append(row)
     return planes[kept]
 
 
-def refit(
-    planes: np.ndarray, points: Points, rows: np.ndarray, plane: np.ndarray, down: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit each plane robustly to its points: `rows[i]` belongs to `plane[i]`. Returns the covariances too."""
-    upright = np.outer(down, down)
-    for _ in range(3):
-        size = np.linalg.norm(planes, axis=1)[:, None, None]
-        tilt = np.degrees(np.arcsin((np.abs(planes @ down)[:, None, None] / size).clip(0, 1)))
-        plumb = upright * (tilt < PLUMB_DEG) + (np.eye(3) - upright) * (tilt > 90 - PLUMB_DEG)
-        loose = np.eye(3) / size**2
-        normal = (
-            _normal_equations(planes, points.ray, points.inverse, points.tolerance, points.vote, rows, plane)
-            / _CORRELATED
-        )
-        covariance = np.linalg.inv(normal[..., :3] + plumb / (size * np.radians(PLUMB_PRIOR_DEG)) ** 2 + loose)
-        planes = (covariance @ (normal[..., 3:] + loose @ planes[..., None]))[..., 0].astype(np.float32)
-    moments = normal[..., :3] + 1e-6 * loose
-    spread = np.linalg.inv(moments) * (planes[:, None] @ moments @ planes[..., None])
-    return planes, covariance + BEYOND**2 * spread
+@kernel
+def _choose(
+    tried: np.ndarray, favour: np.ndarray, scaled: np.ndarray, votes: np.ndarray, best: np.ndarray, scores: np.ndarray
+) -> None:
+    """One plane after another, each using up the votes of its points."""
+    zero, one, half = np.float32(0), np.float32(1), np.float32(0.5)
+    for turn in range(len(best)):
+        for k in range(len(tried)):
+            x, y, z, score = tried[k, 0], tried[k, 1], tried[k, 2], zero
+            for i in range(len(votes)):
+                miss = x * scaled[0, i] + y * scaled[1, i] + z * scaled[2, i] - scaled[3, i]
+                score += votes[i] * max(one - half * miss * miss, zero)
+            if score * favour[k] > max(scores[turn], _MIN_VOTES):
+                scores[turn], best[turn, 0], best[turn, 1], best[turn, 2] = score * favour[k], x, y, z
+        x, y, z = best[turn, 0], best[turn, 1], best[turn, 2]
+        for i in range(len(votes)):
+            votes[i] *= abs(x * scaled[0, i] + y * scaled[1, i] + z * scaled[2, i] - scaled[3, i]) > 1.5
 
 
 @kernel
-def _normal_equations(
-    planes: np.ndarray,
-    ray: np.ndarray,
-    inverse: np.ndarray,
-    tolerance: np.ndarray,
-    vote: np.ndarray,
-    rows: np.ndarray,
-    plane: np.ndarray,
-) -> np.ndarray:
-    sums = np.zeros((len(planes), 3, 4))
-    for k in range(len(rows)):
-        i, n = rows[k], plane[k]
-        miss = (
-            planes[n, 0] * ray[i, 0] + planes[n, 1] * ray[i, 1] + planes[n, 2] * ray[i, 2] - inverse[i]
-        ) / tolerance[i]
-        weight = vote[i] * (max(1 - miss * miss / 6, 0) / tolerance[i]) ** 2
-        for a in range(3):
-            for b in range(3):
-                sums[n, a, b] += weight * ray[i, a] * ray[i, b]
-            sums[n, a, 3] += weight * ray[i, a] * inverse[i]
-    return sums
-
-
-@kernel
-def _ransac(
-    ray: np.ndarray, inverse: np.ndarray, tolerance: np.ndarray, vote: np.ndarray, down: np.ndarray
-) -> np.ndarray:
-    """One plane after another, each with its share of the votes. Level and upright ones need fewer points."""
-    np.random.seed(0)
-    found, total, left, count = np.zeros((_PER_REGION, 4)), vote.sum(), vote.copy(), 0
-    x, y, z = ray[:, 0] / tolerance, ray[:, 1] / tolerance, ray[:, 2] / tolerance
-    scaled, zero, one = inverse / tolerance, np.float32(0), np.float32(1)
-    for count in range(_PER_REGION + 1):
-        free = np.flatnonzero(left)
-        if count == _PER_REGION or len(free) < _MIN_VOTES:
-            break
-        best = np.float32(0)
-        for attempt in range(_TRIES):
-            i, j, k = (
-                free[np.random.randint(len(free))],
-                free[np.random.randint(len(free))],
-                free[np.random.randint(len(free))],
+def _add_normal_equations(
+    sums: np.ndarray, planes: np.ndarray, scaled: np.ndarray, votes: np.ndarray, rows: np.ndarray, labels: np.ndarray
+) -> None:
+    """With Tukey's weights."""
+    for n in range(len(rows)):
+        i, k = rows[n], labels[n]
+        if k < len(planes):
+            miss = (
+                planes[k, 0] * scaled[i, 0] + planes[k, 1] * scaled[i, 1] + planes[k, 2] * scaled[i, 2] - scaled[i, 3]
             )
-            px, py, pz = ray[i, 0] / inverse[i], ray[i, 1] / inverse[i], ray[i, 2] / inverse[i]
-            ax, ay, az = ray[j, 0] / inverse[j] - px, ray[j, 1] / inverse[j] - py, ray[j, 2] / inverse[j] - pz
-            bx, by, bz = ray[k, 0] / inverse[k] - px, ray[k, 1] / inverse[k] - py, ray[k, 2] / inverse[k] - pz
-            is_level, is_upright = attempt % 6 == 0, attempt % 2 == 1
-            if is_upright:
-                bx, by, bz = down[0], down[1], down[2]
-            nx, ny, nz = (
-                (down[0], down[1], down[2]) if is_level else (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
-            )
-            offset = nx * px + ny * py + nz * pz
-            if not abs(offset) * inverse[i] > 0.05 * np.sqrt(nx * nx + ny * ny + nz * nz):  # seen edge-on
-                continue
-            nx, ny, nz, score = nx / offset, ny / offset, nz / offset, zero
-            for m in range(len(left)):
-                miss = nx * x[m] + ny * y[m] + nz * z[m] - scaled[m]
-                score += left[m] * max(one - miss * miss * np.float32(0.5), zero)
-            score *= np.float32(1.3 if is_level or is_upright else 1)
-            if score > best:
-                best, found[count, 0], found[count, 1], found[count, 2], found[count, 3] = (
-                    score,
-                    nx,
-                    ny,
-                    nz,
-                    score / total,
-                )
-        if best < _MIN_VOTES:
-            break
-        for m in range(len(left)):
-            left[m] *= abs(found[count, 0] * x[m] + found[count, 1] * y[m] + found[count, 2] * z[m] - scaled[m]) > 1.5
-    return found[:count]
+            weight = votes[i] * max(1 - miss * miss / 6, 0) ** 2
+            for a in range(3):
+                for b in range(4):
+                    sums[k, a, b] += weight * scaled[i, a] * scaled[i, b]

@@ -9,18 +9,23 @@ from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.geometry.reframing import look_up
-from panopose.stereo.filling import fill
+from panopose.stereo.filling import Filling
 from panopose.stereo.neighbours import Viewpoints
+from panopose.stereo.planes import Points, propose, through_tracked
 from panopose.stereo.ranges import RangeMap
+from panopose.stereo.refinement import Match, Refiner
 from panopose.stereo.sphere import Sphere, sphere_of, turned
-from panopose.stereo.sweep import Neighbour, Refiner, Steps, Sweep
+from panopose.stereo.superpixels import Superpixels
+from panopose.stereo.sweep import Neighbour, Steps, Sweep
 from panopose.tracking.result import Segment
 
 NEARER = 1.6
-"""The sweep starts this many times nearer than the nearest tracked points."""
+"""The sweep ends at least this many times nearer than the nearest tracked points."""
 AGREEMENT = 0.05
 """Two frames agree on a range that differs by less than this share."""
-_RIM = 6
+FILLED = 0.3
+"""The confidence of a range that only a plane gives. A match with less is dropped."""
+_RIM, _TRIED = 6, 6
 
 
 class Stereo:
@@ -39,31 +44,19 @@ class Stereo:
         return self._segment.frames[self._viewpoints.witnesses(self._row(place))].tolist()
 
     def measure(self, place: int, picture_of: Callable[[int], Picture]) -> RangeMap:
-        grey = _grey(picture := picture_of(place), self._sphere)
-        if not (others := self.neighbours(place)):
+        sphere, picture, others = self._sphere, picture_of(place), self.neighbours(place)
+        grey = _grey(picture, sphere)
+        if not others:
             return RangeMap(np.zeros_like(grey), np.zeros_like(grey))
-        neighbours = [self._neighbour(place, grey, other, _grey(picture_of(other), self._sphere)) for other in others]
-        baselines = [float(np.linalg.norm(one.origin)) for one in neighbours]
-        highest = max(float(NEARER / self._viewpoints.near[self._row(place)]), 0.6 / min(baselines))
-        T_world_camera, segment = self._segment.T_world_camera[self._row(place)], self._segment
-        down = T_world_camera[1, :3].astype(np.float32)
-        tracks = np.unique(np.concatenate([segment.observations.in_frame(one).track for one in (place, *others)]))
-        tracked = transform(invert(T_world_camera), segment.points[tracks])
-        steps = Steps.up_to(highest, self._half.camera.pixel_angle / max(baselines))
-        swept, refiner = Sweep(grey, neighbours, steps, self._half), Refiner(grey, neighbours, self._sphere)
-        match, filled = fill(picture, swept, refiner, tracked, down, self._sphere)
-        confidence = match.confidence
-        on_plane = (filled.inverse > 0) & ~match.contradicts(filled.inverse)
-        confidence = np.where(on_plane, np.maximum(confidence, 0.3), confidence * (confidence > 0.3))
-        return _range_map(
-            np.where(on_plane, filled.inverse, match.inverse),
-            confidence if picture.mask is None else confidence * picture.mask,
-        )
+        neighbours = [self._neighbour(place, grey, other, _grey(picture_of(other), sphere)) for other in others]
+        swept = Sweep(grey, neighbours, self._steps(place, neighbours), self._half)
+        match, planar = self._fit(place, picture, swept, Refiner(grey, neighbours, sphere))
+        on_plane, confidence = match.allows(planar), match.confidence
+        confidence = np.where(on_plane, np.maximum(confidence, FILLED), confidence * (confidence > FILLED))
+        return _range_map(np.where(on_plane, planar, match.inverse), confidence * _mask(picture))
 
-    def check(
-        self, place: int, picture_of: Callable[[int], Picture], measured_of: Callable[[int], RangeMap]
-    ) -> RangeMap:
-        """Keep what other frames confirm, and average it with theirs."""
+    def check(self, place: int, measured_of: Callable[[int], RangeMap]) -> RangeMap:
+        """Keep what another frame confirms and no more of them see through, and average it with theirs."""
         own, sphere = measured_of(place), self._sphere
         inverse = _inverse(own)
         agreeing, against, closeness, shift = np.zeros((4, *inverse.shape), np.float32)
@@ -80,6 +73,36 @@ class Stereo:
             shift += weight * excess
         confidence = own.confidence * np.minimum(closeness / 2, 1) * ((agreeing > 0) & (agreeing >= against))
         return _range_map(inverse * (1 + shift / (1 + closeness)), confidence)
+
+    def _fit(self, place: int, picture: Picture, swept: Sweep, refiner: Refiner) -> tuple[Match, np.ndarray]:
+        """The match and the planes' inverse range. They are found in turn, since each gives the other a better start."""
+        sphere, mask, segment = self._sphere, _mask(picture), self._segment
+        T_camera_world = invert(segment.T_world_camera[self._row(place)])
+        seen = np.concatenate([segment.observations.in_frame(one).track for one in (place, *self.neighbours(place))])
+        tracked = Points.tracked(transform(T_camera_world, segment.points[np.unique(seen)]), sphere)
+        tracked, down = tracked[mask.take(tracked.pixel)], T_camera_world[:3, 1].astype(np.float32)
+        patches, known = Superpixels(picture.image * mask[..., None], sphere), through_tracked(tracked, down)
+
+        for plane in known:
+            swept.try_plane(plane)
+        match = refiner.step(refiner.step(swept.enlarged(mask.shape), patches.is_bare).inverse, patches.is_bare)
+        points = Points.matched(match, tracked, sphere)
+        planes = propose(points, patches.edges, known, down)
+        for plane in planes[len(known) :][:_TRIED]:
+            swept.try_plane(plane)
+        filling = Filling(planes, patches, points, swept, down)
+
+        planar = filling.inverse(sphere.rays)
+        match = refiner.step(np.where(match.allows(planar), planar, match.inverse), patches.is_bare)
+        filling = Filling(filling.used, patches, Points.matched(match, tracked, sphere), swept, down)
+        filling.drop_unheld(match, mask)
+        return match, filling.inverse(sphere.rays)
+
+    def _steps(self, place: int, neighbours: list[Neighbour]) -> Steps:
+        """To nearer than the tracked points, or as near as the narrowest pair can match."""
+        baselines = [one.baseline for one in neighbours]
+        highest = max(NEARER / float(self._viewpoints.near[self._row(place)]), 0.6 / min(baselines))
+        return Steps.up_to(highest, self._half.camera.pixel_angle / max(baselines))
 
     def _row(self, place: int) -> int:
         return int(np.searchsorted(self._segment.frames, place))
@@ -107,6 +130,10 @@ def _grey(picture: Picture, sphere: Sphere) -> np.ndarray:
         return grey
     shown = sphere.mean(picture.mask.astype(np.float32), _RIM)
     return np.where(picture.mask, grey, sphere.mean(grey * picture.mask, _RIM) / np.where(shown > 0, shown, np.nan))
+
+
+def _mask(picture: Picture) -> np.ndarray:
+    return np.ones(picture.image.shape[:2], bool) if picture.mask is None else picture.mask
 
 
 def _inverse(measured: RangeMap) -> np.ndarray:

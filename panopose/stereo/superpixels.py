@@ -6,6 +6,8 @@ import numpy as np
 from panopose.stereo.sphere import Sphere, kernel
 
 ACROSS = 48
+FLAT = 0.7
+"""Grey levels a pixel. Beside a strong edge, a twentieth of its gradient is flat too."""
 _COMPACTNESS = 4.0
 """The difference in colour that weighs as much as a patch's side. It is low, since two white walls differ by little."""
 _ROUNDS = 3
@@ -20,6 +22,9 @@ class Superpixels:
         across, down = smooth[2:-2, 3:-1] - smooth[2:-2, 1:-3], smooth[3:-1, 2:-2] - smooth[1:-3, 2:-2]
         self.edges = np.sqrt(cv2.transform(across * across + down * down, np.full((1, 3), 0.25)))
         """The colour's gradient, in grey levels a pixel."""
+        is_flat = self.edges < np.maximum(FLAT, 0.05 * sphere.greatest(self.edges, 4))
+        self.is_bare = sphere.greatest(1 - sphere.greatest((~is_flat).view(np.uint8), 2), 2) > 0
+        """In a flat area of at least 5×5 pixels."""
         width = image.shape[1]
         self.of_pixel = labels = _cluster(np.moveaxis(smooth[2:-2, 2:-2], -1, 0).copy(), max(width // ACROSS, 6))
         self.count = count = int(labels.max()) + 1

@@ -1,10 +1,9 @@
-"""Match a frame with its neighbours: sweep spheres at half size, aggregate semi-globally, and refine at full size.
+"""Match a frame with its neighbours: sweep spheres around it, and aggregate the costs semi-globally.
 
 All is in inverse range, in which disparity is linear and a plane is a dot product with the ray.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -15,8 +14,6 @@ STEPS = 64
 RADIUS = 2
 NOISE = 1.0
 """Grey levels of a camera's noise and compression that are left in a reduced frame."""
-SLIP = 0.4
-"""Pixels by which poses and stitching miss. So an edge that runs along the epipolar lines tells nothing."""
 SHADE, SHADE_SHARE = 12.0, 0.3
 """A difference in grey counts up to this, for this share of the cost. It tells bare surfaces apart."""
 UNSEEN = 0.75
@@ -25,7 +22,6 @@ WIDE = 0.35
 """Where the nearest neighbour is further off than this share of the range, it shows only a plane's coarse pattern."""
 FULL = 250
 _STEP_PENALTY, _JUMP_PENALTY, _EDGE_GREY = 30, 400, 12.0
-_WINDOW = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,10 @@ class Neighbour:
     """From the frame's axes to the neighbour's."""
     origin: np.ndarray
     """The frame's centre, as the neighbour sees it."""
+
+    @property
+    def baseline(self) -> float:
+        return float(np.linalg.norm(self.origin))
 
 
 @dataclass(frozen=True)
@@ -55,25 +55,7 @@ class Steps:
         return (step * (self.first + self.growth * step)).astype(np.float32)
 
     def of(self, inverse: np.ndarray) -> np.ndarray:
-        return 2 * inverse / (self.first + np.sqrt(self.first**2 + 4 * self.growth * inverse))
-
-
-@dataclass(frozen=True)
-class Match:
-    inverse: np.ndarray
-    deviation: np.ndarray
-    """Of `inverse`, as the image's gradient along the epipolar lines allows."""
-    own_information: np.ndarray
-    """The inverse variance that the pixel gives without its window."""
-    likeness: np.ndarray
-    """1 where the best neighbours look the same, and 0 where they tell nothing."""
-
-    @cached_property
-    def confidence(self) -> np.ndarray:
-        return self.likeness * np.maximum(1 - self.deviation / (0.6 * self.inverse + 1e-12), 0)
-
-    def contradicts(self, inverse: np.ndarray) -> np.ndarray:
-        return (self.likeness > 0.6) & (np.abs(inverse - self.inverse) > 0.02 * inverse + self.deviation)
+        return 2 * inverse / (self.first + np.sqrt(self.first**2 + 4 * self.growth * np.abs(inverse)))
 
 
 def reduced(image: np.ndarray, sphere: Sphere) -> np.ndarray:
@@ -99,7 +81,7 @@ class Sweep:
     """The cost of each step at each pixel of `sphere`, uint8 (h, w, steps), and the best inverse range so far."""
 
     def __init__(self, grey: np.ndarray, neighbours: list[Neighbour], steps: Steps, sphere: Sphere) -> None:
-        self.steps, self.sphere = steps, sphere
+        self.steps, self.sphere, self._baseline = steps, sphere, min(one.baseline for one in neighbours)
         self._rays = np.stack([sphere.padded(axis, RADIUS) for axis in sphere.rays])
         self._views = [(sphere.mapped(reduced(n.grey, sphere)), turned(n.R, self._rays), n.origin) for n in neighbours]
         self._small = sphere_of(sphere.camera.resized(max(sphere.camera.width // 4, 16)))
@@ -115,7 +97,7 @@ class Sweep:
         """A sphere's window faces the camera, so it fails on a slanted surface between frames that are far apart."""
         padded, inner = turned(plane, self._rays), np.s_[RADIUS:-RADIUS, RADIUS:-RADIUS]
         own, images = padded[inner], self._seen(padded)
-        cost, is_wide = self._fine.cost(images), own * min(np.linalg.norm(view[2]) for view in self._views) > WIDE
+        cost, is_wide = self._fine.cost(images), own * self._baseline > WIDE
         if is_wide.any():
             coarse = self._coarse.cost([self._small.padded(reduced(one[inner], self._small), RADIUS) for one in images])
             cost = np.where(is_wide, np.minimum(cost, cv2.resize(coarse, cost.shape[::-1])), cost)
@@ -141,42 +123,13 @@ class Sweep:
         return self.sphere.mean(cost.astype(np.float32), 2 * RADIUS)
 
 
-class Refiner:
-    """Gauss-Newton steps on each pixel's window. The neighbours are warped by the range so far, which slants it."""
-
-    def __init__(self, grey: np.ndarray, neighbours: list[Neighbour], sphere: Sphere) -> None:
-        self._grey, self._sphere, detail = grey, sphere, grey - sphere.mean(grey, _WINDOW)
-        gradient, self._variance = sphere.gradient(detail), sphere.mean(detail * detail, _WINDOW).copy()
-        self._floor = NOISE**2 + np.einsum("jhw,jhw->hw", gradient, gradient) * (SLIP * sphere.camera.pixel_angle) ** 2
-        self._views = [(sphere.mapped(one.grey), turned(one.R, sphere.rays), one.origin) for one in neighbours]
-        self._slopes = [(turned(n.origin @ n.R, gradient), turned(n.origin @ n.R, sphere.rays)) for n in neighbours]
-        self._reach = np.float32(sphere.camera.pixel_angle / min(np.linalg.norm(one.origin) for one in neighbours))
-
-    def step(self, inverse: np.ndarray) -> Match:
-        sphere, reach, sums = self._sphere, self._reach, np.zeros((4, *inverse.shape), np.float32)
-        for view, slopes in zip(self._views, self._slopes, strict=True):
-            residual = self._grey - sphere.look(*view, inverse)
-            residual -= sphere.mean(residual, _WINDOW)
-            _accumulate(
-                residual,
-                sphere.mean(residual * residual, _WINDOW).copy(),
-                self._variance,
-                self._floor,
-                *slopes,
-                inverse,
-                sums,
-            )
-        information, pull = sphere.mean(sums[0], _WINDOW) + reach**-2 / 4, sphere.mean(sums[1], _WINDOW)
-        inverse = sphere.median(np.maximum(inverse + np.clip(pull / information, -reach, reach), 0), 2)
-        return Match(inverse, information**-0.5, sums[0], sums[3] if len(self._views) > 1 else sums[2])
-
-
 @kernel
 def _compare(frame: np.ndarray, mean: np.ndarray, variance: np.ndarray, seen: np.ndarray, cost: np.ndarray) -> None:
     """Zero-mean correlation, which counts for less as the contrast nears the noise, and the difference in grey."""
     height, width = cost.shape
     share, one, noise = np.float32(1 / (2 * RADIUS + 1) ** 2), np.float32(1), np.float32(2 * NOISE**2)
-    sums, squares, products = np.empty((3, frame.shape[1]), np.float32)
+    rows = np.empty((3, frame.shape[1]), np.float32)
+    sums, squares, products = rows[0], rows[1], rows[2]
     for y in range(height):
         for x in range(frame.shape[1]):
             a = b = c = np.float32(0)
@@ -201,8 +154,11 @@ def _compare(frame: np.ndarray, mean: np.ndarray, variance: np.ndarray, seen: np
 def _combine(each: np.ndarray) -> np.ndarray:
     """The two best views count most, since the others may see something in front. One that sees nothing has a 2."""
     zero, one, unseen, size = np.float32(0), np.float32(1), np.float32(UNSEEN), each.shape[1]
-    best, second = np.full(size, np.float32(2)), np.full(size, np.float32(2))
-    total, count, cost = np.full(size, unseen / 4), np.full(size, one / 4), np.empty(size, np.uint8)
+    best, second = np.empty(size, np.float32), np.empty(size, np.float32)
+    total, count = np.empty(size, np.float32), np.empty(size, np.float32)
+    cost = np.empty(size, np.uint8)
+    for i in range(size):
+        best[i], second[i], total[i], count[i] = 2, 2, unseen / 4, one / 4
     for view in each:
         for i in range(size):
             seen = one if view[i] < np.float32(1.5) else zero
@@ -249,29 +205,3 @@ def _aggregate(costs: np.ndarray, grey: np.ndarray, wraps: bool) -> np.ndarray:
             if 0 < d < steps - 1:
                 best[y, x] += (total[d - 1] - total[d + 1]) / (2 * (max(total[d - 1], total[d + 1]) - total[d]) + 1e-3)
     return best
-
-
-@kernel
-def _accumulate(
-    residual: np.ndarray,
-    misfit: np.ndarray,
-    variance: np.ndarray,
-    floor: np.ndarray,
-    slope: np.ndarray,
-    ahead: np.ndarray,
-    inverse: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Add a view to the normal equations, by how well it fits, and keep the two highest likenesses."""
-    zero, one = np.float32(0), np.float32(1)
-    for y in range(len(residual)):
-        for x in range(residual.shape[1]):
-            likeness = (variance[y, x] - np.float32(0.7) * misfit[y, x]) / (variance[y, x] + np.float32(NOISE**2 / 8))
-            likeness = likeness if likeness > zero else zero
-            jacobian = slope[y, x] / max(one + inverse[y, x] * ahead[y, x], np.float32(0.3))
-            weighted = likeness * jacobian / (misfit[y, x] + floor[y, x])
-            if likeness > zero:
-                sums[0, y, x] += weighted * jacobian
-                sums[1, y, x] += weighted * residual[y, x]
-            sums[3, y, x] = max(sums[3, y, x], min(sums[2, y, x], likeness))
-            sums[2, y, x] = max(sums[2, y, x], likeness)
