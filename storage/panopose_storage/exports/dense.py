@@ -136,7 +136,7 @@ class Dense:
     def _finish(self, place: int, partner: int | None, stacked: Reader, planes: Reader) -> np.ndarray:
         picture, found = _picture(stacked(place)), self._unknown()
         if self._is_stereo:
-            found = self._stereo.check(place, lambda one: _picture(stacked(one)), lambda one: unpacked(planes(one)))
+            found = self._stereo.check(place, lambda one: unpacked(planes(one)))
         range_ = found.range
         if self.model:
             second = None if partner is None else (partner, _picture(stacked(partner)))
