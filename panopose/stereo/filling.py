@@ -72,9 +72,9 @@ def _label(planes: np.ndarray, patches: Superpixels, points: Points, swept: Swee
         * np.r_[SLANTED * ~np.any(plumb(planes, down), axis=0), NO_PLANE]
     )
     costs = costs.astype(np.float32)
-    _add_matching(costs, patch, swept.costs.reshape(-1, STEPS), pixel, swept.steps.of(inverse))
+    _add_matching(costs, patch, swept.costs.reshape(STEPS, -1), pixel, swept.steps.of(inverse))
     costs *= (2 * _STRIDE) ** 2
-    _add_misses(costs, patches.of_pixel.take(points.pixel), columns, points.scaled(), MISS * points.vote)
+    _add_misses(costs, patches.of_pixel.take(points.pixel), columns, points.scaled, MISS * points.vote)
 
     weights = (BORDER * patches.length * (0.03 + 1 / (1 + (patches.contrast / EDGE) ** 2))).astype(np.float32)
     heights = np.log(np.einsum("ej,jk->ek", patches.ray.astype(np.float32), columns).clip(1e-9)) / STEP
@@ -91,7 +91,7 @@ def _add_matching(
             step, cost = steps[i, k], np.float32(0.8 * FULL)  # behind the camera, or too near
             if 0 <= step < STEPS - 1:
                 below = np.uint32(step)
-                low, high = np.float32(volume[pixel[i], below]), np.float32(volume[pixel[i], below + np.uint32(1)])
+                low, high = np.float32(volume[below, pixel[i]]), np.float32(volume[below + np.uint32(1), pixel[i]])
                 cost = low + (step - np.float32(below)) * (high - low)
             costs[patch[i], k] += cost * np.float32(1 / FULL)
 

@@ -1,6 +1,7 @@
 """Planes through a frame's matched points. A plane `n` has the inverse range `n · ray` along a ray."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -58,11 +59,15 @@ class Points:
         tolerance = np.sqrt(np.square(TOLERANCE * inverse) + np.square(match.deviation.take(pixel) / 2))
         added = tracked[match.likeness.take(tracked.pixel) < 0.3]
         own = pixel, rays, inverse, tolerance, vote.take(pixel)
-        return cls(*map(np.concatenate, zip(own, vars(added).values(), strict=True)))
+        return cls(*map(np.concatenate, zip(own, added._columns(), strict=True)))
 
     def __getitem__(self, rows: np.ndarray) -> "Points":
-        return Points(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Points(*(column[rows] for column in self._columns()))
 
+    def _columns(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    @cached_property
     def scaled(self) -> np.ndarray:
         """(n, 4). Times a plane and −1, it is the miss in tolerances."""
         return np.c_[self.ray, self.inverse] / self.tolerance[:, None]
@@ -102,7 +107,7 @@ def propose(points: Points, edges: np.ndarray, known: np.ndarray, down: np.ndarr
 def refit(planes: np.ndarray, labels: np.ndarray, points: Points, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Fit each plane robustly to the points in and beside the pixels that it labels. Returns the covariances too."""
     rows, label = points.beside(labels, 2)
-    along_down, scaled = np.outer(down, down), points.scaled()
+    along_down, scaled = np.outer(down, down), points.scaled
     for _ in range(3):
         size = lengths(planes)[:, None, None].astype(float)
         loose, is_upright, is_level = np.eye(3) / size**2, *(one[:, None, None] for one in plumb(planes, down))
@@ -147,9 +152,8 @@ def _ransac(points: Points, groups: list[np.ndarray], down: np.ndarray) -> tuple
     is_edge_on = np.abs(offsets) <= 0.05 * lengths(normals) * lengths(first)
     tried, favour = normals / np.where(is_edge_on, np.inf, offsets)[..., None], np.where(kind < 6, 1.3, 1)
     for (k, rows), own in zip(samples.items(), tried, strict=True):
-        sample = points[rows]
-        _choose(own, favour, sample.scaled().T.copy(), sample.vote.copy(), planes[k], shares[k])
-        shares[k] /= sample.vote.sum()
+        _choose(own, favour, points.scaled[rows].T.copy(), points.vote[rows], planes[k], shares[k])
+        shares[k] /= points.vote[rows].sum()
     return planes, shares
 
 

@@ -78,7 +78,7 @@ class _Comparison:
 
 
 class Sweep:
-    """The cost of each step at each pixel of `sphere`, uint8 (h, w, steps), and the best inverse range so far."""
+    """The cost of each step at each pixel of `sphere`, uint8 (steps, h, w), and the best inverse range so far."""
 
     def __init__(self, grey: np.ndarray, neighbours: list[Neighbour], steps: Steps, sphere: Sphere) -> None:
         self.steps, self.sphere, self._baseline = steps, sphere, min(one.baseline for one in neighbours)
@@ -88,10 +88,10 @@ class Sweep:
         self._fine, self._coarse = _Comparison(grey, sphere), _Comparison(grey, self._small)
 
         layers = [self._fine.cost(self._seen(np.full_like(self._rays[0], at))) for at in steps.at(np.arange(STEPS))]
-        self.costs = cv2.transpose(np.reshape(layers, (STEPS, -1))).reshape(*self._fine.grey.shape, STEPS)
+        self.costs = np.stack(layers)
         best = _aggregate(self.costs, np.nan_to_num(self._fine.grey), sphere.camera.wraps)
         self.inverse = sphere.median(steps.at(best), 1)
-        self._lowest = self._around(np.take_along_axis(self.costs, best.round().astype(int)[..., None], -1)[..., 0])
+        self._lowest = self._around(_at(self.costs, best.round().astype(int)))
 
     def try_plane(self, plane: np.ndarray) -> None:
         """A sphere's window faces the camera, so it fails on a slanted surface between frames that are far apart."""
@@ -106,7 +106,7 @@ class Sweep:
         self.inverse[y, x], self._lowest[y, x] = own[y, x], around[y, x]
         step = self.steps.of(own[y, x]).astype(int).clip(0, STEPS - 2)
         for near in (step, step + 1):
-            self.costs[y, x, near] = np.minimum(self.costs[y, x, near], cost[y, x])
+            self.costs[near, y, x] = np.minimum(self.costs[near, y, x], cost[y, x])
 
     def enlarged(self, size: tuple[int, ...]) -> np.ndarray:
         """`inverse`, smooth within a surface and sharp between two."""
@@ -159,11 +159,16 @@ def _combine(each: np.ndarray) -> np.ndarray:
     cost = np.empty(size, np.uint8)
     for i in range(size):
         best[i], second[i], total[i], count[i] = 2, 2, unseen / 4, one / 4
-    for view in each:
+    for view in range(len(each)):
+        own = each[view]
         for i in range(size):
-            seen = one if view[i] < np.float32(1.5) else zero
-            second[i], best[i] = min(second[i], max(best[i], view[i])), min(best[i], view[i])
-            total[i], count[i] = total[i] + seen * view[i], count[i] + seen
+            value, lowest, runner_up = own[i], best[i], second[i]
+            other = value if value > lowest else lowest
+            second[i], best[i] = other if other < runner_up else runner_up, value if value < lowest else lowest
+        for i in range(size):
+            seen = one if own[i] < np.float32(1.5) else zero
+            total[i] += seen * own[i]
+            count[i] += seen
     for i in range(size):
         mean = total[i] / count[i]
         both = (min(best[i], mean) + (second[i] if second[i] < np.float32(1.5) else mean)) * np.float32(0.3)
@@ -171,37 +176,45 @@ def _combine(each: np.ndarray) -> np.ndarray:
     return cost
 
 
-@kernel
 def _aggregate(costs: np.ndarray, grey: np.ndarray, wraps: bool) -> np.ndarray:
-    """Hirschmüller's semi-global matching along rows and columns. Returns the best step, with its fraction."""
-    height, width, steps = costs.shape
-    totals, lead = np.zeros(costs.shape, np.int16), width // 8 * wraps
-    before, after = np.empty(steps + 2, np.int16), np.empty(steps + 2, np.int16)
-    for path in range(2 * (height + width)):
-        line, backwards = path // 2, path % 2
-        is_row = line < height
-        before[:], after[:] = 0, 0
-        before[0] = before[-1] = after[0] = after[-1] = 10_000
-        lowest, last = np.int16(0), np.float32(0)
-        for k in range(-lead if is_row else 0, width if is_row else height):
-            along = (-1 - k if backwards else k) % (width if is_row else height)
-            y, x = (line, along) if is_row else (along, line - height)
-            jump = np.int16(lowest + 2 * _STEP_PENALTY + _JUMP_PENALTY / (1 + abs(grey[y, x] - last) / _EDGE_GREY))
-            cost, total, least, last = costs[y, x], totals[y, x], np.int16(10_000), grey[y, x]
-            counts = np.int16(k >= 0)
+    """Hirschmüller's semi-global matching along columns and rows. Returns the best step, with its fraction."""
+    totals, across = np.zeros(costs.shape, np.int16), np.zeros(costs.swapaxes(1, 2).shape, np.int16)
+    _add_paths(totals, costs, grey, 0)
+    _add_paths(across, np.stack(list(map(cv2.transpose, costs))), cv2.transpose(grey), wraps * grey.shape[1] // 8)
+    best, lowest = np.zeros(grey.shape, np.uint8), np.full(grey.shape, 2**15 - 1, np.int16)
+    for step, total in enumerate(totals):
+        total += cv2.transpose(across[step])
+        np.maximum(best, (total < lowest) * np.uint8(step), out=best)
+        np.minimum(lowest, total, out=lowest)
+    before, after = (_at(totals, np.clip(best.astype(int) + side, 0, STEPS - 1)) - lowest for side in (-1, 1))
+    return best + (before - after) / (2 * np.maximum(before, after) + np.float32(1e-3)) * (best % (STEPS - 1) > 0)
+
+
+def _at(volume: np.ndarray, step: np.ndarray) -> np.ndarray:
+    return volume.take(step * step.size + np.arange(step.size).reshape(step.shape))
+
+
+@kernel
+def _add_paths(totals: np.ndarray, costs: np.ndarray, grey: np.ndarray, lead: int) -> None:
+    """Down and up all columns at once, from `lead` rows before the first. A jump costs less at an edge."""
+    steps, height, width = costs.shape
+    paths, lowest = np.empty((2, steps, width), np.int16), np.empty((2, width), np.int16)
+    jump, slide = np.empty(width, np.int16), np.int16(_STEP_PENALTY)
+    for sign in range(-1, 2, 2):
+        paths[:], lowest[:] = 0, 0
+        for k in range(-lead, height):
+            y, last = (sign * k + min(sign, 0)) % height, (sign * (k - 1) + min(sign, 0)) % height
+            before, after, floor, least = paths[k % 2], paths[1 - k % 2], lowest[k % 2], lowest[1 - k % 2]
+            for x in range(width):
+                edge = abs(grey[y, x] - grey[last, x]) / _EDGE_GREY
+                jump[x], least[x] = floor[x] + 2 * slide + _JUMP_PENALTY / (1 + edge), 10_000
             for d in range(steps):
-                slide = np.int16(min(before[d], before[d + 2]) + _STEP_PENALTY)
-                value = np.int16(cost[d] + min(min(before[d + 1], slide), jump) - lowest)
-                after[d + 1], least = value, min(least, value)
-                total[d] += np.int16(value * counts)
-            before, after, lowest = after, before, least
-    best = np.empty((height, width), np.float32)
-    for y in range(height):
-        for x in range(width):
-            total, key = totals[y, x], np.int32(2**30)
-            for d in range(steps):
-                key = min(key, np.int32(total[d] * 256 + d))
-            best[y, x] = d = key % 256
-            if 0 < d < steps - 1:
-                best[y, x] += (total[d - 1] - total[d + 1]) / (2 * (max(total[d - 1], total[d + 1]) - total[d]) + 1e-3)
-    return best
+                nearer, same, further = before[min(d + 1, steps - 1)], before[d], before[max(d - 1, 0)]
+                cost, total, path = costs[d, y], totals[d, y], after[d]
+                for x in range(width):
+                    best = min(min(same[x], jump[x]), np.int16(min(nearer[x], further[x]) + slide))
+                    path[x] = cost[x] + best - floor[x]
+                for x in range(width):
+                    least[x] = min(least[x], path[x])
+                for x in range(width * (k >= 0)):
+                    total[x] += path[x]
