@@ -33,13 +33,13 @@ def keep_preview(out: Location, scene: Scene) -> None:
         arrays = {name: array for name, array in arrays.items() if name.startswith("cloud/")} | _frames(scene, places)
     for cloud in scene.fused:
         arrays |= {f"cloud/{name}": array for name, array in vars(cloud.thinned(MAX_FUSED)).items()}
-    header = {"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)}
+    arrays["header"] = json.dumps({"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)})
     with replacing(out / KEPT / PREVIEW) as partial:
-        np.savez(partial, **arrays | {"header": json.dumps(header).encode()})
+        np.savez(partial, **arrays)
 
 
 def _frames(scene: Scene, places: list[int]) -> dict[str, np.ndarray]:
-    camera, arrays = scene.depth_camera.resized(min(scene.depth_camera.width, PICTURE_WIDTH)), {}
+    camera, arrays = scene.depth_camera.resized(min(scene.depth_camera.width, PICTURE_WIDTH)), dict[str, np.ndarray]()
     for place, image, found in scene.ranges(places):
         arrays |= {f"{place}/image": resize_image(image, camera), f"{place}/range": resize_range(found.range, camera)}
     for place, labels in zip(places, scene.dense.labels(places), strict=True):

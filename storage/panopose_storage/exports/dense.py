@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose.frames.picture import Picture, both
+from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.guide import Guide, Network, network_range, partner_of, typical_range
@@ -126,7 +126,7 @@ class Dense:
         """The image, with a fourth channel that is 1 where it shows scene that can have a range."""
         mask = self._ego_mask
         for other in (frame.mask, None if labels is None else labels == 0):
-            mask = both(mask, None if other is None else resize_mask(other, self.camera))
+            mask = mask if other is None else mask & resize_mask(other, self.camera)
         return np.dstack([resize_image(frame.image, self.camera), mask])
 
     def _measure(self, place: int, stacked: Reader) -> np.ndarray:

@@ -55,7 +55,7 @@ def enlarged(range_: np.ndarray, camera: Camera) -> np.ndarray:
         kernel = line.astype(np.float32)
         kernel.flat[kernel.size // 2] = -2
         bend = np.maximum(bend, np.abs(cv2.filter2D(inverse, -1, kernel, borderType=cv2.BORDER_REPLICATE)))
-    is_inside = cv2.erode((range_ > 0).view(np.uint8), None) & (bend < BEND * inverse)
+    is_inside = cv2.erode((range_ > 0).view(np.uint8), np.ones((3, 3), np.uint8)) & (bend < BEND * inverse)
     smooth = _reciprocal(cv2.resize(inverse, (camera.width, camera.height)))
     return cv2.copyTo(smooth, resize_range(is_inside, camera), resize_range(range_, camera) * _is_known(range_, camera))
 
