@@ -9,10 +9,10 @@ import pytest
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
 from panopose.stereo.ranges import RangeMap
-from panopose_storage.exports import pipeline
+from panopose_storage.exports.dense import pipeline
+from panopose_storage.exports.dense.kept import KeptFrames, packed, unpacked
+from panopose_storage.exports.dense.pipeline import Job, Step, pipelined
 from panopose_storage.exports.depth import enlarged
-from panopose_storage.exports.pipeline import Job, Step, pipelined
-from panopose_storage.runs.kept import KeptFrames, packed, unpacked
 
 
 def sums(places, count, made):

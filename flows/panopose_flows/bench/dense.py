@@ -23,7 +23,7 @@ from panopose_flows.bench.footage import write_walks
 from panopose_flows.bench.scaling import PANOPOSE, WIDTH, cost_of, measured
 from panopose_flows.runtime.terminal import console
 from panopose_storage.exports.dense import Dense
-from panopose_storage.exports.pipeline import thread_count
+from panopose_storage.exports.dense.pipeline import thread_count
 from panopose_storage.runs.tracked import TRACKED, load_tracked
 from panopose_storage.sources.picking import frames_at
 

@@ -13,8 +13,8 @@ from panopose_flows.report.drawing import MAX_FUSED
 from panopose_flows.report.track import PICTURE_WIDTH, Shown
 from panopose_storage.exports import Scene
 from panopose_storage.exports.dense import PEOPLE, SKY
+from panopose_storage.exports.dense.kept import KEPT, poses_digest
 from panopose_storage.files import Location, fetched, replacing, stamps
-from panopose_storage.runs.kept import KEPT, poses_digest
 from panopose_storage.sources.record import resize_image, resize_range
 
 PREVIEW = "preview.npz"

@@ -19,10 +19,10 @@ from panopose_flows.track.plan import TrackPlan
 from panopose_flows.track.preview import keep_preview, load_preview, preview_stamp
 from panopose_storage.exports import EXPORTS, MAX_FRAMES, Scene, write_export
 from panopose_storage.exports.dense import Dense
+from panopose_storage.exports.dense.kept import KEPT
 from panopose_storage.exports.images import IMAGES, MASKS
 from panopose_storage.files import Location
 from panopose_storage.runs.folder import OutputFolder, check_spared
-from panopose_storage.runs.kept import KEPT
 from panopose_storage.runs.ledger import ListedFolder
 from panopose_storage.runs.tracked import TRACKED
 from panopose_storage.trajectory import write_tum

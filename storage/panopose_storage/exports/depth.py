@@ -10,8 +10,8 @@ import numpy as np
 
 from panopose.geometry.camera import Camera
 from panopose.stereo.ranges import RangeMap
+from panopose_storage.exports.dense.kept import confidence_levels
 from panopose_storage.exports.scene import Scene, Show, part_name
-from panopose_storage.runs.kept import confidence_levels
 from panopose_storage.sources.record import resize_range
 
 BEND = 0.03

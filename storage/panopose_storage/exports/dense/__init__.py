@@ -16,9 +16,9 @@ from panopose.geometry.camera import Camera
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.guide import Guide, Network, network_range, partner_of, typical_range
 from panopose.tracking.result import Segment, Tracked
-from panopose_storage.exports.pipeline import Job, Reader, Step, pipelined
+from panopose_storage.exports.dense.kept import KeptFrames, packed, poses_digest, unpacked
+from panopose_storage.exports.dense.pipeline import Job, Reader, Step, pipelined
 from panopose_storage.files import Location, digest
-from panopose_storage.runs.kept import KeptFrames, packed, poses_digest, unpacked
 from panopose_storage.sources.picking import frames_at
 from panopose_storage.sources.record import Frame, Sequence, resize_image, resize_mask
 
