@@ -13,6 +13,7 @@ import pytest
 from panopose.errors import MissingWeights, PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole
 from panopose.segmentation import segmenter
+from panopose.stereo.ranges import RangeMap
 from panopose.stereo.stereo import Stereo
 from panopose_flows import track as command
 from panopose_flows.track import writing
@@ -37,7 +38,10 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 def world(monkeypatch):
-    """Whether DINOv2 is there, what tracking finds, and a count of the work. The segmenter always finds the same."""
+    """Whether DINOv2 is there, what tracking finds, and a count of the work.
+
+    The segmenter always finds the same, and stereo measures the true range unless a test puts its own `measure` back.
+    """
     world = SimpleNamespace(has_weights=True, work=Counter(), tracked=replace(true_tracked(CAMERA), camera=CAMERA))
 
     class Segmenter:
@@ -52,12 +56,17 @@ def world(monkeypatch):
             people[PERSON] = sky[SKY] = True
             return counted("segment", segmenter.Segments)(people, sky)
 
+    def true_range(stereo, place, picture_of):
+        mask = picture_of(place).mask
+        return RangeMap(cv2.resize(rendered(CAMERA)[2][place], mask.shape[::-1]) * mask, np.float32(mask))
+
     def counted(name, function):
         return lambda *given: world.work.update([name]) or function(*given)
 
     monkeypatch.setattr(segmenter, "Segmenter", Segmenter)
     monkeypatch.setattr(command, "_tracked", counted("track", lambda _: world.tracked))
-    monkeypatch.setattr(Stereo, "measure", counted("measure", Stereo.measure))
+    world.measure, world.real_measure = true_range, Stereo.measure
+    monkeypatch.setattr(Stereo, "measure", counted("measure", lambda *given: world.measure(*given)))
     monkeypatch.setattr(Video, "frames_at", counted("decode", Video.frames_at))
     return world
 
@@ -83,7 +92,7 @@ def test_range_needs_no_model_and_is_unknown_on_all_that_is_masked(track, world,
     user[41:53, 31:44] = ego[121:] = False
     cv2.imwrite(str(source / "mask.png"), user * np.uint8(255))
     world.tracked = replace(true_tracked(camera), camera=camera, ego_mask=ego)
-    intrinsics = None if camera.wraps else "110,110,127,63"
+    world.measure, intrinsics = world.real_measure, None if camera.wraps else "110,110,127,63"
     track(out := tmp_path / "out", "depth", "confidence", "colmap", source=source, width=180, intrinsics=intrinsics)
     assert {name[:-4] for name in names(out / "confidence")} == {name[:-4] for name in names(out / "depth")}
 

@@ -68,7 +68,7 @@ def measured_scene(camera=PANORAMA, **options):
 
 @pytest.fixture
 def few_seeds(monkeypatch):
-    monkeypatch.setattr("panopose_storage.exports.seeds.SEEDS", 6000)
+    monkeypatch.setattr("panopose_storage.exports.dense.seeds.SEEDS", 6000)
 
 
 @pytest.fixture

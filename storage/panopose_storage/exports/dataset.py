@@ -11,8 +11,8 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord
+from panopose_storage.exports.dense.seeds import starting_points
 from panopose_storage.exports.scene import Scene, Show, phases
-from panopose_storage.exports.seeds import starting_points
 
 MIN_GAP = np.radians(0.5)
 """Views that differ by less are duplicates."""
