@@ -28,11 +28,11 @@ REACH = 3
 """A view has no say on a surfel that another saw from this many times nearer."""
 RECENT = 4
 """So many earlier views vote on a new surfel."""
-FAR = 8
-"""Times a view's median range. Beyond it there was too little parallax."""
 GRAZING = np.radians(5)
 """A surface that seems to be seen at a smaller angle is the smear across a depth edge."""
-_CHUNK = 1 << 16
+SPECK = 12
+"""A point is a speck unless a cube of so many spacings holds as many points."""
+_CHUNK, _BUCKETS = 1 << 16, 2_000_003
 
 # Surfels, and the pixels that become them, are the columns of a float32 array with these rows.
 _POINT, _NORMAL, _COLOUR, _MEANS = slice(0, 3), slice(3, 6), slice(6, 9), slice(3, 9)
@@ -104,7 +104,7 @@ class _View:
         self.camera, self.tolerance, range_ = camera, tolerance, range_map.range
         self.R, self.centre = T_world_camera[:3, :3].astype(np.float32), T_world_camera[:3, 3:].astype(np.float32)
         self.median = float(np.median(range_[range_ > 0]))
-        is_surface = _is_smooth(range_, camera) & (range_ < FAR * self.median)
+        is_surface = _is_smooth(range_, camera)
         self.pixels = pixels = np.empty((_RANGE + 1, range_.size), np.float32)
         pixels[_POINT] = self.R @ (rays * range_).reshape(3, -1) + self.centre
         pixels[_NORMAL] = self.R @ _normals(range_, is_surface, rays, camera).reshape(3, -1)
@@ -184,10 +184,17 @@ class _Surfels:
     def cloud(self, min_views: int) -> Cloud:
         own = self.store[:, : self.count]
         self._keep(np.flatnonzero((own[_SUPPORT] > MAJORITY * own[_CONFLICT]) & (own[_VIEWS] >= min_views)))
+        self._keep(np.flatnonzero(self._has_company(0) | self._has_company(1 / 3)))
         own = self.store[:, : self.count]
         own[_NORMAL] /= np.sqrt(_dot(own[_NORMAL], own[_NORMAL]))
         own[_COLOUR] += 0.5
         return Cloud(own[_POINT].T.copy(), own[_NORMAL].T.copy(), own[_COLOUR].T.astype(np.uint8, order="C"))
+
+    def _has_company(self, shift: float) -> np.ndarray:
+        """Whether each shares a large cell with enough others. A surface that grazes one fills a shifted one."""
+        own = self.store[:, : self.count]
+        cells = self._cells(own[_POINT], SPECK * own[_RANGE], shift) % _BUCKETS
+        return np.bincount(cells)[cells] >= SPECK
 
     def _coarsen(self) -> None:
         self.angle *= np.sqrt(2)
@@ -199,17 +206,17 @@ class _Surfels:
             row[: len(rows)] = row[rows]
         self.count = len(rows)
 
-    def _cells(self, points: np.ndarray, range_: np.ndarray) -> np.ndarray:
+    def _cells(self, points: np.ndarray, range_: np.ndarray, shift: float = 0) -> np.ndarray:
         """Their size follows range in steps of √2."""
         level = np.rint(2 * np.log2(range_ / self.unit))
-        return _cells(points, np.exp2(level / 2) * np.float32(self.angle * self.unit)) + level.astype(np.int64)
+        return _cells(points, np.exp2(level / 2) * np.float32(self.angle * self.unit), shift) + level.astype(np.int64)
 
 
-def _cells(points: np.ndarray, size: np.ndarray | np.float32) -> np.ndarray:
+def _cells(points: np.ndarray, size: np.ndarray | np.float32, shift: float = 0) -> np.ndarray:
     """A number for the cube that each of `points` (3, n) is in. It repeats only half a million cubes further on."""
     cells = np.zeros(points.shape[1], np.int64)
-    for coordinate, shift in zip(points, (6, 25, 44), strict=True):
-        cells += np.floor(coordinate / size).astype(np.int64) << shift
+    for coordinate, bits in zip(points, (6, 25, 44), strict=True):
+        cells += np.floor(coordinate / size + shift).astype(np.int64) << bits
     return cells
 
 

@@ -87,6 +87,12 @@ def test_what_two_views_see_and_the_others_deny_goes(wrong, factor):
     assert off_tunnel(fuse(views, SMALL)).max() < 0.03
 
 
+def test_a_speck_goes_though_no_view_denies_it():
+    T, image, found = tunnel(1)[0]
+    found.range[30:34, 62:66] = 9
+    assert off_tunnel(fuse(2 * [(T, image, found)], SMALL)).max() < 0.03
+
+
 def test_both_sides_of_a_thin_wall_stay():
     range_ = np.divide(1, (x := pixel_rays(SMALL)[..., 0]), out=np.zeros_like(x), where=x > 0.5)
     image, sides = tunnel(1)[0][1], [(np.eye(3), -1.01), (np.diag([-1.0, 1, -1]), 1.01)]

@@ -302,7 +302,10 @@ def test_depth_is_named_by_the_frames_index_in_the_source(export):
 
 
 def test_without_tracked_points_a_trainer_gets_the_networks(export, few_seeds):
-    assert checked_colmap(export("colmap", scene := network_scene())).num_points3D() > 3000
+    model = pycolmap.Reconstruction(export("colmap", scene := network_scene()) / "sparse/0")
+    points = np.array([point.xyz for point in model.points3D.values()])
+    assert model.is_valid()
+    assert (np.min([box.distance(points) for box in hall(0).boxes], axis=0) < 0.1).sum() > 0.95 * len(points) > 3000
     assert len(json.loads((export("opensfm", scene) / "reconstruction.json").read_text())[0]["points"]) > 3000
 
 
@@ -398,10 +401,10 @@ def test_one_view_gives_one_frame_and_a_turn_counts_for_less_in_a_panorama():
     assert len(chosen(np.arange(5), 1)) == 1
 
 
-@pytest.mark.parametrize(("length", "least", "most"), [(1, 20, 24), (20, 100, 143), (70, 240, 330), (200, 400, 573)])
+@pytest.mark.parametrize(("length", "least", "most"), [(1, 20, 24), (20, 100, 143), (70, 240, 330), (140, 400, 535)])
 def test_a_clouds_frames_cover_a_walk_of_any_length(length, least, most):
     positions = np.linspace(0, length, 1000)
     tracked = tracked_poses(pose_from(np.stack([np.eye(3)] * len(positions)), np.outer(positions, [0, 0, 1])))
     places = covering_frames(Scene(None, tracked, 1, dense=TrueDense()))
     assert least <= len(places) <= most
-    assert np.diff([0, *positions[places], length]).max() < np.radians(40)
+    assert np.diff([0, *positions[places], length]).max() < np.radians(30)

@@ -24,7 +24,7 @@ BLURRED = 0.8
 PANORAMA_TURN = 0.1
 """How much a panorama's turn counts. It only uncovers what the operator and the poles hid."""
 BISECTIONS = 16
-CLOUD_GAPS, CLOUD_FRAMES = np.radians([8, 20]), (24, 300)
+CLOUD_GAPS, CLOUD_FRAMES = np.radians([8, 15]), (24, 300)
 """A cloud's frames are the first gap apart if that gives a number in this span, and at most the second."""
 MIN_SHARE = 2
 FEW_POINTS = 500
