@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from panopose.stereo.planes import Points, plumb, refit
+from panopose.stereo.planes import BARE, Points, plumb, refit
 from panopose.stereo.refinement import Match
 from panopose.stereo.sphere import kernel
 from panopose.stereo.superpixels import Superpixels
@@ -12,6 +12,8 @@ from panopose.stereo.sweep import FULL, STEPS, Sweep
 
 NO_PLANE, SLANTED = 0.04, 0.015
 """What a pixel pays, beside its matching cost of 0 to 1, on no plane and on one that is neither level nor upright."""
+NO_PLANE_IF_BARE = 0.12
+"""And this more where it is bare, since the sweep then follows any change of shading."""
 MISS = 1.0
 """What a matched point pays for a plane that misses it."""
 BORDER, EDGE = 2, 1.5
@@ -45,7 +47,10 @@ class Filling:
         return inverse
 
     def drop_unheld(self, match: Match, mask: np.ndarray) -> None:
-        """A wall is held by the edges that it shares with others. The sky between roofs is not."""
+        """A wall is held by the edges that it shares with others. The sky between roofs is not.
+
+        Something that stands in front says little either way.
+        """
         patches, own = self._patches, self._label[self._patches.pairs]
         joined = patches.pairs[(own[:, 0] == own[:, 1]) & (patches.contrast < EDGE)].T
         graph = coo_array((np.ones(joined.shape[1]), tuple(joined)), (patches.count,) * 2)
@@ -57,7 +62,9 @@ class Filling:
         holds |= (np.abs(inverse[:, ::-1] - inverse) < MEET * inverse) & (patches.contrast > EDGE / 2)[:, None]
         sides = region[patches.pairs]
         outline = patches.length * (sides[:, 0] != sides[:, 1]) * (patches.along(mask) == 1)
-        surplus = np.bincount(sides.ravel(), (outline[:, None] * (holds - HELD)).ravel(), patches.count)
+        is_hidden = ~holds & (np.maximum(matched[:, None], inverse[:, ::-1]) > (1 + 3 * MEET) * inverse)
+        votes = outline[:, None] * (holds - HELD) * np.where(is_hidden, 0.3, 1)
+        surplus = np.bincount(sides.ravel(), votes.ravel(), patches.count)
         self._label[surplus[region] < 0] = len(self._planes)
 
 
@@ -65,13 +72,15 @@ def _label(planes: np.ndarray, patches: Superpixels, points: Points, swept: Swee
     """Each superpixel's plane, or `len(planes)` for none."""
     columns, (height, width) = planes.T.copy(), swept.inverse.shape
     y, x = (axis.ravel() for axis in np.mgrid[:height:_STRIDE, :width:_STRIDE])
-    patch, pixel = patches.of_pixel[(2 * y).clip(max=len(patches.of_pixel) - 1), 2 * x], y * width + x
+    at = (2 * y).clip(max=len(patches.of_pixel) - 1), 2 * x
+    patch, pixel = patches.of_pixel[at], y * width + x
     inverse = np.c_[np.einsum("jn,jk->nk", swept.sphere.rays[:, y, x], columns), swept.inverse.take(pixel)]
     costs = (
         np.bincount(patch, minlength=patches.count)[:, None]
         * np.r_[SLANTED * ~np.any(plumb(planes, down), axis=0), NO_PLANE]
     )
     costs = costs.astype(np.float32)
+    costs[:, -1] += NO_PLANE_IF_BARE * np.bincount(patch, patches.edges[at] < BARE[-1], patches.count)
     _add_matching(costs, patch, swept.costs.reshape(STEPS, -1), pixel, swept.steps.of(inverse))
     costs *= (2 * _STRIDE) ** 2
     _add_misses(costs, patches.of_pixel.take(points.pixel), columns, points.scaled, MISS * points.vote)
