@@ -108,9 +108,8 @@ class Dense:
                     found = unpacked(self._maps.read(place)) if self._has_range else self._unknown()
                 return _picture(stacked(place)).image if with_images else None, found
 
-            pictures = [place] * (with_images or place in wanted) + witnessed.get(place, [])
-            partner = partners.get(place)
-            return Job(pictures + ([] if partner is None else [partner]), finish, witnessed.get(place, []))
+            pictures = [place if with_images or place in wanted else None, partners.get(place)]
+            return Job([one for one in pictures if one is not None], finish, witnessed.get(place, []))
 
         return pipelined(list(map(job, places)), self._frames, picture, measuring, advance)
 
