@@ -75,7 +75,7 @@ class Stereo:
         return _range_map(inverse * (1 + shift / (1 + closeness)), confidence)
 
     def _fit(self, place: int, picture: Picture, swept: Sweep, refiner: Refiner) -> tuple[Match, np.ndarray]:
-        """The match and the planes' inverse range. They are found in turn, since each gives the other a better start."""
+        """The match and the planes' inverse range. They are found in turn, as each gives the other a start."""
         sphere, mask, segment = self._sphere, _mask(picture), self._segment
         T_camera_world = invert(segment.T_world_camera[self._row(place)])
         seen = np.concatenate([segment.observations.in_frame(one).track for one in (place, *self.neighbours(place))])
