@@ -4,6 +4,7 @@ The camera is at the origin, y points down, and the floor lies `height` metres b
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +22,7 @@ from panopose.render.solids import (
     patterned,
     plain,
     rod,
+    terrazzo,
 )
 
 Random = np.random.Generator
@@ -185,7 +187,7 @@ def on_cart(rng: Random, height: float) -> list[Solid]:
 
 def as_dummy(rng: Random, height: float) -> list[Solid]:
     """The ball or pillar that stands for an operator in synthetic footage."""
-    paint = patchy(rng, 0.3 * 10 ** rng.random()) if rng.random() < 0.8 else _cloth(rng)
+    paint = patchy(rng, 0.25 * 5 ** rng.random()) if rng.random() < 0.8 else _cloth(rng)
     radius = rng.uniform(0.15, 0.4)
     top = np.array([0, rng.uniform(0.05, 0.5), -rng.uniform(0, 0.25) - radius * rng.uniform(0.3, 1.1)])
     half = np.array([radius * rng.uniform(1, 1.4), radius * rng.uniform(1, 3), radius])
@@ -240,6 +242,14 @@ def furniture(rng: Random, height: float, photos: list[np.ndarray]) -> list[Soli
     spot = about_y(rng.uniform(0, 7)) @ [0, height, (kind > 0) * half[::2].max() + rng.uniform(0.5, 3)]
     R = about_y(rng.uniform(0, 7))
     return [part.moved(R, spot) for part in parts]
+
+
+def floor(rng: Random, height: float) -> list[Solid]:
+    """As clean and as glossy as a car's roof, so that those alone do not mark a carrier."""
+    metres = rng.uniform(3, 16)
+    paints = [terrazzo(rng, metres), patterned(rng, metres), plain(rng, any_colour(rng), metres=metres)]
+    paint = replace(paints[rng.choice(3, p=[0.6, 0.25, 0.15])], gloss=rng.choice([0, 0, 0.25]))
+    return [cube((0, height + 1, 0), (60, 1, 60), paint, rng.uniform(0, 7))]
 
 
 def traffic(rng: Random, height: float) -> list[Solid]:

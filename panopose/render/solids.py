@@ -96,6 +96,20 @@ def patchy(rng: np.random.Generator, metres: float) -> Paint:
     return Paint(cv2.pyrDown(_patches()[top : top + 512, left : left + 512]) * tint, metres)
 
 
+def terrazzo(rng: np.random.Generator, metres: float) -> Paint:
+    """Flat chips of every size, in shades of one colour."""
+    colour, side = any_colour(rng) + 40, 8 * TEXELS
+    texture = np.full((side, side, 3), colour.clip(0, 255), np.uint8)
+    for radius in np.sort(5 * rng.uniform(0.002, 1, 5000) ** -0.55)[::-1]:
+        box = (rng.uniform(0, side, 2).tolist(), (radius * rng.uniform(1, 2, 2)).tolist(), 0)
+        shade = (colour * np.exp(rng.normal(-0.2, 0.3) + rng.normal(0, 0.08, 3))).tolist()
+        if rng.random() < 0.5:
+            cv2.ellipse(texture, box, shade, cv2.FILLED)
+        else:
+            cv2.fillConvexPoly(texture, cv2.boxPoints(box).astype(np.int32), shade)
+    return Paint(texture, metres)
+
+
 @cache
 def _patches() -> np.ndarray:
     return patchwork(np.random.default_rng(0))

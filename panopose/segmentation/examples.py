@@ -13,7 +13,18 @@ from panopose.geometry.camera import Camera, Equirectangular, Pinhole, pixel_cen
 from panopose.geometry.rays import normalised
 from panopose.geometry.reframing import interpolate
 from panopose.render import hall, render_frame, street, walk
-from panopose.render.figures import CARRIERS, STATURE, Random, as_dummy, bonnet, furniture, person, traffic, walls
+from panopose.render.figures import (
+    CARRIERS,
+    STATURE,
+    Random,
+    as_dummy,
+    bonnet,
+    floor,
+    furniture,
+    person,
+    traffic,
+    walls,
+)
 from panopose.render.solids import Solid, about_y, any_colour, cloudy, render_solids
 from panopose.segmentation.segmenter import PEOPLE, SCENE, SKY, backbone_view
 
@@ -130,10 +141,12 @@ class Examples:
         place = _one_of(rng, self.outdoors if self.outdoors and rng.random() < 0.2 else self.empty)
         canvas = Canvas(rng, rays @ R_world_camera.T, place.image)
         height, photos = rng.uniform(1.2, 2.1), [_crop(rng, _one_of(rng, self.textures)) for _ in range(4)]
-        is_synthetic = camera.wraps and rng.random() < 0.17
+        is_synthetic = camera.wraps and rng.random() < 0.2
         _add_place(canvas, _synthetic(rng) if is_synthetic else place)
         if not is_synthetic and rng.random() < 0.2:
             _add_walls(canvas, height, photos)
+        if index % (2 if is_synthetic else 14) == 0:
+            canvas.render(floor(rng, height), SCENE)
         if not np.any(canvas.labels == PEOPLE):
             pieces = [part for _ in range(rng.choice([0, 0, 1, 3, 6])) for part in furniture(rng, height, photos)]
             pieces += [part for _ in range(0 if camera.wraps else rng.integers(5)) for part in traffic(rng, height)]
@@ -141,9 +154,9 @@ class Examples:
             if rng.random() < 0.3:
                 _add_shadows(canvas)
             self._add_bystanders(canvas, camera, height)
-            if is_synthetic and rng.random() < 0.55:
+            if is_synthetic and rng.random() < 0.5:
                 canvas.render(as_dummy(rng, height), PEOPLE, _turn(rng, 0.06))
-            elif camera.wraps and rng.random() < (0.4 if is_synthetic else 0.8):
+            elif camera.wraps and rng.random() < (0.25 if is_synthetic else 0.8):
                 self._add_carrier(canvas, height, R_world_camera)
             elif not camera.wraps and rng.random() < 0.12:
                 canvas.render(bonnet(rng), PEOPLE)
@@ -212,11 +225,16 @@ def _framed(rng: Random, photo: Labelled, camera: Camera) -> Labelled:
 
 def _synthetic(rng: Random) -> Labelled:
     """A hall or a street like the demo's, from any height and in any colours."""
-    scene = _one_of(rng, [hall, street, street])(int(rng.integers(10**3, 10**6)), rng.choice([0, 0.5, 1, 1, 1.3]))
+    kind = _one_of(rng, [hall, street, street, street])
+    scene = kind(int(rng.integers(10**3, 10**6)), rng.choice([0.3, 1, 1, 1.3]))
     T_world_camera = walk(scene, 1)[0]
-    T_world_camera[1, 3] *= rng.uniform(0.25, 1.2)
+    # Seen from a few centimetres, the floor has coarse patches. Without tall boxes beside it, it has a horizon.
+    T_world_camera[1, 3] *= 0.1 ** rng.random()
+    nearest = rng.choice([0, 6, 12]) * (kind is street)
+    far = [box for box in scene.boxes[1:] if box.distance(T_world_camera[:3, 3]) > nearest]
+    scene = replace(scene, boxes=(scene.boxes[0], *far))
     image, ranges = render_frame(scene, T_world_camera, PANORAMA.resized(640))
-    is_ground = ranges * (pixel_rays(PANORAMA.resized(640)) @ T_world_camera[1, :3]) + T_world_camera[1, 3] > -0.01
+    is_ground = ranges * (pixel_rays(PANORAMA.resized(640)) @ T_world_camera[1, :3]) + T_world_camera[1, 3] > -0.005
     tints = np.exp(rng.normal(-0.15, 0.35, (2, 3)))[is_ground.astype(int)]
     tinted = image * np.where(ranges[..., None] > 0, tints, 1)
     return Labelled(tinted.astype(np.float32), np.where(ranges > 0, SCENE, SKY).astype(np.uint8))

@@ -17,27 +17,30 @@ from torch import Tensor
 from panopose.errors import PanoPoseError
 from panopose.networks.dinov2 import PATCH, Dinov2
 from panopose.segmentation.examples import UNKNOWN, Examples, read_folder
-from panopose.segmentation.segmenter import BLOCKS, CELLS, Head, as_batch
+from panopose.segmentation.segmenter import BLOCKS, CELLS, PEOPLE, Head, as_batch
 
 EXAMPLES = 1200
-EPOCHS = 12
-BATCH = 8
+EPOCHS = 10
+BATCH = 4
 DROPOUT = 0.3
 DECAY = 0.1
-RATE = 2e-3
+RATE = 1.5e-3
+THIN_WEIGHT = 4
 
 
 @dataclass(frozen=True)
 class Encoded:
     features: Tensor
-    shares: Tensor
-    """Of each class in each cell. They add up to less than 1 where some of the cell has no label."""
+    weights: Tensor
+    """Of each class in each cell, in the loss."""
     wraps: bool
 
 
-def cell_shares(labels: np.ndarray) -> Tensor:
+def cell_weights(labels: np.ndarray) -> Tensor:
+    """Each class's share of a cell. Thin and small pieces of people and sky count more, or they would be given up."""
     size = [side // PATCH * CELLS for side in labels.shape[::-1]]
     shares = cv2.resize(np.eye(UNKNOWN + 1, UNKNOWN, dtype=np.float32)[labels], size, interpolation=cv2.INTER_AREA)
+    shares[..., PEOPLE:] *= 1 + THIN_WEIGHT * (1 - cv2.blur(shares[..., PEOPLE:], (4 * CELLS + 1,) * 2)) ** 2
     return torch.tensor(shares).permute(2, 0, 1)
 
 
@@ -47,7 +50,7 @@ def encode(examples: Examples, count: int) -> list[Encoded]:
     for index in track(range(count), "Making examples"):
         example, camera = examples(index)
         features = backbone(as_batch(example.image), camera.wraps)[0].half()
-        encoded.append(Encoded(features, cell_shares(example.labels), camera.wraps))
+        encoded.append(Encoded(features, cell_weights(example.labels), camera.wraps))
     return encoded
 
 
@@ -61,7 +64,7 @@ def fit_head(encoded: list[Encoded]) -> Head:
     for batch in track(batches, "Fitting"):
         # The images show few people, so no single channel may be trusted.
         features = F.dropout2d(torch.stack([each.features for each in batch]).float(), DROPOUT)
-        loss = F.cross_entropy(head(features, batch[0].wraps), torch.stack([each.shares for each in batch]))
+        loss = F.cross_entropy(head(features, batch[0].wraps), torch.stack([each.weights for each in batch]))
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(head.parameters(), 1)

@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from panopose.geometry.camera import Camera, Equirectangular, pixel_rays
-from panopose.geometry.image import pad
+from panopose.geometry.image import wrap
 from panopose.geometry.reframing import interpolate
 from panopose.networks.dinov2 import CHANNELS, PATCH, Dinov2
 
@@ -27,8 +27,12 @@ PATCHES = 800
 """About how many the backbone sees. This sets the time that a frame takes."""
 CELLS = 4
 """The head labels so many cells along each side of a patch."""
-LEAST_PEOPLE, LEAST_SKY = 0.35, 0.5
+REACHES = (1, 2, 4, 1)
+"""How many patches away each of the head's layers looks."""
+LEAST_PEOPLE, LEAST_SKY = 0.4, 0.3
 """The probabilities from which a pixel is masked. A missed sleeve does more harm than a lost piece of floor."""
+SURE_PEOPLE, SURE_SKY = 0.6, 0.9
+"""What a region must reach somewhere to count at all."""
 MARGIN = 2
 """Around people, in the backbone's pixels: 1.3° in a panorama."""
 LEVEL_ENOUGH = math.cos(math.radians(15))
@@ -49,14 +53,15 @@ class Head(nn.Module):
         super().__init__()
         self.patch = nn.Conv2d(channels, width, 1)
         self.whole = nn.Conv2d(width, width, 1)
-        self.neighbours = nn.ModuleList(nn.Conv2d(width, width, 3) for _ in range(3))
+        self.neighbours = nn.ModuleList(nn.Conv2d(width, width, 3, dilation=reach) for reach in REACHES)
         self.cells = nn.Conv2d(width, len(CLASSES) * CELLS**2, 1)
 
     def forward(self, features: Float[Tensor, "b c rows columns"], wraps: bool) -> Float[Tensor, "b 3 y x"]:
         hidden = self.patch(features)
         hidden = hidden + self.whole(F.gelu(hidden).mean((2, 3), keepdim=True))
-        for layer in self.neighbours:
-            hidden = hidden + layer(pad(F.gelu(hidden), wraps))
+        for layer, reach in zip(self.neighbours, REACHES, strict=True):
+            around = wrap(F.gelu(hidden), reach) if wraps else F.pad(F.gelu(hidden), (reach, reach))
+            hidden = hidden + layer(F.pad(around, (0, 0, reach, reach)))
         return F.pixel_shuffle(self.cells(hidden), CELLS)
 
 
@@ -121,6 +126,7 @@ def _sphere(width: int, height: int) -> tuple[Camera, np.ndarray]:
 
 def segments(shares: np.ndarray, image: np.ndarray, size: tuple[int, ...], wraps: bool) -> Segments:
     """Masks of `size` from the cells' `shares`, with the edges of the `image` that the backbone saw."""
+    shares = np.dstack([_if_sure(shares[..., 0], SURE_PEOPLE, wraps), _if_sure(shares[..., 1], SURE_SKY, wraps)])
     if wraps:
         shares = np.pad(shares, ((0, 0), (CELLS, CELLS), (0, 0)), "wrap")
         image = np.pad(image, ((0, 0), (PATCH, PATCH), (0, 0)), "wrap")
@@ -129,6 +135,15 @@ def segments(shares: np.ndarray, image: np.ndarray, size: tuple[int, ...], wraps
     inner = slice(PATCH, -PATCH) if wraps else slice(None)
     is_people = cv2.resize(people[:, inner], size) > 255 * LEAST_PEOPLE
     return Segments(is_people, (cv2.resize(sky[:, inner], size) > 255 * LEAST_SKY) & ~is_people)
+
+
+def _if_sure(shares: np.ndarray, sure: float, wraps: bool) -> np.ndarray:
+    """Without the regions that are doubtful throughout."""
+    width = shares.shape[1]
+    tiled = np.tile(shares, 3) if wraps else shares
+    regions = cv2.connectedComponents((tiled > 0.2).astype(np.uint8))[1]
+    is_kept = np.isin(regions, [0, *np.unique(regions[tiled > sure])])
+    return shares * (is_kept[:, width:-width] if wraps else is_kept)
 
 
 def _guided(shares: np.ndarray, image: np.ndarray, window: int = 5, ridge: float = 1e-3) -> np.ndarray:
