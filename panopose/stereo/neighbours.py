@@ -21,7 +21,7 @@ class Viewpoints:
         self._segment, self._centres = segment, segment.T_world_camera[:, :3, 3]
         ranges = {row: found for row in range(len(segment.frames)) if len(found := self._summary(row))}
         self.has_parallax = bool(ranges) and segment.moves
-        known = np.array(list(ranges.values()) or [[1.0, 1.0]]).T
+        known = np.array(list(ranges.values()) or [np.ones(2)]).T
         self.near, self.typical = (np.interp(range(len(segment.frames)), list(ranges) or [0], one) for one in known)
         self._walked = np.cumsum([0, *lengths(np.diff(self._centres, axis=0)) / self.typical[1:]])
         self._stretch = np.searchsorted(np.sort(segment.guessed_scale), segment.frames, side="right")

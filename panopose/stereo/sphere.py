@@ -85,7 +85,7 @@ def turned(R: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 @kernel
 def _look(
-    texels: np.ndarray, scale: float, rays: np.ndarray, origin: np.ndarray, inverse: np.ndarray, seen: np.ndarray
+    texels: np.ndarray, scale: np.float32, rays: np.ndarray, origin: np.ndarray, inverse: np.ndarray, seen: np.ndarray
 ) -> None:
     """Places are found for a block at a time, in a loop of their own, which the compiler can then vectorise."""
     height, width = texels.shape
