@@ -60,9 +60,12 @@ class Cloud:
             return self
         pool = self[np.random.default_rng(0).choice(len(self), min(len(self), 6 * most), replace=False)]
         size = float(np.subtract(*np.percentile(pool.points, [75, 25], axis=0)).max()) / np.sqrt(most) or 1.0
-        while len(rows := _one_per_cell(_cells(pool.points.T, np.float32(size)))) > most:
-            size *= max(1.05, np.sqrt(len(rows) / most))
-        return pool[np.sort(rows)]
+        for _ in range(10):
+            rows = _one_per_cell(_cells(pool.points.T, np.float32(size)))
+            if most <= len(rows) <= 1.1 * most:
+                break
+            size *= np.sqrt(len(rows) / (1.05 * most))
+        return pool[np.sort(rows)[:most]]
 
 
 def fuse(

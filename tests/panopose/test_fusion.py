@@ -127,9 +127,10 @@ def test_what_was_not_measured_gives_no_points():
     assert len(fuse([(T, image, one) for one in 2 * maps], SMALL)) == len(fuse([], SMALL).thinned(5)) == 0
 
 
-def test_thinning_spreads_points_by_area():
-    points = np.random.default_rng(0).random((40_000, 3), np.float32) * [1, 1, 0]
+@pytest.mark.parametrize("width", [1, 0.01], ids=["a square", "a street"])
+def test_thinning_spreads_points_by_area(width):
+    points = np.random.default_rng(0).random((40_000, 3), np.float32) * [1, width, 0]
     points[:10_000, 0] += 1
     thin = Cloud(points, points, points).thinned(2000)
-    assert 1500 < len(thin) <= 2000
+    assert 1900 < len(thin) <= 2000
     assert (thin.points[:, 0] > 1).mean() == pytest.approx(0.5, abs=0.05)

@@ -401,10 +401,11 @@ def test_one_view_gives_one_frame_and_a_turn_counts_for_less_in_a_panorama():
     assert len(chosen(np.arange(5), 1)) == 1
 
 
-@pytest.mark.parametrize(("length", "least", "most"), [(1, 20, 24), (20, 100, 143), (70, 240, 330), (140, 400, 535)])
+@pytest.mark.parametrize(("length", "least", "most"), [(1, 20, 26), (20, 100, 145), (70, 240, 330), (140, 400, 537)])
 def test_a_clouds_frames_cover_a_walk_of_any_length(length, least, most):
     positions = np.linspace(0, length, 1000)
     tracked = tracked_poses(pose_from(np.stack([np.eye(3)] * len(positions)), np.outer(positions, [0, 0, 1])))
     places = covering_frames(Scene(None, tracked, 1, dense=TrueDense()))
     assert least <= len(places) <= most
-    assert np.diff([0, *positions[places], length]).max() < np.radians(30)
+    assert (places[0], places[-1]) == (0, 999)
+    assert np.diff(positions[places]).max() < np.radians(30)

@@ -145,7 +145,8 @@ def covering_frames(scene: Scene) -> np.ndarray:
         rows = _densest(views, order, fewest)
     elif len(rows) > many:
         rows = _spaced(views, order, min(gap * len(rows) / many, widest), len(order))
-    return scene.segment.frames[np.sort(rows)]
+    ends = [0, len(views.centres) - 1] * scene.segment.moves  # what lies beyond them, few other frames see
+    return scene.segment.frames[np.unique([*rows, *ends])]
 
 
 def _sharpest_first(scene: Scene) -> tuple[_Viewpoints, np.ndarray]:
