@@ -106,6 +106,7 @@ class _View:
     ) -> None:
         self.camera, self.tolerance, range_ = camera, tolerance, range_map.range
         self.R, self.centre = T_world_camera[:3, :3].astype(np.float32), T_world_camera[:3, 3:].astype(np.float32)
+        self.size = np.array([camera.width, camera.height], np.float32)
         self.median = float(np.median(range_[range_ > 0]))
         is_surface = _is_smooth(range_, camera)
         self.pixels = pixels = np.empty((_RANGE + 1, range_.size), np.float32)
@@ -122,7 +123,7 @@ class _View:
         distance = np.sqrt(_dot(offsets, offsets))
         rows = np.flatnonzero((distance > 0) & (distance < REACH * surfels[_RANGE]))
         xy, inside = self.camera.project((self.R.T @ offsets.take(rows, axis=1)).T)
-        x, y = xy.clip(0, np.float32([self.camera.width - 1, self.camera.height - 1])).astype(np.int32).T
+        x, y = xy.clip(0, self.size - 1).astype(np.int32).T
         at = y * self.camera.width + x
         distance, measured = distance[rows], self.pixels[_RANGE].take(at)
         hidden = distance - measured > LAYER * self.tolerance * np.maximum(distance, surfels[_RANGE].take(rows))
@@ -160,10 +161,10 @@ class _Surfels:
     def missing(self, view: _View) -> np.ndarray:
         """Let `view` vote. Returns a new surfel for each cell in which it agreed with none."""
         self.unit = self.unit or view.median
-        met = np.zeros(view.pixels.shape[1], np.uint8)
+        hit = np.zeros(view.pixels.shape[1], np.uint8)
         for start in range(0, self.count, _CHUNK):
-            met[view.vote(self.store[:, start : min(start + _CHUNK, self.count)])] = 1
-        met = cv2.dilate(met.reshape(view.camera.height, -1), np.ones((2, 2), np.uint8)).ravel()
+            hit[view.vote(self.store[:, start : min(start + _CHUNK, self.count)])] = 1
+        met = cv2.dilate(hit.reshape(view.camera.height, -1), np.ones((2, 2), np.uint8)).ravel()
         at = np.flatnonzero(view.pixels[_RANGE])
         range_ = np.maximum(view.pixels[_RANGE].take(at), view.median)
         cells = self._cells(view.pixels[_POINT].take(at, axis=1), range_)
