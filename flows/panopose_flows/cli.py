@@ -272,7 +272,9 @@ def sync(
 def bench(
     name: Annotated[
         str | None,
-        Parameter(help="ingest, stream, loss, step, ray-overhead, scaling, dense or colmap. By default the first five."),
+        Parameter(
+            help="ingest, stream, loss, step, ray-overhead, scaling, dense or colmap. By default the first five."
+        ),
     ] = None,
     source: Annotated[str | None, Parameter(help="Footage for dense or colmap. By default a rendered walk.")] = None,
     /,

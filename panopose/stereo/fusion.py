@@ -108,7 +108,7 @@ class _View:
         self.R, self.centre = T_world_camera[:3, :3].astype(np.float32), T_world_camera[:3, 3:].astype(np.float32)
         self.size = np.array([camera.width, camera.height], np.float32)
         self.median = float(np.median(range_[range_ > 0]))
-        is_surface = _is_smooth(range_, camera)
+        is_surface = is_smooth(range_, camera)
         self.pixels = pixels = np.empty((_RANGE + 1, range_.size), np.float32)
         pixels[_POINT] = self.R @ (rays * range_).reshape(3, -1) + self.centre
         pixels[_NORMAL] = self.R @ _normals(range_, is_surface, rays, camera).reshape(3, -1)
@@ -229,7 +229,7 @@ def _one_per_cell(cells: np.ndarray) -> np.ndarray:
     return order[np.flatnonzero(np.diff(cells[order], append=np.iinfo(np.int64).max))]
 
 
-def _is_smooth(range_: np.ndarray, camera: Camera) -> np.ndarray:
+def is_smooth(range_: np.ndarray, camera: Camera) -> np.ndarray:
     """Known, and on no depth edge. The rim of a hole counts as one."""
     step = cv2.morphologyEx(_padded(range_, 1, camera), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))[:, 1:-1]
     return step < range_ * np.float32(np.clip(2 * camera.pixel_angle / np.tan(GRAZING), 2 * TOLERANCE, 0.5))

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+FAR = 8
+"""Times a frame's median range."""
+
 
 @dataclass(frozen=True)
 class RangeMap:
@@ -11,3 +14,10 @@ class RangeMap:
     """Along each pixel's ray, in the trajectory's unit, float32 (h, w). 0 where it is unknown."""
     confidence: np.ndarray
     """From 0 to 1, float32 (h, w). 0 where nothing was measured."""
+
+    @classmethod
+    def guessed(cls, range_: np.ndarray) -> "RangeMap":
+        """A network's, trusted as far as it had parallax to learn from."""
+        range_ = np.where(np.isfinite(range_) & (range_ > 0), range_, 0).astype(np.float32)
+        far = FAR * np.median(range_[range_ > 0]) if range_.any() else 0
+        return cls(range_, ((range_ > 0) & (range_ < far)).astype(np.float32))

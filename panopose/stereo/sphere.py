@@ -3,7 +3,9 @@
 An image is resampled once onto an octahedral map, where a direction's place takes one division to find.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
 
 import cv2
 import numba
@@ -12,12 +14,18 @@ import numpy as np
 from panopose.geometry.camera import Camera, pixel_rays, ray_steps
 from panopose.geometry.reframing import interpolate
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "reassoc", "nsz"})
-"""Compiles a loop once for each machine. NaN keeps its meaning: not seen."""
-
 _TEXELS_PER_PIXEL = 2.5
 """For a unit of the map, in a radian's pixels. Its coarsest texels are then about a pixel wide."""
 _BLOCK = 1024
+
+
+def kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile it once for each machine, or for each command if no folder can be written. NaN keeps its meaning."""
+    compiled = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "reassoc", "nsz"})
+    try:
+        return compiled(cache=True)(loop)
+    except RuntimeError:
+        return compiled()(loop)
 
 
 class Sphere:

@@ -8,6 +8,7 @@ import numpy as np
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
+from panopose.geometry.rays import normalised
 from panopose.geometry.reframing import look_up
 from panopose.stereo.filling import Filling
 from panopose.stereo.neighbours import Viewpoints
@@ -25,6 +26,8 @@ AGREEMENT = 0.05
 """Two frames agree on a range that differs by less than this share."""
 FILLED = 0.3
 """The confidence of a range that only a plane gives. A match with less is dropped."""
+SUNK, SLOPE = 1.3, 0.04
+"""On a drive, a point is under the road below so many camera heights and this share of its range."""
 _RIM, _TRIED = 6, 6
 
 
@@ -53,14 +56,15 @@ class Stereo:
         match, planar = self._fit(place, picture, swept, Refiner(grey, neighbours, sphere))
         on_plane, confidence = match.allows(planar), match.confidence
         confidence = np.where(on_plane, np.maximum(confidence, FILLED), confidence * (confidence > FILLED))
-        return _range_map(np.where(on_plane, planar, match.inverse), confidence * _mask(picture))
+        found = _range_map(np.where(on_plane, planar, match.inverse), confidence * _mask(picture))
+        return found if sphere.camera.wraps else self._without_traffic(place, found, neighbours)
 
     def check(self, place: int, measured_of: Callable[[int], RangeMap]) -> RangeMap:
         """Keep what another frame confirms and no more of them see through, and average it with theirs."""
         own, sphere = measured_of(place), self._sphere
         inverse = _inverse(own)
         agreeing, against, closeness, shift = np.zeros((4, *inverse.shape), np.float32)
-        for other in self.witnesses(place):
+        for other in (witnesses := self.witnesses(place)):
             T = self._relative(other, place)
             rays, origin = turned(T[:3, :3], sphere.rays), T[:3, 3].copy()
             theirs = sphere.look(sphere.mapped(_inverse(measured_of(other))), rays, origin, inverse)
@@ -72,6 +76,8 @@ class Stereo:
             closeness += weight
             shift += weight * excess
         confidence = own.confidence * np.minimum(closeness / 2, 1) * ((agreeing > 0) & (agreeing >= against))
+        if len(witnesses) == 1:  # it was matched with this very frame
+            confidence = np.minimum(confidence, FILLED)
         return _range_map(inverse * (1 + shift / (1 + closeness)), confidence)
 
     def _fit(self, place: int, picture: Picture, swept: Sweep, refiner: Refiner) -> tuple[Match, np.ndarray]:
@@ -97,6 +103,19 @@ class Stereo:
         filling = Filling(filling.used, patches, Points.matched(match, tracked, sphere), swept, down)
         filling.drop_unheld(match, mask)
         return match, filling.inverse(sphere.rays)
+
+    def _without_traffic(self, place: int, found: RangeMap, neighbours: list[Neighbour]) -> RangeMap:
+        """A vehicle that drives along looks like a still one further off, but its wheels then lie under the road."""
+        if (height := self._segment.camera_height) is None:
+            return found
+        farthest = max(neighbours, key=lambda one: one.baseline)
+        ahead, down = normalised(farthest.origin @ farthest.R), self._segment.T_world_camera[self._row(place), 1, :3]
+        below = found.range * turned(normalised(down - down @ ahead * ahead), self._sphere.rays)
+        is_sunk = below > SUNK * height + SLOPE * found.range
+        sunk = np.where(self._sphere.mean(is_sunk.astype(np.float32), _RIM) * is_sunk > 0.5, found.range, np.inf)
+        sunk = -self._sphere.greatest(-np.minimum.accumulate(sunk[::-1])[::-1], _RIM)  # the nearest in the column below
+        is_vehicle = is_sunk | (found.range > 0.7 * sunk) & (found.range < 2 * sunk)
+        return _range_map(_inverse(found), found.confidence * ~is_vehicle)
 
     def _steps(self, place: int, neighbours: list[Neighbour]) -> Steps:
         """To nearer than the tracked points, or as near as the narrowest pair can match."""

@@ -7,6 +7,7 @@ import numpy as np
 from panopose.tracking.result import Status, Tracked
 
 _NAMED_RUNS = 5
+_LITTLE_RANGE = 0.35
 _NO_POSE = {
     Status.BLANK: "they show next to nothing",
     Status.EDIT: "they are a title card, a still picture or a fade",
@@ -28,15 +29,22 @@ def write_verdict(tracked: Tracked) -> str:
 
 
 def doubts_of_exports(
-    tracked: Tracked, by_stereo_alone: bool, unmasked: list[str], earlier: list[str]
+    tracked: Tracked, by_stereo_alone: bool, known: float | None, unmasked: list[str], earlier: list[str]
 ) -> Iterator[str]:
-    """`unmasked` are the exports that were written without DINOv2, and `earlier` those from before it and stereo."""
+    """`known` is the share of the scene that has a range.
+
+    `unmasked` are the exports that were written without DINOv2, and `earlier` those from before it and stereo.
+    """
     still = [f"part {number}" for number, part in enumerate(tracked.segments, start=1) if not part.moves]
     if still and by_stereo_alone:
         where = "" if len(still) == len(tracked.segments) else f" in {_listed(still)}"
+        yield f"A camera that only turns has no range, so depth is 0, for unknown, everywhere{where}."
+        if not tracked.segments[0].torn:
+            yield "Film while moving" + ", or add a --model of panoramas" * tracked.camera.wraps + "."
+    if known is not None and known < _LITTLE_RANGE and tracked.segments[0].moves:
         yield (
-            f"A camera that only turns has no range, so depth is 0, for unknown, everywhere{where}. "
-            "Film while moving, or add a --model of panoramas."
+            f"Only {known:.0%} of the scene has a range. Stereo needs five frames or more, a step apart, "
+            "a scene that keeps still, and a depth_width of a few hundred."
         )
     if unmasked:
         yield (

@@ -182,9 +182,17 @@ def test_a_camera_that_only_turns_has_no_range(track, world, tmp_path):
     assert world.work == {"track": 1}
 
 
+def test_the_verdict_says_if_little_has_a_range(track, world, tmp_path):
+    assert "has a range" not in " ".join(track(tmp_path / "much", "depth").out.split())
+    whole, top = world.measure, np.c_[np.arange(64) < 20]
+    world.measure = lambda *given: RangeMap(*(one * top for one in vars(whole(*given)).values()))
+    assert "of the scene has a range" in " ".join(track(tmp_path / "little", "depth").out.split())
+
+
 def test_the_report_keeps_the_cloud_and_the_frames_through_later_commands(track, tmp_path, monkeypatch):
     def publish(folder, name, tracked, verdict, cloud, shown):
         given.append((cloud and len(cloud), [one.name for one in shown if one.people.any() and one.range.any()]))
+        (folder / "report.html").write_text(verdict)
 
     given = []
     monkeypatch.setattr(writing, "publish_track_report", publish)
@@ -195,4 +203,4 @@ def test_the_report_keeps_the_cloud_and_the_frames_through_later_commands(track,
     assert given[-1] == (given[1][0], [f"{index}.png" for index in range(FRAMES)])
     assert given[-1][0] > 100
     track(tmp_path, "depth", width=64)
-    assert given[-1][0] is None
+    assert given[-1][0] == given[1][0]

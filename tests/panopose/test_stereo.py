@@ -14,7 +14,7 @@ from panopose.render import Box, hall, render_frame, street, walk
 from panopose.render.paths import avenue, drive
 from panopose.stereo.neighbours import Viewpoints
 from panopose.stereo.ranges import RangeMap
-from panopose.stereo.sphere import sphere_of
+from panopose.stereo.sphere import kernel, sphere_of
 from panopose.stereo.stereo import FILLED, Stereo
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import Segment
@@ -175,3 +175,23 @@ def test_neighbours_are_chosen_by_angle_whatever_the_pace_and_not_across_a_guess
     angles = np.degrees((np.array(Viewpoints(segment).neighbours(row)) - row) * step / 3)
     assert angles == pytest.approx([-3.5, 3.5, -11, 11], abs=2)
     assert min(Viewpoints(replace(segment, guessed_scale=(row,))).neighbours(row)) > row
+
+
+def test_a_van_that_drives_ahead_gets_no_range_from_beyond_the_road():
+    footage, vans = Footage(avenue(), T_world_camera := drive([1.0] * 4), DASH), []
+    for k, T in enumerate(T_world_camera):
+        still = T.copy()
+        still[2, 3] -= 0.7 * k  # the van keeps its texture
+        image, range_ = render_frame(replace(avenue(), boxes=(Box((0, -1, 8), (2, 2, 2)),)), still, DASH)
+        footage.images[k] = np.where(range_[..., None] > 0, image, footage.images[k])
+        vans.append(range_)
+    on_van = vans[MIDDLE] > 0
+    too_far = [
+        (footage.measured(camera_height=height).range > 2 * vans[MIDDLE])[on_van].mean() for height in (None, 1.65)
+    ]
+    assert too_far[0] > 0.3 and too_far[1] < 0.05
+
+
+def test_a_loop_is_compiled_where_nothing_can_be_cached():
+    loop = eval("lambda x: 2 * x")  # as in a read-only installation, Numba finds no folder for it
+    assert kernel(loop)(4) == 8

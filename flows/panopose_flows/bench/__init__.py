@@ -28,7 +28,9 @@ def bench(name: str | None, source: str | None, as_json: bool) -> None:
         known = ", ".join(USUAL)
         raise PanoPoseError(f"{name}: there is no such benchmark. Choose from {known}, scaling, dense and colmap.")
     if source is not None:
-        raise PanoPoseError(f"{source}: {name} makes its own input. Only the benchmarks dense and colmap take a SOURCE.")
+        raise PanoPoseError(
+            f"{source}: {name} makes its own input. Only the benchmarks dense and colmap take a SOURCE."
+        )
     names, rows = [name] if name else USUAL, {}
     with ExitStack() as stack:
         stack.enter_context(chatter_to(stack.enter_context(temporary_log())))

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 from pydantic import BaseModel
 
 from panopose.errors import PanoPoseError
 from panopose.frames.ego_mask import SAMPLES, WIDTH, find_ego_mask
 from panopose.frames.picture import Picture
-from panopose.geometry.camera import Camera, pixel_areas, pixel_rays
+from panopose.geometry.camera import pixel_areas, pixel_rays
 from panopose.geometry.pose import chain, transform
+from panopose.stereo.fusion import is_smooth
+from panopose.stereo.ranges import RangeMap
 from panopose.tracking.guide import Guide, dense_ranges
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.observations import Observations
@@ -28,10 +29,6 @@ from panopose_storage.sources.picking import frames_at
 STEPS = ".steps.jsonl"
 """The work so far, a line for each frame."""
 _GROUND_FRAMES, _UNIT_FRAMES, _POINTS_PER_FRAME = 40, 8, 1000
-_FAR = 8
-"""Times a frame's median range. Beyond it there was too little parallax to learn from."""
-_GRAZING = np.radians(5)
-"""A surface that seems to be seen at a smaller angle is the smear across a depth edge."""
 
 
 class _Step(BaseModel):
@@ -113,20 +110,12 @@ def _network_points(tracked: Tracked, clip: Clip, guide: Guide, frames: np.ndarr
     all_rays, areas, rng = pixel_rays(clip.camera), pixel_areas(clip.camera), np.random.default_rng(0)
     T_world_camera, points, rays = tracked.T_world_camera, [], []
     for place, _, range_ in dense_ranges(clip.pictures(tracked, frames.tolist()), tracked, guide):
-        candidates = np.flatnonzero(_is_surface(range_, clip.camera) & (rng.random(areas.shape) * areas.max() < areas))
+        guess = RangeMap.guessed(range_)
+        is_surface = is_smooth(guess.range, clip.camera) & (guess.confidence > 0)
+        candidates = np.flatnonzero(is_surface & (rng.random(areas.shape) * areas.max() < areas))
         drawn = rng.choice(candidates, min(len(candidates), _POINTS_PER_FRAME), replace=False)
         at = np.unravel_index(np.sort(drawn), areas.shape)
         rays.append(all_rays[at])
         points.append(transform(T_world_camera[place], all_rays[at] * range_[at][:, None]))
     seen_in = np.repeat(frames, list(map(len, rays)))
     return np.concatenate(points), Observations.of(seen_in, np.arange(len(seen_in)), np.concatenate(rays))
-
-
-def _is_surface(range_: np.ndarray, camera: Camera) -> np.ndarray:
-    known = np.isfinite(range_) & (range_ > 0)
-    if not known.any():
-        return known
-    range_ = np.where(known, range_, 0).astype(np.float32)
-    step = cv2.morphologyEx(range_, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    is_smooth = step < range_ * min(2 * camera.pixel_angle / np.tan(_GRAZING), 0.5)
-    return is_smooth & (range_ < _FAR * np.median(range_[known]))

@@ -9,7 +9,7 @@ from panopose.errors import MissingWeights, PanoPoseError
 from panopose.settings import Projection, TrackSettings, check_camera_height, overridden, parse_intrinsics
 from panopose.tracking.guide import Guide
 from panopose_flows.track.clip import Clip
-from panopose_storage.exports import check_exports
+from panopose_storage.exports import EXPORTS, check_exports
 from panopose_storage.files import Location
 from panopose_storage.runs.folder import output_path
 from panopose_storage.sources import Sequence, is_store, open_sequence
@@ -91,7 +91,7 @@ def plan_track(request: TrackRequest) -> TrackPlan:
     variant = request.variant or ("hem-train" if request.network_only and is_drive else None)
     if not is_drive and (variant or "video" in exports):
         raise PanoPoseError(f"{where}: {'--variant' if variant else '--export video'} is for drives, not panoramas.")
-    if variant and (ranged := [name for name in exports if name in ("depth", "confidence", "ply")]):
+    if variant and (ranged := [name for name in exports if EXPORTS[name].is_range]):
         raise PanoPoseError(
             f"{where}: --export {ranged[0]} needs tracked points, and on a drive the network alone gives none. "
             "Leave out --variant and --network-only."

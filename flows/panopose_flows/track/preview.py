@@ -15,21 +15,21 @@ from panopose_storage.exports import Scene
 from panopose_storage.exports.dense import PEOPLE, SKY
 from panopose_storage.exports.dense.kept import KEPT, poses_digest
 from panopose_storage.files import Location, fetched, replacing, stamps
-from panopose_storage.sources.record import resize_image, resize_range
+from panopose_storage.sources.record import resize_image, resize_mask, resize_range
 
 PREVIEW = "preview.npz"
 FRAMES = 6
 
 
 def keep_preview(out: Location, scene: Scene) -> None:
-    """From the frames whose range is there already. An earlier cloud stays if it was made of the same range."""
+    """From the frames whose range is there already. An earlier cloud stays until another is fused."""
     if not (finished := scene.dense.finished()):
         return
     places = sorted({finished[(2 * k + 1) * len(finished) // (2 * FRAMES)] for k in range(FRAMES)})
     before = _read(out)
     header = json.loads(before["header"].item()) if before else {}
-    arrays = before if header.get("key") == scene.dense.key else {}
-    if not arrays or header["places"] != places:
+    arrays = before if header.get("poses") == poses_digest(scene.segment) else {}
+    if not arrays or (header["key"], header["places"]) != (scene.dense.key, places):
         arrays = {name: array for name, array in arrays.items() if name.startswith("cloud/")} | _frames(scene, places)
     for cloud in scene.fused:
         arrays |= {f"cloud/{name}": array for name, array in vars(cloud.thinned(MAX_FUSED)).items()}
@@ -54,8 +54,11 @@ def load_preview(out: Location, tracked: Tracked) -> tuple[Cloud | None, list[Sh
         return None, []
 
     def shown(place: int) -> Shown:
-        labels = arrays.get(f"{place}/labels")
-        masks = () if labels is None else (labels == PEOPLE, labels == SKY)
+        labels, masks = arrays.get(f"{place}/labels"), list[np.ndarray]()
+        if labels is not None:
+            masks = [labels == PEOPLE, labels == SKY]
+            if tracked.ego_mask is not None:
+                masks[0] |= ~resize_mask(tracked.ego_mask, tracked.camera.resized(*labels.shape[::-1]))
         return Shown(tracked.frames[place].name, arrays[f"{place}/image"], arrays[f"{place}/range"], *masks)
 
     cloud = None

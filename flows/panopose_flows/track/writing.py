@@ -106,10 +106,19 @@ def _verdict(plan: TrackPlan, tracked: Tracked) -> str:
     doubts = doubts_of_exports(
         tracked,
         by_stereo_alone=bool(recipes.keys() & {"depth", "confidence"}) and not has_network,
+        known=_known_share(plan.out, tracked) if any(EXPORTS[name].is_range for name in recipes) else None,
         unmasked=[name for name, recipe in recipes.items() if recipe.unmasked],
         earlier=[name for name, recipe in recipes.items() if not recipe.depth_width],
     )
     return " ".join([write_verdict(tracked), *doubts])
+
+
+def _known_share(out: Location, tracked: Tracked) -> float | None:
+    """Of the pixels in the report's frames that are neither people nor sky."""
+    shown = load_preview(out, tracked)[1]
+    hidden = sum(mask.sum() for one in shown for mask in (one.people, one.sky) if mask is not None)
+    known, pixels = sum(np.count_nonzero(one.range) for one in shown), sum(one.range.size for one in shown)
+    return known / max(pixels - hidden, 1) if shown else None
 
 
 def _dense_recipes(out: Location) -> dict[str, _Recipe]:
@@ -128,7 +137,8 @@ def _tell_of_other_widths(plan: TrackPlan, width: int) -> None:
 
 
 def _publish(plan: TrackPlan, tracked: Tracked, verdict: str) -> None:
-    with publishing(plan.out) as folder:
+    shows_range = any(EXPORTS[name].is_dense for name in plan.exports)
+    with publishing(plan.out, REPORT if shows_range else None) as folder:
         _write_trajectory(folder / TRAJECTORY, tracked)
         publish_track_report(folder, plan.clip.sequence.name, tracked, verdict, *load_preview(plan.out, tracked))
 

@@ -23,6 +23,8 @@ class Export:
     has_images: bool = False
     is_dense: bool = True
     """Whether it is made from the frames' masks or range."""
+    is_range: bool = False
+    """Whether it holds nothing else."""
 
 
 EXPORTS = {
@@ -31,9 +33,9 @@ EXPORTS = {
     "colmap-pinhole": Export(export_colmap_pinhole, has_images=True),
     "nerfstudio": Export(export_nerfstudio, has_images=True),
     "opensfm": Export(export_opensfm, has_images=True),
-    "ply": Export(export_ply),
-    "depth": Export(export_depth),
-    "confidence": Export(export_confidence),
+    "ply": Export(export_ply, is_range=True),
+    "depth": Export(export_depth, is_range=True),
+    "confidence": Export(export_confidence, is_range=True),
     "video": Export(export_video, is_dense=False),
 }
 

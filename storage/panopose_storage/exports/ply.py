@@ -13,14 +13,12 @@ from panopose_storage.exports.scene import Scene, Show, part_name, phases
 
 NETWORK_TOLERANCE = 0.15
 """A network's range in two frames differs by far more than stereo's."""
-FAR = 8
-"""Times a frame's median range. Beyond it there was too little parallax for a network to learn from."""
 
 
 def export_ply(scene: Scene, folder: Path, show: Show) -> None:
     clouds = list(map(Scene.cloud, scene.parts, phases(show, len(scene.parts))))
     if not any(clouds):
-        remedy = "Film while moving, or add a --model"
+        remedy = "Film while moving" + ", or add a --model" * scene.sequence.camera.wraps
         raise PanoPoseError(f"{scene.sequence.location}: no point has a known depth for --export ply. {remedy}.")
     for part, cloud in enumerate(clouds):
         if cloud:
@@ -36,7 +34,7 @@ def fused_cloud(scene: Scene, show: Show) -> Cloud:
         T_world_camera = scene.tracked.T_world_camera
         for done, (place, image, found) in enumerate(scene.ranges(places), 1):
             has_guesses |= bool(found.range[found.confidence == 0].any())
-            yield T_world_camera[place], image, _trusted(found.range) if guessed else found
+            yield T_world_camera[place], image, RangeMap.guessed(found.range) if guessed else found
             if not guessed:
                 show(done, len(places))
 
@@ -44,11 +42,6 @@ def fused_cloud(scene: Scene, show: Show) -> Cloud:
     if len(cloud) or not has_guesses:
         return cloud
     return fuse(views(guessed=True), scene.depth_camera, NETWORK_TOLERANCE, min_views=1)
-
-
-def _trusted(guess: np.ndarray) -> RangeMap:
-    far = FAR * np.median(guess[guess > 0]) if guess.any() else 0
-    return RangeMap(guess, (guess < far).astype(np.float32))
 
 
 def write_ply(path: Path, points: np.ndarray, colours: np.ndarray, normals: np.ndarray | None = None) -> None:
