@@ -19,7 +19,7 @@ from panopose.networks.dinov2 import PATCH, Dinov2
 from panopose.segmentation.examples import UNKNOWN, Examples, read_folder
 from panopose.segmentation.segmenter import BLOCKS, CELLS, PEOPLE, Head, as_batch
 
-EXAMPLES = 1200
+EXAMPLES = 750
 EPOCHS = 10
 BATCH = 4
 DROPOUT = 0.3

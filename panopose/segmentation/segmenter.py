@@ -29,9 +29,9 @@ CELLS = 4
 """The head labels so many cells along each side of a patch."""
 REACHES = (1, 2, 4, 1)
 """How many patches away each of the head's layers looks."""
-LEAST_PEOPLE, LEAST_SKY = 0.4, 0.3
+LEAST_PEOPLE, LEAST_SKY = 0.45, 0.45
 """The probabilities from which a pixel is masked. A missed sleeve does more harm than a lost piece of floor."""
-SURE_PEOPLE, SURE_SKY = 0.6, 0.9
+SURE_PEOPLE, SURE_SKY = 0.6, 0.7
 """What a region must reach somewhere to count at all."""
 MARGIN = 2
 """Around people, in the backbone's pixels: 1.3° in a panorama."""
@@ -131,6 +131,7 @@ def segments(shares: np.ndarray, image: np.ndarray, size: tuple[int, ...], wraps
         shares = np.pad(shares, ((0, 0), (CELLS, CELLS), (0, 0)), "wrap")
         image = np.pad(image, ((0, 0), (PATCH, PATCH), (0, 0)), "wrap")
     people, sky = cv2.split((_guided(shares, image).clip(0, 1) * 255).astype(np.uint8))
+    sky = _over_burnt_out(sky, image)
     people = cv2.dilate(people, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * MARGIN + 1,) * 2))
     inner = slice(PATCH, -PATCH) if wraps else slice(None)
     is_people = cv2.resize(people[:, inner], size) > 255 * LEAST_PEOPLE
@@ -144,6 +145,13 @@ def _if_sure(shares: np.ndarray, sure: float, wraps: bool) -> np.ndarray:
     regions = cv2.connectedComponents((tiled > 0.2).astype(np.uint8))[1]
     is_kept = np.isin(regions, [0, *np.unique(regions[tiled > sure])])
     return shares * (is_kept[:, width:-width] if wraps else is_kept)
+
+
+def _over_burnt_out(sky: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Pure white has no features to judge by, so a white region that is sky in good part is sky throughout."""
+    regions = cv2.connectedComponents(cv2.inRange(image, np.full(3, 250), np.full(3, 255)), connectivity=4)[1]
+    totals, areas = np.bincount(regions.ravel(), sky.ravel()), np.bincount(regions.ravel())
+    return np.where((totals > 255 * 0.25 * areas)[regions] & (regions > 0), np.uint8(255), sky)
 
 
 def _guided(shares: np.ndarray, image: np.ndarray, window: int = 5, ridge: float = 1e-3) -> np.ndarray:
