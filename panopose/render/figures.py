@@ -133,7 +133,7 @@ def on_head(rng: Random, height: float) -> list[Solid]:
     crown = np.array([0, rng.uniform(0.08, 0.45), rng.choice([0, 0.25]) + rng.normal(0, 0.03)])
     shell = plain(rng, any_colour(rng), gloss=0.3)
     helmet = [ball(crown + 0.09 * DOWN, (0.115, 0.11, 0.14), shell)]
-    helmet += _clutter(rng, rng.integers(8), crown, np.array([0.06, 0.01, 0.07]), 0.012)
+    helmet += _clutter(rng, int(rng.integers(8)), crown, np.array([0.06, 0.01, 0.07]), 0.012)
     return person(rng, crown, 0) + helmet * (rng.random() < 0.6) + _stick(rng, crown[1] * DOWN)
 
 
@@ -146,7 +146,7 @@ def on_tripod(rng: Random, height: float) -> list[Solid]:
         parts += [rod(hub, foot, 0.011, paint), rod(hub, (hub + foot) / 2, 0.017, paint), ball(foot, 0.025, paint)]
     lever = np.array([rng.uniform(0.08, 0.25), rng.uniform(0, 0.1), 0])
     parts += _limb(head + 0.5 * lever, head + lever, 0.011, paint) * (rng.random() < 0.5)
-    return parts + _clutter(rng, rng.integers(8), head + 0.03 * DOWN, np.array([0.035, 0.015, 0.035]), 0.018)
+    return parts + _clutter(rng, int(rng.integers(8)), head + 0.03 * DOWN, np.array([0.035, 0.015, 0.035]), 0.018)
 
 
 def on_car(rng: Random, height: float) -> list[Solid]:
@@ -163,7 +163,7 @@ def on_car(rng: Random, height: float) -> list[Solid]:
         rail, bar = np.array([0.5 * side, 0.02, 0]), np.array([0, -0.03, 0.35 * side])
         parts += [rod(roof + rail - [0, 0, 0.8], roof + rail + [0, 0, 0.8], 0.02, trim)] * (rng.random() < 0.5)
         parts += [rod(roof + bar - [0.6, 0, 0], roof + bar + [0.6, 0, 0], 0.025, trim)] * (rng.random() < 0.3)
-    mount = _clutter(rng, rng.integers(6), roof[1] * DOWN, np.array([0.12, 0.02, 0.12]), 0.04)
+    mount = _clutter(rng, int(rng.integers(6)), roof[1] * DOWN, np.array([0.12, 0.02, 0.12]), 0.04)
     return parts + mount + _stick(rng, roof[1] * DOWN)
 
 
@@ -178,7 +178,7 @@ def on_cart(rng: Random, height: float) -> list[Solid]:
     deck = np.array([rng.uniform(0.05, 0.5), 0.08, rng.uniform(0.3, 0.9)])
     centre = np.array([0, rng.uniform(0.5, 1.3), rng.uniform(-0.4, 0.4)])
     tyre = plain(rng, rng.uniform(15, 60) * np.ones(3), 0.2, 0.2)
-    parts = [cube(centre + 0.1 * DOWN, deck, _gear(rng)), *_clutter(rng, rng.integers(10, 40), centre, deck, 0.09)]
+    parts = [cube(centre + 0.1 * DOWN, deck, _gear(rng)), *_clutter(rng, int(rng.integers(10, 40)), centre, deck, 0.09)]
     for corner in np.array([[1, 3, 1], [-1, 3, 1], [1, 3, -1], [-1, 3, -1]]) * deck:
         parts.append(rod(centre + corner, centre + corner * [1.35, 1, 1], 0.22, tyre))
     rider = person(rng, np.array([0, centre[1] - 0.35, rng.choice([-0.4, 0.4])]), 0) if rng.random() < 0.5 else []
@@ -292,7 +292,7 @@ def walls(rng: Random, height: float, photos: list[np.ndarray], is_indoors: bool
         wall = [cube((0, height, half[2]), half, paint), cube((0, height, 0), (half[0], 0.08, 0.01), pale())]
         for x in rng.uniform(-0.6, 0.6, rng.integers(4)) * min(half[0], 5):
             y, size = (height - 1, (0.45, 1, 0.02)) if rng.random() < 0.4 else (0, (*rng.uniform(0.2, 0.6, 2), 0.03))
-            wall.append(cube((x, y, 0), size, any_paint(rng, photos, 1.2)))
+            wall.append(cube((x, y, 0), np.array(size), any_paint(rng, photos, 1.2)))
         R = about_y(side * np.pi / 2 if is_indoors else rng.uniform(0, 7))
         parts += [part.moved(R, R @ [0, 0, distance]) for part in wall]
     return parts

@@ -106,9 +106,9 @@ class Canvas:
         colours = 255 * (cut.image / 255) ** rng.uniform(0.6, 1.7) * np.exp(gains + rng.normal(-0.15, 0.3))
         if rng.random() < 0.35:  # no gain turns a black coat into a pale or a patterned one
             is_dark = (1 - cut.image.max(axis=-1, keepdims=True) / 80).clip(0, 1)
-            colours += (
-                is_dark * any_colour(rng) * (1 + rng.uniform(0, 0.5) * cloudy(rng, *rng.integers(8, 90, 2), shape))
-            )
+            colour, contrast = any_colour(rng), rng.uniform(0, 0.5)
+            rows, columns = rng.integers(8, 90, 2)
+            colours += is_dark * colour * (1 + contrast * cloudy(rng, rows, columns, shape))
         self.lay(colours.clip(0, 255), cut.labels == PEOPLE, PEOPLE)
 
     def paste_photo(self, photo: Labelled, yaw: float, dip: float, size: float) -> None:
@@ -208,7 +208,7 @@ def _any_view(rng: Random) -> tuple[Camera, np.ndarray, np.ndarray]:
         rays = pixel_rays(camera)
         if rng.random() < 0.6:  # a true pinhole view of a small panorama is blurred, and a crop of it is not
             middle = np.array([PANORAMA.width, PANORAMA.height]) / 2
-            offsets = pixel_centres(camera) - [camera.cx, camera.cy]
+            offsets = pixel_centres(camera) - np.array([camera.width, camera.height]) / 2
             rays = PANORAMA.unproject(middle + offsets * rng.uniform(0.55, 0.9))
         return camera, rays, Rotation.from_euler("X", rng.normal(-0.03, 0.1)).as_matrix()
     camera, upside_down = backbone_view(PANORAMA), np.diag([-1, -1, 1]) if kind > 0.95 else np.eye(3)
@@ -284,7 +284,7 @@ def _any_sky(rng: Random, rays: np.ndarray) -> np.ndarray:
 
 def _add_shadows(canvas: Canvas) -> None:
     rng = canvas.rng
-    shade = ((_overhead(rng, canvas.rays, rng.integers(1, 6)) - rng.uniform(0, 1)) * 15).clip(0, 1)
+    shade = ((_overhead(rng, canvas.rays, int(rng.integers(1, 6))) - rng.uniform(0, 1)) * 15).clip(0, 1)
     canvas.image *= 1 - rng.uniform(0.3, 0.75) * shade * (canvas.rays[..., 1:2] * 8).clip(0, 1)
 
 
@@ -295,6 +295,6 @@ def _developed(rng: Random, image: np.ndarray) -> np.ndarray:
     image = 255 * (image.clip(0) / 255) ** np.exp(rng.normal(0.1, 0.25)) * np.exp(rng.normal(0.05, 0.2))
     image = image * np.exp(rng.normal(0, 0.04, 3)) + rng.normal(0, rng.uniform(0, 2), (*image.shape[:2], 1))
     encoded = cv2.imencode(
-        ".jpg", image.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, rng.integers(75, 99)]
+        ".jpg", image.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(75, 99))]
     )
     return np.asarray(cv2.imdecode(encoded[1], cv2.IMREAD_COLOR))

@@ -151,7 +151,7 @@ def _over_burnt_out(sky: np.ndarray, image: np.ndarray) -> np.ndarray:
     """Pure white has no features to judge by, so a white region that is sky in good part is sky throughout."""
     is_white = cv2.inRange(image, np.full(3, 250), np.full(3, 255))
     is_white[len(image) // 2 :] = 0  # against the sun, a road burns out too, and meets the sky
-    regions = cv2.connectedComponents(is_white, connectivity=4)[1]
+    regions = cv2.connectedComponents(is_white, connectivity=4)[1].astype(np.intp)
     totals, areas = np.bincount(regions.ravel(), sky.ravel()), np.bincount(regions.ravel())
     return np.where((totals > 255 * 0.25 * areas)[regions] & (regions > 0), np.uint8(255), sky)
 
