@@ -192,7 +192,6 @@ def test_the_verdict_says_if_little_has_a_range(track, world, tmp_path):
 def test_the_report_keeps_the_cloud_and_the_frames_through_later_commands(track, tmp_path, monkeypatch):
     def publish(folder, name, tracked, verdict, cloud, shown):
         given.append((cloud and len(cloud), [one.name for one in shown if one.people.any() and one.range.any()]))
-        (folder / "report.html").write_text(verdict)
 
     given = []
     monkeypatch.setattr(writing, "publish_track_report", publish)

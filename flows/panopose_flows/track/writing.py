@@ -137,8 +137,7 @@ def _tell_of_other_widths(plan: TrackPlan, width: int) -> None:
 
 
 def _publish(plan: TrackPlan, tracked: Tracked, verdict: str) -> None:
-    shows_range = any(EXPORTS[name].is_dense for name in plan.exports)
-    with publishing(plan.out, REPORT if shows_range else None) as folder:
+    with publishing(plan.out) as folder:
         _write_trajectory(folder / TRAJECTORY, tracked)
         publish_track_report(folder, plan.clip.sequence.name, tracked, verdict, *load_preview(plan.out, tracked))
 
