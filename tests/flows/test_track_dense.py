@@ -203,3 +203,14 @@ def test_the_report_keeps_the_cloud_and_the_frames_through_later_commands(track,
     assert given[-1][0] > 100
     track(tmp_path, "depth", width=64)
     assert given[-1][0] == given[1][0]
+
+
+@pytest.mark.slow
+def test_a_house_with_bare_walls_has_its_true_range_from_tracked_poses(shared_data, tmp_path):
+    house = shared_data / "rendered/house-walk"
+    tracked = command.track(str(house), str(tmp_path), exports=["depth"], end="31", overrides=["auto_mask=false"])
+    true_centres, centres = np.loadtxt(house / "poses.txt")[:31, 1:4], tracked.T_world_camera[:, :3, 3]
+    metres = np.sqrt(true_centres.var(axis=0).sum() / centres.var(axis=0).sum())
+    found = np.array([np.load(tmp_path / f"depth/{index:06d}.npy") for index in range(0, 31, 5)]) * metres
+    true = np.array([cv2.imread(str(house / f"depth/{index:06d}.png"), -1) for index in range(0, 31, 5)]) / 256
+    assert (found > 0).mean() > 0.88 and np.abs(found / true - 1)[found > 0].mean() < 0.025
