@@ -22,7 +22,7 @@ _REMEDY = "Give the weights of torchvision's raft_small or raft_large, as .pth o
 class Raft:
     network: nn.Module
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         height, width = first.shape[:2]
         below, right = (max(_MIN_SIZE - size, -size % _STRIDE) for size in (height, width))

@@ -93,7 +93,7 @@ class Segmenter:
             shares = np.rot90(self._shares(np.rot90(small, quarters).copy(), wraps=False), -quarters).copy()
         return segments(shares, small, image.shape[1::-1], view.wraps)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _shares(self, image: np.ndarray, wraps: bool) -> np.ndarray:
         """The probabilities of people and of sky in each cell, (y, x, 2)."""
         scores = self.head(self.backbone(as_batch(image).to(self.device), wraps), wraps)

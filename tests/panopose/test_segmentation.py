@@ -5,11 +5,13 @@ import pickle
 import cv2
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
 from scipy.spatial.transform import Rotation
 
 from panopose.errors import MissingWeights, PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_rays
+from panopose.networks import pretrained
 from panopose.render import hall, render_frame, walk
 from panopose.render.figures import person
 from panopose.render.solids import Paint, about_y, ball, cube, render_solids, rod
@@ -139,3 +141,11 @@ def test_a_head_is_fitted_from_a_folder(segmenter, folder):
     image, operator = rendered_operator()
     people = refitted(image, PANORAMA).people
     assert people[operator].mean() > 0.8 and people[~operator].mean() < 0.1
+
+
+def test_a_process_that_has_masked_can_still_train(segmenter):
+    pretrained._statistics.cache_clear()
+    segmenter(np.zeros((64, 128, 3), np.uint8), Equirectangular(128, 64))
+    images = torch.zeros(1, 3, 2, 2, requires_grad=True)
+    pretrained.normalise(images).sum().backward()
+    assert (images.grad > 1).all()

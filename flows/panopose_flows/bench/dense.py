@@ -64,7 +64,7 @@ def speeds(source: str, work: Path, segmenter: Segmenter, rounds: int = ROUNDS) 
         for other in stereo.neighbours(place):
             _sgbm(images[place], images[other])
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def embed(place: int) -> None:
         segmenter.backbone(as_batch(cv2.resize(images[place], (view.width, view.height))), view.wraps)
 
