@@ -1,6 +1,6 @@
 """Painted balls, cylinders and cubes of any shape and pose, seen from the origin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
 
@@ -31,6 +31,10 @@ class Paint:
     metres: float = 1.0
     gloss: float = 0.0
     """How much of the surroundings it mirrors."""
+    glow: float = 0.0
+    """The light that it gives off. At 1 it looks as a well-lit surface of its colour does."""
+    fitted: bool = False
+    """The texture is stretched once over each face, as on a picture, a screen or a rug."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,11 @@ class Solid:
     """Half its size along each of its axes."""
     R_world_solid: np.ndarray
     paint: Paint
+    rounding: float = 0.0
+    """The radius that a cube's edges seem to have."""
 
     def moved(self, R: np.ndarray, offset: Vector) -> "Solid":
-        return Solid(self.shape, R @ self.centre + offset, self.half, R @ self.R_world_solid, self.paint)
+        return replace(self, centre=R @ self.centre + offset, R_world_solid=R @ self.R_world_solid)
 
 
 def about_y(angle: float) -> np.ndarray:
