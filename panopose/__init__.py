@@ -10,10 +10,9 @@ if TYPE_CHECKING:
     from panopose.inference.model import Model
 
 
-def load(run: str | Path, device: str = "cpu") -> Model:
-    """Open the trained networks of a run folder, or of its `model.safetensors`."""
-    from panopose.inference.model import (
-        Model,  # torch takes seconds to import, and `panopose --help` must not wait for it
-    )
+def load(run: str | Path | None = None, device: str = "cpu") -> Model:
+    """Open the trained networks of a run folder, or of its `model.safetensors`. By default, the base model."""
+    # torch takes seconds to import, and `panopose --help` must not wait for it.
+    from panopose.inference.model import BASE_FILE, Model
 
-    return Model.load(run, device)
+    return Model.load(BASE_FILE if run is None else run, device)

@@ -11,12 +11,12 @@ from typing import Any
 from panopose.config import Config, build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.inference.model import FILE_NAME as MODEL
-from panopose.inference.model import PRE_TRAINED, Model
+from panopose.inference.model import PRE_TRAINED, Model, names_base
 from panopose.methods import DEFAULT_METHODS
 from panopose.settings import DataSettings
 from panopose_flows.report.page import publishing
 from panopose_flows.request import Request
-from panopose_flows.runtime.models import load_model
+from panopose_flows.runtime.models import load_model, model_path
 from panopose_flows.runtime.terminal import console
 from panopose_flows.runtime.workers import Workers, choose_workers, default_preset, gpus_to_use
 from panopose_storage.files import Location, refuse_credentials, shown, to_path
@@ -67,6 +67,8 @@ class Plan:
     workers: Workers
     base: str | None = None
     """The run that `start` comes from."""
+    from_base: bool = False
+    """Whether `start` has the weights of the base model."""
 
     def begin(self) -> Outcome | None:
         """How the run went, if it is over; else the folder is made ready for it. Call while holding the folder."""
@@ -75,7 +77,7 @@ class Plan:
         self._check_room()
         if self.base is not None:
             with publishing(self.folder.path) as folder:
-                (folder / STARTED_FROM).write_text(shown(to_path(self.base)))
+                (folder / STARTED_FROM).write_text(shown(model_path(self.base)))
         return None
 
     def _finished(self) -> Outcome | None:
@@ -118,7 +120,7 @@ def plan_run(request: Request) -> tuple[Plan, Intake]:
     results = (*RESULTS, STORE) if store_is_in_the_way(path, record, defaults) else RESULTS
     inputs = (*footage.inputs, config.data.mask, run)
     folder = OutputFolder(path, "run", record, results, request.overwrite, defaults, inputs)
-    return Plan(folder, starting_model(config, base), workers, run), footage
+    return Plan(folder, starting_model(config, base), workers, run, names_base(run)), footage
 
 
 def plan_store(request: Request, demo_folder: str) -> tuple[DataSettings, Intake]:
@@ -176,7 +178,7 @@ def _latest_run(request: Request, camera_model: str) -> str:
 
 
 def _base_model(run: str, out: Location) -> Model:
-    if str(to_path(run)) in (str(out), str(out / MODEL)):
+    if str(model_path(run)) in (str(out), str(out / MODEL)):
         raise PanoPoseError(f"{run}: a run cannot replace the model that it starts from. Choose another --out.")
     return load_model(run)
 

@@ -22,6 +22,14 @@ from panopose.training.checkpoint import MODEL_FORMAT_VERSION, save_model
 FILE_NAME = "model.safetensors"
 PRE_TRAINED = "pre-trained.safetensors"
 """The networks before they learned from their own fits, for a method that does so."""
+BASE = "base"
+BASE_FILE = Path(__file__).with_name("base.safetensors")
+"""The base model, which ships in the package."""
+
+
+def names_base(run: object) -> bool:
+    """The word means the base model, unless the working folder has a model of that name. A `Path` is never a word."""
+    return run == BASE and not (Path(BASE).is_file() or Path(BASE, FILE_NAME).is_file())
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Model:
 
     @classmethod
     def load(cls, run: str | Path, device: str = "cpu") -> Model:
-        path = Path(run) / FILE_NAME if Path(run).is_dir() else Path(run)
+        path = BASE_FILE if names_base(run) else Path(run) / FILE_NAME if Path(run).is_dir() else Path(run)
         try:
             with safe_open(path, "pt") as file:
                 header, weights = file.metadata() or {}, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118

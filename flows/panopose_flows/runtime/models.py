@@ -3,14 +3,18 @@
 from pathlib import Path
 
 from panopose.errors import PanoPoseError
-from panopose.inference.model import FILE_NAME, Model
+from panopose.inference.model import BASE_FILE, FILE_NAME, Model, names_base
 from panopose.training.checkpoint import STATE, State, read_state
 from panopose_storage.files import Location, fetched, to_path
 
 
+def model_path(location: str | Location) -> Location:
+    """`location` is the folder of a run, a model's file, or `base`."""
+    return to_path(BASE_FILE if names_base(location) else location)
+
+
 def load_model(location: str | Location, device: str = "cpu") -> Model:
-    """`location` is the folder of a run, or a model's file."""
-    if isinstance(path := to_path(location), Path):
+    if isinstance(path := model_path(location), Path):
         return Model.load(path, device)
     if not path.is_file() and not (path := path / FILE_NAME).is_file():
         raise PanoPoseError(f"{path}: no PanoPose model is there. Name the folder of a finished run")
