@@ -25,6 +25,12 @@ class WindowSpec:
     """The view that frames are brought to. By default they are only resized."""
     labels: bool = False
     """Whether frames come with the labels of their stage."""
+    features: bool = False
+    """Whether frames come with the features of the method's backbone."""
+    log_uniform: bool = False
+    """Whether the parallax is drawn evenly in its logarithm."""
+    most_frames: int | None = None
+    """Of longer footage only about so many frames are drawn from, and only those get labels and features."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ class Windows:
     """A record for each frame, (b, length)."""
     camera: Camera | None = None
     """None for panoramas."""
+    features: np.ndarray | None = None
+    """The backbone's, float16, (b, length, c, rows, columns)."""
 
     def __getitem__(self, rows: slice) -> "Windows":
-        labels = None if self.labels is None else self.labels[rows]
-        return Windows(self.images[rows], self.masks[rows], self.seeds[rows], labels, self.camera)
+        labels, features = (None if one is None else one[rows] for one in (self.labels, self.features))
+        return Windows(self.images[rows], self.masks[rows], self.seeds[rows], labels, self.camera, features)

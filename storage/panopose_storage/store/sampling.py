@@ -47,7 +47,8 @@ class Sampler:
         turn, pool = divmod(number, len(self._pools))
         span, anchor = self._pools[pool].at(turn)
         low, high = self.spec.parallax_deg
-        parallax = low + (high - low) * _hash(self._key, "parallax", number) / 2**63
+        share = _hash(self._key, "parallax", number) / 2**63
+        parallax = low * (high / low) ** share if self.spec.log_uniform and low else low + (high - low) * share
         if self.spec.gaps:
             gaps = range(self.spec.gaps[0], self.spec.gaps[1] + 1)
             indices = _strided(span, anchor, self.spec.length, gaps[_hash(self._key, "gap", number) % len(gaps)])

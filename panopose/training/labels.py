@@ -1,0 +1,116 @@
+"""Dense labels from panoramas alone: the tracker's poses, and stereo's range with its confidence."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from panopose.frames.picture import Picture
+from panopose.geometry.camera import Camera
+from panopose.geometry.rays import lengths
+from panopose.stereo.ranges import RangeMap
+from panopose.tracking.result import FrameRecord, Segment, Tracked
+from panopose.tracking.tracker import track_frames
+
+LABEL_WIDTH = 256
+_SHAPE = (LABEL_WIDTH // 2, LABEL_WIDTH)
+LABEL = np.dtype(
+    [
+        ("part", np.int32),
+        ("in_heights", bool),
+        ("T_world_camera", np.float64, (4, 4)),
+        ("range", np.float16, _SHAPE),
+        ("confidence", np.uint8, _SHAPE),
+    ]
+)
+"""One frame's label. `part` is 0 if it has no pose; frames of one part share a world and a unit.
+
+The unit is the camera's height if `in_heights`, and else a typical range. `confidence` is 0 where the range is unknown
+or masked, and 255 where it is sure.
+"""
+STEREO_WIDTH = 512
+_MIN_INLIERS = 50
+_ONE_SURFACE = 0.03
+"""Ranges whose logarithms deviate by less are averaged."""
+_MAX_THREADS = 8
+
+
+def stereo_labels(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera) -> np.ndarray:
+    """A `Labeller`. It holds about 1 MB for each frame, so long footage comes in pieces."""
+    assert camera.wraps
+    small, pictures = camera.resized(min(STEREO_WIDTH, camera.width)), list[Picture]()
+
+    def keeping() -> Iterator[tuple[FrameRecord, Picture]]:
+        for record, picture in frames:
+            pictures.append(picture.resized(small))
+            yield record, picture
+
+    tracked = track_frames(keeping(), camera, auto_mask=False)  # the store has masked them
+    labels, units = pose_labels(tracked)
+    for segment in tracked.segments:
+        sure = labels["part"][segment.frames] > 0
+        segment = replace(segment, frames=segment.frames[sure], T_world_camera=segment.T_world_camera[sure])
+        for frame, found in _ranges(segment, pictures, units, small) if sure.any() else ():
+            labels["range"][frame], labels["confidence"][frame] = reduced(found)
+    return labels
+
+
+def pose_labels(tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
+    """Labels with the poses that the tracker is sure of and no range yet, and the length of each one's unit."""
+    labels, units = np.zeros(len(tracked.frames), LABEL), np.ones(len(tracked.frames))
+    parts, sure = 0, ~tracked.loose & (tracked.inliers >= _MIN_INLIERS)
+    for segment in tracked.segments:
+        sure[list(segment.torn)] = False
+        height = None if segment.guessed_scale else segment.camera_height
+        seen = [segment.points[segment.observations.in_frame(frame).track] for frame in segment.frames]
+        is_sure = sure[segment.frames] & (np.array(list(map(len, seen))) >= _MIN_INLIERS)
+        stretch = np.cumsum(np.isin(segment.frames, segment.guessed_scale))
+        for rows in (np.flatnonzero(is_sure & (stretch == one)) for one in np.unique(stretch[is_sure])):
+            frames, T, parts = segment.frames[rows], segment.T_world_camera, parts + 1
+            units[frames] = height or np.median([np.median(lengths(seen[row] - T[row, :3, 3])) for row in rows])
+            labels["part"][frames], labels["in_heights"][frames] = parts, height is not None
+            labels["T_world_camera"][frames] = T[rows]
+    labels["T_world_camera"][:, :3, 3] /= units[:, None]
+    return labels, units
+
+
+def reduced(found: RangeMap) -> tuple[np.ndarray, np.ndarray]:
+    """A label's range and confidence. A mean across an edge would be a surface that is not there."""
+
+    def resized(values: np.ndarray, interpolation: int = cv2.INTER_AREA) -> np.ndarray:
+        return cv2.resize(values.astype(np.float32), _SHAPE[::-1], interpolation=interpolation)
+
+    known = (found.confidence > 0) & (found.range > 0) & (found.range < np.finfo(np.float16).max)
+    log = np.log(np.where(known, found.range, 1))
+    mean, is_whole = resized(log), resized(~known) == 0
+    log = np.where(resized(log**2) - mean**2 < _ONE_SURFACE**2, mean, resized(log, cv2.INTER_NEAREST_EXACT))
+    levels = np.ceil(255 * resized(found.confidence)).clip(0, 255)
+    return (np.exp(log) * is_whole).astype(np.float16), (levels * is_whole).astype(np.uint8)
+
+
+def _ranges(
+    segment: Segment, pictures: list[Picture], units: np.ndarray, camera: Camera
+) -> Iterator[tuple[int, RangeMap]]:
+    """Each frame's, in its unit. It takes as many threads as OpenCV may, which is one on an actor."""
+    from panopose.stereo.stereo import Stereo  # loading a model need not wait for its compiler
+
+    stereo, frames = Stereo(segment, camera), segment.frames.tolist()
+
+    def measure(frame: int) -> np.ndarray:
+        found = stereo.measure(frame, pictures.__getitem__)
+        return np.stack([(found.range / units[frame]).clip(max=np.finfo(np.float16).max), found.confidence], dtype="f2")
+
+    def measured_of(frame: int) -> RangeMap:
+        range_, confidence = measured[frame].astype(np.float32)
+        return RangeMap(range_ * np.float32(units[frame]), confidence)
+
+    def check(frame: int) -> tuple[int, RangeMap]:
+        found = stereo.check(frame, measured_of)
+        return frame, RangeMap(found.range / units[frame], found.confidence)
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(max(cv2.getNumThreads(), 1), _MAX_THREADS)) as pool:
+        measured = dict(zip(frames, pool.map(measure, frames), strict=True))
+        yield from pool.map(check, frames)
