@@ -9,10 +9,12 @@ from torch import Tensor
 
 from panopose.compile import kernel
 from panopose.geometry.camera import Camera
-from panopose.geometry.image import area_grid, box_blur, pad, ray_grid, sample, wrap
+from panopose.geometry.image import area_grid, box_blur, pad, ray_grid, resize, sample, wrap
 from panopose.geometry.warp import moved_points, moved_rays
 
 SSIM_SHARE = 0.85
+SLOPE_SHARE = 2.0
+"""Of the loss on log range, the weight of the loss on its steps, which keeps planes flat and edges sharp."""
 UNSEEN = 10.0
 """More than any photometric error, so that a minimum over neighbours passes over those that miss a pixel."""
 
@@ -95,14 +97,39 @@ def range_disagreement(
     return seen - range_target.log() - points.square().sum(-1).clamp(min=1e-8).log() / 2
 
 
-def range_errors_at(
-    points: Float[Tensor, "b n p 3"], ranges: Float[Tensor, "b n h w"], camera: Camera
-) -> tuple[Float[Tensor, "b n*p"], Bool[Tensor, "b n*p"]]:
-    """The log ratio of each frame's range to that of its points, and which points are there: those that are not 0."""
-    distances = points.norm(dim=-1).flatten(1)
-    pixels, _ = camera.project(points.flatten(0, 1)[:, None])
-    seen = sample(ranges.flatten(0, 1)[:, None].log(), pixels, camera.wraps).view_as(distances)
-    return seen - distances.clamp(min=1e-6).log(), distances > 0
+def range_losses(
+    ranges: list[Float[Tensor, "b n y x"]],
+    labels: Float[Tensor, "b n h w"],
+    confidence: Float[Tensor, "b n h w"],
+    camera: Camera,
+) -> tuple[dict[str, Float[Tensor, " b"]], Float[Tensor, "b n"]]:
+    """L1 on log range at each scale, up to a shift for each frame, and on its steps (Li and Snavely 2018).
+
+    Also returns those shifts, from the labels to the first of `ranges`.
+    """
+    sums = torch.stack([labels.log() * confidence, confidence], dim=2).flatten(0, 1)
+    values, slopes, offsets = [], [], None
+    for range_ in ranges:
+        small = camera.resized(min(range_.shape[-1], camera.width))
+        total, weights = resize(sums, small.width, small.wraps).unbind(1)
+        errors = resize(range_.log(), small.width, small.wraps).flatten(0, 1) - total / weights.clamp(min=1e-6)
+        if offsets is None:
+            offsets = _robust_mean(errors, weights, small)
+        values.append(sphere_mean((errors - offsets[:, None, None]).abs(), weights, small))
+        steps = [(errors - errors.roll(1, axis), weights.minimum(weights.roll(1, axis))) for axis in (1, 2)]
+        slopes.append(sum(sphere_mean(step.abs(), both, small) for step, both in steps))
+    assert offsets is not None
+    shape = labels.shape[:2]
+    losses = {"range": values[0] + 0.1 * sum(values[1:]), "slope": SLOPE_SHARE * sum(slopes) / len(slopes)}
+    return {name: loss.view(shape).mean(1) for name, loss in losses.items()}, offsets.view(shape)
+
+
+def _robust_mean(values: Tensor, weights: Tensor, camera: Camera) -> Tensor:
+    """Near the median."""
+    mean = sphere_mean(values, weights, camera)
+    for _ in range(2):
+        mean = sphere_mean(values, weights / ((values - mean[:, None, None]).detach().abs() + 0.05), camera)
+    return mean
 
 
 def curvature_loss(range_: Float[Tensor, "b h w"], camera: Camera) -> Float[Tensor, " b"]:

@@ -87,6 +87,8 @@ class TrainSettings(Settings):
     optimiser: Literal["adamw", "sgd"] = "adamw"
     max_gradient_norm: float = Field(1, gt=0)
     weight_decay: float = Field(0.01, ge=0)
+    anchoring: float = Field(0, ge=0)
+    """Like `weight_decay`, but toward the weights that training began with, so that little footage erases little."""
     accumulation: int | None = Field(None, ge=1)
     """Passes in which a worker takes its share of a batch. By default, as few as fit into the GPU's memory."""
     compile: bool | None = None

@@ -87,9 +87,12 @@ def gradients(image: Float[Tensor, "b c h w"], wraps: bool) -> tuple[Tensor, Ten
 
 
 def resize(image: Float[Tensor, "b c h w"], width: int, wraps: bool) -> Tensor:
-    """Change the size by a whole factor: by averaging downward, bilinearly upward."""
+    """Change the size by averaging downward, and bilinearly upward."""
     if width == image.shape[-1]:
         return image
+    if width % image.shape[-1] and image.shape[-1] % width:
+        larger = resize(image, image.shape[-1] * -(-width // image.shape[-1]), wraps)
+        return F.interpolate(larger, (image.shape[-2] * width // image.shape[-1], width), mode="area")
     if width < image.shape[-1]:
         return _averaged(image, image.shape[-1] // width)
     factor = width // image.shape[-1]

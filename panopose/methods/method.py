@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera, Pinhole
+from panopose.networks.dinov2 import Backbone
 from panopose.settings import Settings
 from panopose.training.stage import Prediction, Stage
 
@@ -93,6 +94,8 @@ class Method(nn.Module, ABC):
     """The kind of footage that it learns from, unless its settings choose another."""
     camera: Camera
     """What its networks see."""
+    backbone: Backbone | None = None
+    """The frozen network whose features its own networks read, if there is one."""
     presets: ClassVar[dict[str, dict[str, Any]]]
     """For each preset, the parts of the config that differ from the defaults."""
     rate_factors: ClassVar[dict[str, float]] = {}
@@ -117,7 +120,9 @@ class Method(nn.Module, ABC):
         """Load the weights that training starts from, downloading those that are not cached."""
 
     def load_files(self) -> None:
-        """Read the user's files that its labels and variants need, so that a copy of it works on any node."""
+        """Read the files that its networks, labels and variants need, so that a copy of it works on any node."""
+        if self.backbone:
+            self.backbone.load()
 
     @abstractmethod
     def stages(self) -> list[Stage]: ...

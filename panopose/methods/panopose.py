@@ -1,36 +1,37 @@
 """PanoPose (Tu et al., CVPR 2024): a depth-net and a pose-net that share one scale."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 import torch
 from jaxtyping import Float
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
-from panopose.frames.picture import Picture
 from panopose.geometry.alignment import Alignment
 from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.image import resize
 from panopose.geometry.pose import invert, pose_from
-from panopose.losses import range_disagreement, range_errors_at, reprojection_loss, smoothness_loss, sphere_mean
-from panopose.methods.method import TINY_TRAINING, File, Method, MethodSettings, Prediction, Stage
+from panopose.losses import range_disagreement, range_losses, reprojection_loss, smoothness_loss, sphere_mean
+from panopose.methods.method import File, Method, MethodSettings, Prediction, Stage
+from panopose.methods.panopose_presets import PRESETS
 from panopose.networks.croco import StackSettings
-from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize
-from panopose.networks.pose import PoseNet, SolverHead
+from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize, Dinov2DepthHead
+from panopose.networks.dinov2 import COLUMNS, Backbone
+from panopose.networks.matching import matched_poses, matching_loss
+from panopose.networks.pose import PoseNet, Regressed, SolverHead
 from panopose.networks.pretrained import load_hub_weights
-from panopose.tracking.result import FrameRecord, labels_of
-from panopose.tracking.tracker import track_frames
-from panopose.training.augment import jitter_colours, reorient, repaint, rotation_pairs
+from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs
 from panopose.training.batch import Batch, Fitted, picked
+from panopose.training.labels import LABEL_WIDTH, stereo_labels
 from panopose.training.windows import WindowSpec
 
-UNIT_SHARE = 0.3
-"""Of the weight of fitted labels, what goes to their unit."""
+UNIT_SHARE, POSE_SHARE, MATCHING_SHARE = 0.5, 0.1, 0.1
+"""Of the weight of fitted labels, what goes to their unit, to the regressed pose, and to the matcher."""
 SCALE_ANCHOR = 1e-3
 """Nothing else fixes the unit of range, so this weight holds a typical range near 1."""
+NEAR = 0.15
+"""The step, over the typical range, at which a pair's photometric loss counts half. Wider ones hide too much."""
 
 
 class PanoPoseSettings(MethodSettings):
@@ -38,6 +39,7 @@ class PanoPoseSettings(MethodSettings):
         "width",
         "head",
         "fusion",
+        "pose_backbone",
         "encoder",
         "decoder",
         "depth_net",
@@ -50,6 +52,8 @@ class PanoPoseSettings(MethodSettings):
     """`regression` reads the pose off the transformer, as in the paper. `solver` goes on to align the frames."""
     fusion: bool = True
     """Whether the transformer sees the depth-net's range."""
+    pose_backbone: Literal["croco", "dinov2"] = "croco"
+    """`dinov2` is frozen and pretrained, and stands in for the `encoder`."""
     encoder: StackSettings = StackSettings(width=768, depth=12, heads=12)
     decoder: StackSettings = StackSettings(width=512, depth=8, heads=16)
     croco: File | None = None
@@ -64,16 +68,20 @@ class PanoPoseSettings(MethodSettings):
     """Channels of the depth decoder at half resolution."""
     solver_channels: int = Field(32, ge=1)
     """Hidden channels of the solver's feature network."""
+    aligned_width: int | None = Field(None, ge=64, multiple_of=64)
+    """The solver and the photometric loss see frames no wider than this."""
     solver_steps: int = Field(3, ge=1)
     """Gauss-Newton steps at each resolution."""
     rotation_steps: int = Field(20_000, ge=0)
     """Steps of rotation-only pre-training."""
-    photometric_steps: int = Field(100_000, ge=1)
+    photometric_steps: int = Field(100_000, ge=0)
     """Steps of photometric fine-tuning."""
     fitted_steps: int = Field(20_000, ge=0)
-    """Steps of fine-tuning with the poses and points that the tracker fits to the training footage."""
+    """Steps of fine-tuning with the tracker's poses and stereo's range of the training footage."""
     parallax_deg: tuple[float, float] = (1.5, 5.0)
     """The parallax between a training frame and its neighbours."""
+    wide_deg: float = Field(45, ge=0)
+    """The most parallax in a pair of the fitted stage. In a room, 45° is two or three metres."""
     smoothness: float = Field(1e-3, ge=0)
     """The weight of edge-aware smoothness."""
     consistency: float = Field(0.1, ge=0)
@@ -81,7 +89,7 @@ class PanoPoseSettings(MethodSettings):
     teaching: float = Field(0.2, ge=0)
     """The weight with which the solver's pose and corrected range teach the transformer and the depth-net."""
     fitting: float = Field(0.5, ge=0)
-    """The weight of the tracker's poses and points."""
+    """The weight of the tracker's poses and stereo's range."""
 
     def depth_net_name(self) -> str:
         return self.depth_net
@@ -100,6 +108,26 @@ class PanoPoseSettings(MethodSettings):
             raise ValueError("give two angles that are not negative, the smaller first")
         return value
 
+    @model_validator(mode="after")
+    def _backbones_agree(self) -> Self:
+        if not self.pretrained and "dinov2" in (self.depth_net, self.pose_backbone):
+            raise ValueError("DINOv2 is frozen, and of no use without its weights. Leave model.pretrained as it is")
+        if self.pose_backbone != "croco" and (self.croco or self.depth_net == "croco"):
+            raise ValueError("model.croco and the depth-net croco need model.pose_backbone=croco")
+        if not self.photometric_steps + self.fitted_steps:
+            raise ValueError("model.photometric_steps and model.fitted_steps cannot both be 0")
+        return self
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Windows of frames, and what the encoders make of each frame."""
+
+    images: Float[Tensor, "b n 3 h w"]
+    features: Float[Tensor, "b n c rows columns"] | None
+    layers: list[Float[Tensor, "b n tokens width"]]
+    """The pose-net's tokens after each block."""
+
 
 @dataclass(frozen=True)
 class Motion:
@@ -113,39 +141,7 @@ class Motion:
 class PanoPose(Method):
     settings_type = PanoPoseSettings
     camera_model = Equirectangular.model
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "tiny": {
-            "data": {"width": 128},
-            "model": {
-                "width": 64,
-                "encoder": {"width": 16, "depth": 1, "heads": 1},
-                "decoder": {"width": 16, "depth": 1, "heads": 1},
-                "pretrained": False,
-                "depth_channels": 8,
-                "solver_channels": 4,
-                "rotation_steps": 2,
-                "photometric_steps": 6,
-                "fitted_steps": 2,
-            },
-            "train": TINY_TRAINING,
-        },
-        "quick": {
-            "model": {
-                "width": 256,
-                "encoder": {"width": 64, "depth": 1, "heads": 2},
-                "decoder": {"width": 64, "depth": 1, "heads": 2},
-                "frozen_layers": 2,
-                "depth_channels": 16,
-                "solver_channels": 8,
-                "solver_steps": 2,
-                "rotation_steps": 20,
-                "photometric_steps": 160,
-                "fitted_steps": 240,
-            },
-            "train": {"batch_size": 2, "learning_rate": 2e-3, "checkpoint_every": 80, "validation_windows": 8},
-        },
-        "paper": {},
-    }
+    presets = PRESETS
     rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.1, "solver": 0.3, "log_height": 20}
     heavy = fused = r"depth_net\.encoder|pose_net\.croco\.(enc|dec)_blocks\.\d+"
     reoriented = staticmethod(reorient)
@@ -156,14 +152,17 @@ class PanoPose(Method):
         self.settings, self.camera = settings, Equirectangular(settings.width, settings.width // 2)
         size = DepthNetSize(settings.depth_channels, settings.frozen_layers, settings.encoder.width)
         self.depth_net = DEPTH_NETS[settings.depth_net].build(size)
-        self.pose_net = PoseNet(settings.encoder, settings.decoder, settings.fusion)
-        self.log_height = nn.Parameter(torch.tensor(-0.7))
+        on_dinov2 = settings.pose_backbone == "dinov2"
+        self.pose_net = PoseNet(None if on_dinov2 else settings.encoder, settings.decoder, settings.fusion)
+        self.backbone = Backbone() if on_dinov2 or settings.depth_net == "dinov2" else None
+        self.log_height = nn.Parameter(torch.tensor(0.0 if on_dinov2 else -0.7), requires_grad=not on_dinov2)
         """The camera's height in the networks' unit. Fitted labels are in camera heights, which any frame shows."""
         self.solver = None
         if settings.head == "solver":
             self.solver = SolverHead(settings.decoder.width, settings.solver_channels, settings.solver_steps)
 
     def load_pretrained(self) -> None:
+        self.load_files()
         if self.settings.croco:
             self.pose_net.croco.load_checkpoint(self.settings.croco)
         if self.settings.pretrained and (weights := DEPTH_NETS[self.settings.depth_net].weights):
@@ -172,51 +171,86 @@ class PanoPose(Method):
     def stages(self) -> list[Stage]:
         settings = self.settings
         singles = WindowSpec(1, settings.width, singles=True)
-        triplets = WindowSpec(3, settings.width, settings.parallax_deg)
+        triplets = WindowSpec(3, settings.width, settings.parallax_deg, features=self.backbone is not None)
+        spread = settings.parallax_deg[0], max(settings.wide_deg, settings.parallax_deg[1])
+        pairs = replace(triplets, length=2, parallax_deg=spread, log_uniform=True, labels=True)
         return [
             Stage("rotation", settings.rotation_steps, singles, self._rotation_losses),
             Stage("photometric", settings.photometric_steps, triplets, self._photometric_losses),
-            Stage("fitted", settings.fitted_steps, replace(triplets, labels=True), self._photometric_losses, _tracked),
+            Stage("fitted", settings.fitted_steps, pairs, self._fitted_losses, stereo_labels),
         ]
 
     def predict(self, images: Tensor, masks: Tensor, camera: Camera) -> Prediction:
-        layers = self.pose_net.encode(images, camera)
-        range_target = self._ranges(images[:, :1], camera, layers)[0][:, 0]
-        unit = _typical_range(range_target, camera)
-        motion = self._motion(images, masks, layers, range_target / unit, camera)
-        T, alone = motion.T_source_target[:, 0], _resized(range_target, camera)
+        encoded = self._encoded(images, camera)
+        is_matched = self.solver is not None and self.pose_net.matcher is not None
+        ranges = self._ranges(encoded, 1 + is_matched, camera)[0]
+        unit = _typical_range(ranges[:, 0], camera)
+        motion = self._motion(encoded, masks, ranges / unit[:, None], camera)
+        T, alone = motion.T_source_target[:, 0], _resized(ranges[:, 0], camera)
         correction = _resized(motion.alignment.correction[:, 0], camera).exp() if motion.alignment else 1
         return Prediction(pose_from(T[:, :3, :3], T[:, :3, 3] * unit[:, 0]), alone * correction, alone)
 
     def predict_range(self, images: Tensor, camera: Camera) -> Tensor:
-        return _resized(self._ranges(images[:, None], camera)[0][:, 0], camera)
+        encoded = self._encoded(images[:, None], camera, for_pose=False)
+        return _resized(self._ranges(encoded, 1, camera)[0][:, 0], camera)
 
-    def _ranges(
-        self, images: Float[Tensor, "b n 3 h w"], camera: Camera, layers: list[Tensor] | None = None
-    ) -> list[Float[Tensor, "b n y x"]]:
-        """Finest first. `layers` is what the pose-net has encoded already, of windows that start with `images`."""
+    def _encoded(
+        self, images: Tensor, camera: Camera, features: Tensor | None = None, for_pose: bool = True
+    ) -> Encoded:
+        """`features` are those that were kept of the frames."""
+        reads_features = isinstance(self.depth_net, Dinov2DepthHead) or (for_pose and self.pose_net.matcher)
+        if features is None and self.backbone and reads_features:
+            features = self.backbone(images.flatten(0, 1)).unflatten(0, images.shape[:2]).float()
+        if self.pose_net.matcher:
+            return Encoded(images, features, [] if features is None else [features.flatten(3).mT])
+        reads_tokens = for_pose or isinstance(self.depth_net, CroCoDepthHead)
+        return Encoded(images, features, self.pose_net.encode(images, camera) if reads_tokens else [])
+
+    def _ranges(self, encoded: Encoded, count: int, camera: Camera) -> list[Float[Tensor, "b count y x"]]:
+        """Of each window's first frames, finest first."""
+
+        def first(windows: Tensor | None) -> Tensor:
+            assert windows is not None
+            return windows[:, :count].flatten(0, 1)
+
         if isinstance(self.depth_net, CroCoDepthHead):
-            layers = layers or self.pose_net.encode(images, camera)
-            ranges = self.depth_net([tokens[:, : images.shape[1]].flatten(0, 1) for tokens in layers], camera)
+            ranges = self.depth_net(list(map(first, encoded.layers)), camera)
+        elif isinstance(self.depth_net, Dinov2DepthHead):
+            ranges = self.depth_net(first(encoded.features), first(encoded.images), camera)
         else:
-            ranges = self.depth_net(images.flatten(0, 1), camera)
-        return [range_.unflatten(0, images.shape[:2]) for range_ in ranges]
+            ranges = self.depth_net(first(encoded.images), camera)
+        return [range_.unflatten(0, (-1, count)) for range_ in ranges]
 
-    def _motion(
-        self, images: Tensor, masks: Tensor, layers: list[Tensor], range_target: Tensor, camera: Camera
-    ) -> Motion:
-        regressed, tokens = self.pose_net.relate(layers[-1], range_target.detach(), camera)
+    def _motion(self, encoded: Encoded, masks: Tensor, ranges: Float[Tensor, "b k y x"], camera: Camera) -> Motion:
+        """With the range of both frames of a pair, the solver also starts from the pose that fits their matches."""
+        regressed = self.pose_net(encoded.layers[-1], ranges[:, 0].detach(), camera)
         if self.solver is None:
-            return Motion(regressed, regressed, None)
-        alignment = self.solver(images, masks, range_target, regressed, tokens, camera)
-        return Motion(alignment.T_source_target.view_as(regressed), regressed, alignment)
+            return Motion(regressed.T_source_target, regressed.T_source_target, None)
+        guesses = regressed.T_source_target[:, :, None]
+        if regressed.similarity is not None and ranges.shape[1] == 2:
+            pairs = zip(regressed.similarity, ranges, masks, strict=True)
+            matched = torch.stack([matched_poses(*pair, camera.resized(COLUMNS)) for pair in pairs])
+            guesses = torch.cat([guesses, matched[:, None]], dim=2)
+        small = self._aligned(camera)
+        images, masks = _reduced(encoded.images, masks, small)
+        alignment = self.solver(images, masks, ranges[:, 0], guesses, regressed.tokens, small)
+        T = regressed.T_source_target
+        return Motion(alignment.T_source_target.view_as(T), T, alignment)
+
+    def _aligned(self, camera: Camera) -> Camera:
+        return camera.resized(min(camera.width, self.settings.aligned_width or camera.width))
+
+    def _augmented(self, batch: Batch, *frames: int) -> Encoded:
+        """Those frames of each window. Kept features are of the frames' own colours."""
+        features = drop_channels(batch) if self.training else batch.features
+        images = picked(jitter_colours(self.repainted(batch)), *frames)
+        return self._encoded(images, batch.camera, None if features is None else picked(features, *frames))
 
     def _rotation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """A pure rotation looks the same at any range, so the depth-net takes no part."""
         pairs, R_source_target = rotation_pairs(self.reoriented(batch))
         images, camera = jitter_colours(pairs), batch.camera
-        layers = self.pose_net.encode(images, camera)
-        motion = self._motion(images, pairs.masks, layers, torch.ones_like(images[:, 0, 0]), camera)
+        motion = self._motion(self._encoded(images, camera), pairs.masks, torch.ones_like(images[:, :1, 0]), camera)
         known = pose_from(R_source_target, torch.zeros_like(R_source_target[..., 0]))[:, None]
         losses = {"regressed": _pose_distance(motion.regressed, known)}
         return losses | ({"solved": _pose_distance(motion.T_source_target, known)} if motion.alignment else {})
@@ -224,29 +258,57 @@ class PanoPose(Method):
     def _photometric_losses(self, batch: Batch) -> dict[str, Tensor]:
         batch, camera = self.reoriented(batch), batch.camera
         images, masks = picked(batch.images, 1, 0, 2), picked(batch.masks, 1, 0, 2)
-        jittered = picked(jitter_colours(self.repainted(batch)), 1, 0, 2)
-        layers = self.pose_net.encode(jittered, camera)
+        encoded = self._augmented(batch, 1, 0, 2)
         # The target and one neighbour get a range: that ties their scales at two thirds of the cost of all three.
-        with_range = 2 if self.settings.consistency or batch.labels is not None else 1
-        ranges = self._ranges(jittered[:, :with_range], camera, layers)
+        ranges = self._ranges(encoded, 2 if self.settings.consistency else 1, camera)
         unit = _typical_range(ranges[0][:, 0], camera)
         ranges = [r / unit[:, None] for r in ranges]
-        motion = self._motion(jittered, masks, layers, ranges[0][:, 0], camera)
-        losses = self._image_losses(images, masks, [r[:, 0] for r in ranges], motion.T_source_target, camera)
+        motion = self._motion(encoded, masks, ranges[0][:, :1], camera)
+        losses = self._image_losses(images, masks, self._rebuilding(ranges)[:3], motion.T_source_target, camera)
         if self.settings.consistency:
             losses["consistency"] = self._consistency_loss(ranges[0], masks[:, 0], motion, camera)
         losses["scale"] = SCALE_ANCHOR * unit.log().square().flatten()
-        if batch.labels is not None:
-            fitted = Fitted.from_labels(batch.labels, images.device)
-            losses |= self._fitted_losses(fitted, ranges[0], unit.flatten(), motion, camera)
         return losses | self._teaching_losses(ranges[0][:, 0], motion, camera)
+
+    def _rebuilding(self, ranges: list[Tensor]) -> list[Tensor]:
+        """The scales of the target's range at which frames are compared."""
+        most = self._aligned(self.camera).width // 2
+        fitting = [range_ for range_ in ranges if range_.shape[-1] <= most] or [resize(ranges[-1], most, wraps=True)]
+        return [range_[:, 0] for range_ in fitting]
+
+    def _fitted_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The tracker has solved each pair already, so a step costs a fraction of one with the solver."""
+        batch, camera = self.reoriented(batch), batch.camera
+        assert batch.labels is not None
+        fitted, encoded = Fitted.from_labels(batch.labels, batch.images.device), self._augmented(batch, 0, 1)
+        ranges = self._ranges(encoded, 2, camera)
+        losses, offsets = range_losses(ranges, fitted.ranges, fitted.confidence, camera.resized(LABEL_WIDTH))
+        has_range = fitted.confidence.flatten(2).any(-1)
+        is_posed = fitted.known & has_range.all(1)
+        # Labels in camera heights give the unit. Others only say that both frames have the same.
+        apart = (offsets[:, 0] - offsets[:, 1]).abs() * (is_posed & ~fitted.in_heights[:, 0])
+        off_unit = ((offsets - self.log_height).abs() * (has_range & fitted.in_heights)).mean(1)
+        unit = _typical_range(ranges[0][:, 0], camera)
+        T = invert(fitted.T_window_camera[:, 1:]) @ fitted.T_window_camera[:, :1]
+        T_scaled = pose_from(T[..., :3, :3], T[..., :3, 3] * (offsets[:, :1, None].exp() / unit).detach())
+        ranges = [r / unit[:, None] for r in ranges]
+        regressed = self.pose_net(encoded.layers[-1], ranges[0][:, 0].detach(), camera)
+        losses["unit"] = UNIT_SHARE * (apart + off_unit)
+        losses |= {name: loss * is_posed for name, loss in _pose_losses(regressed, fitted, T, T_scaled, camera).items()}
+        weight = is_posed / (1 + (T_scaled[:, 0, :3, 3].norm(dim=-1) / NEAR).square())
+        rebuilt = self._image_losses(batch.images, batch.masks, self._rebuilding(ranges)[:1], T_scaled, camera)
+        return (
+            {f"fitted_{name}": self.settings.fitting * loss for name, loss in losses.items()}
+            | {name: weight * loss for name, loss in rebuilt.items()}
+            | {"scale": SCALE_ANCHOR * unit.log().square().flatten() * ~fitted.in_heights[:, 0]}
+        )
 
     def _image_losses(
         self, images: Tensor, masks: Tensor, ranges: list[Tensor], T_source_target: Tensor, camera: Camera
     ) -> dict[str, Tensor]:
         """Each scale of range rebuilds the images at its own size."""
         photometric, smoothness, shown = [], [], masks.float()
-        for range_ in ranges[:3]:
+        for range_ in ranges:
             small = camera.resized(range_.shape[-1])
             images = resize(images.flatten(0, 1), small.width, small.wraps).unflatten(0, images.shape[:2])
             shown = resize(shown, small.width, small.wraps)
@@ -261,22 +323,6 @@ class PanoPose(Method):
         disagreement = range_disagreement(ranges[:, 0], ranges[:, 1], motion.T_source_target[:, 0].detach(), small)
         return self.settings.consistency * sphere_mean(disagreement.abs(), _resized(mask.float(), small), small)
 
-    def _fitted_losses(
-        self, fitted: Fitted, ranges: Float[Tensor, "b 2 y x"], unit: Tensor, motion: Motion, camera: Camera
-    ) -> dict[str, Tensor]:
-        """`ranges` are those of each window's middle and first frame, over `unit`."""
-        errors, placed = range_errors_at(picked(fitted.points, 1, 0), ranges, camera.resized(ranges.shape[-1]))
-        share = placed / placed.sum(1, keepdim=True).clamp(min=1)
-        offset = (errors * share).sum(1)
-        T = invert(fitted.T_window_camera[:, ::2]) @ fitted.T_window_camera[:, 1:2]
-        T = pose_from(T[..., :3, :3], T[..., :3, 3] * offset.detach().exp()[:, None, None])
-        losses = {
-            "fitted_range": ((errors - offset[:, None]).abs() * share).sum(1),
-            "fitted_unit": (offset + unit.log() - self.log_height).abs() * fitted.in_heights * UNIT_SHARE,
-            "fitted_pose": _pose_distance(motion.T_source_target, T),
-        }
-        return {name: self.settings.fitting * loss * fitted.known for name, loss in losses.items()}
-
     def _teaching_losses(self, range_target: Tensor, motion: Motion, camera: Camera) -> dict[str, Tensor]:
         if motion.alignment is None:
             return {}
@@ -290,8 +336,25 @@ class PanoPose(Method):
         }
 
 
-def _tracked(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera) -> np.ndarray:
-    return labels_of(track_frames(frames, camera, auto_mask=False))  # the store has masked them
+def _pose_losses(
+    regressed: Regressed, fitted: Fitted, T: Tensor, T_scaled: Tensor, camera: Camera
+) -> dict[str, Tensor]:
+    """`T` is in the labels' unit, and `T_scaled` in the pose-net's."""
+    losses = {"pose": POSE_SHARE * _pose_distance(regressed.T_source_target, T_scaled)}
+    if regressed.similarity is None:
+        return losses
+    patches = camera.resized(COLUMNS)
+    shares = resize(fitted.confidence, COLUMNS, patches.wraps)
+    ranges = (resize(fitted.ranges.log() * fitted.confidence, COLUMNS, patches.wraps) / shares.clamp(min=1e-6)).exp()
+    matching = matching_loss(regressed.similarity, ranges, shares > 0.1, T[:, 0], patches)
+    return losses | {"matching": MATCHING_SHARE * matching}
+
+
+def _reduced(images: Tensor, masks: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
+    if images.shape[-1] == camera.width:
+        return images, masks
+    frames = resize(images.flatten(0, 1), camera.width, camera.wraps).unflatten(0, images.shape[:2])
+    return frames, resize(masks.float(), camera.width, camera.wraps) > 0.99
 
 
 def _resized(maps: Float[Tensor, "b y x"], camera: Camera) -> Float[Tensor, "b h w"]:

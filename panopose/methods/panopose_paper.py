@@ -14,6 +14,7 @@ OURS = {
     "solver_steps": "the solver head",
     "teaching": "teaching by the solver",
     "fitted_steps": "the fitted stage",
+    "wide_deg": "the fitted stage",
     "fitting": "the fitted stage",
     "consistency": "the consistency loss",
 }
@@ -24,6 +25,7 @@ def _all_photometric(model: dict[str, Any]) -> dict[str, Any]:
     """The `model` of one of our presets, with the fitted stage's steps given to the photometric stage."""
     ours = PanoPoseSettings.model_validate(model)
     kept = {key: value for key, value in model.items() if key not in OURS}
+    kept["depth_net"] = "resnet18"
     return kept | {"photometric_steps": ours.photometric_steps + ours.fitted_steps}
 
 

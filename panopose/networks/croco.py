@@ -105,15 +105,19 @@ class DecoderBlock(nn.Module):
 
 
 class CroCo(nn.Module):
-    def __init__(self, encoder: StackSettings, decoder: StackSettings) -> None:
+    """In place of an encoder it takes the channels of another network's tokens."""
+
+    def __init__(self, encoder: StackSettings | int, decoder: StackSettings) -> None:
         super().__init__()
-        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, encoder.width, PATCH, stride=PATCH)})
-        self.enc_blocks = nn.ModuleList(EncoderBlock(encoder) for _ in range(encoder.depth))
-        self.enc_norm = nn.LayerNorm(encoder.width, eps=1e-6)
-        self.decoder_embed = nn.Linear(encoder.width, decoder.width)
+        width = encoder if isinstance(encoder, int) else encoder.width
+        if not isinstance(encoder, int):
+            self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, PATCH, stride=PATCH)})
+            self.enc_blocks = nn.ModuleList(EncoderBlock(encoder) for _ in range(encoder.depth))
+            self.sizes = {"enc": encoder, "dec": decoder}
+        self.enc_norm = nn.LayerNorm(width, eps=1e-6)
+        self.decoder_embed = nn.Linear(width, decoder.width)
         self.dec_blocks = nn.ModuleList(DecoderBlock(decoder) for _ in range(decoder.depth))
         self.dec_norm = nn.LayerNorm(decoder.width, eps=1e-6)
-        self.sizes = {"enc": encoder, "dec": decoder}
 
     def encoder_layers(self, images: Float[Tensor, "b 3 h w"], grid: Grid) -> list[Float[Tensor, "b tokens width"]]:
         """The tokens after each block of the encoder."""

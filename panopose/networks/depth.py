@@ -17,6 +17,12 @@ LOG_RANGE_LIMIT = 6.0
 """Range stays within e^±6 of the network's unit."""
 
 
+def elevations(maps: Tensor, camera: Camera) -> Float[Tensor, "1 3 y 1"]:
+    """Convolutions cannot tell how high in the image they are, yet that alone gives the range of level ground."""
+    down = ray_grid(camera.resized(maps.shape[-1]), maps.device)[None, 1:2, :, :1]
+    return torch.cat([down, down.abs(), (down.abs() + 0.1).log()], dim=1)
+
+
 class DecoderLevel(nn.Module):
     """Doubles the resolution, takes in the encoder's features, and corrects log range."""
 
@@ -32,11 +38,8 @@ class DecoderLevel(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, coarse: Tensor, skip: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
-        # Convolutions cannot tell how high in the image they are, yet that alone gives the range of level ground.
-        down = ray_grid(camera.resized(skip.shape[-1]), skip.device)[None, 1:2, :, :1]
-        elevation = torch.cat([down, down.abs(), (down.abs() + 0.1).log()], dim=1)
         merged = resize(self.reduce(coarse), skip.shape[-1], camera.wraps) + self.skip(skip)
-        features = F.elu_(self.mix(F.elu_(self.norm(merged) + self.elevation(elevation))))
+        features = F.elu_(self.mix(F.elu_(self.norm(merged) + self.elevation(elevations(skip, camera)))))
         return features, self.correction(features).float()
 
 

@@ -1,18 +1,21 @@
-"""The table of depth-nets: those that PanoPose's supplement compares in its table 4."""
+"""The table of depth-nets: those that PanoPose's supplement compares in its table 4, and a head on DINOv2."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from panopose.geometry.camera import Camera
+from panopose.geometry.image import resize
+from panopose.networks.baselines.panoformer import PanoFormer
 from panopose.networks.croco import PATCH
-from panopose.networks.depth import DecoderLevel, DepthNet, decoded_ranges
+from panopose.networks.depth import DecoderLevel, DepthNet, accumulated_ranges, decoded_ranges, elevations
+from panopose.networks.dinov2 import COLUMNS, FEATURE_CHANNELS
 from panopose.networks.layers import wrap_across_seam
-from panopose.networks.panoformer import PanoFormer
 
 CELLS = (8, 4, 2, 1)
 """Cells along a patch's side, from the finest map to the coarsest."""
@@ -49,6 +52,56 @@ class CroCoDepthHead(nn.Module):
         return decoded_ranges(self.decoder, maps[-1], maps, camera)
 
 
+class ContextBlock(nn.Module):
+    """A residual block that also sees its row's mean and the panorama's: a room has one floor and one ceiling."""
+
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.norm = nn.GroupNorm(4, channels)
+        self.near = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
+        self.row, self.whole, self.mix = (nn.Conv2d(channels, channels, 1) for _ in range(3))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows = (normed := self.norm(maps)).mean(-1, keepdim=True)
+        return maps + self.mix(F.gelu(self.near(normed) + (self.row(rows) + self.whole(rows.mean(-2, keepdim=True)))))
+
+
+class Dinov2DepthHead(nn.Module):
+    """The features say what a patch is and how far. The image says only where within it the edges lie."""
+
+    DILATIONS = (1, 2, 4, 1)
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        width, widths, edges = 6 * channels, [3 * channels, 3 * channels // 2, channels // 2], channels // 2
+        self.embed, self.elevation = nn.Conv2d(FEATURE_CHANNELS, width, 1), nn.Conv2d(3, width, 1)
+        self.context = nn.Sequential(*(ContextBlock(width, dilation) for dilation in self.DILATIONS))
+        self.coarsest = nn.Conv2d(width, 1, 1)
+        nn.init.zeros_(self.coarsest.weight)
+        self.spread = nn.ModuleList(nn.Conv2d(width, edges * cells**2, 1) for cells in (4, 2))
+        self.edges = nn.ModuleList(
+            nn.Conv2d(before, edges, 3 + halves, stride=1 + halves, padding=1)
+            for before, halves in [(3, 0), (edges, 1), (edges, 1)]
+        )
+        self.decoder = nn.ModuleList(map(DecoderLevel, [width, *widths], [2 * edges, 2 * edges, edges], widths))
+        wrap_across_seam(self).to(memory_format=torch.channels_last)
+
+    def forward(
+        self, features: Float[Tensor, "b c rows columns"], images: Float[Tensor, "b 3 h w"], camera: Camera
+    ) -> list[Float[Tensor, "b y x"]]:
+        """Range at 8, 4, 2 and 1 cells along a patch's side."""
+        maps = self.context(self.embed(features) + self.elevation(elevations(features, camera)))
+        edges = (4 * resize(images, 8 * COLUMNS, camera.wraps) - 2).contiguous(memory_format=torch.channels_last)
+        skips = [edges := F.elu_(layer(edges)) for layer in self.edges]
+        for place, (spread, cells) in enumerate(zip(self.spread, (4, 2), strict=True), 1):
+            skips[place] = torch.cat([skips[place], F.pixel_shuffle(spread(maps), cells)], dim=1)
+        corrections = [self.coarsest(maps).float()]
+        for level, skip in zip(self.decoder, reversed(skips), strict=True):
+            maps, correction = level(maps, skip, camera)
+            corrections.append(correction)
+        return accumulated_ranges(corrections, camera)
+
+
 @dataclass(frozen=True)
 class DepthNetSize:
     channels: int
@@ -69,6 +122,7 @@ def _resnet(weights: str) -> DepthNetKind:
 
 
 DEPTH_NETS = {
+    "dinov2": DepthNetKind(lambda size: Dinov2DepthHead(size.channels)),
     "resnet18": _resnet("resnet18.tv_in1k"),
     "resnet34": _resnet("resnet34.tv_in1k"),
     "resnet50": _resnet("resnet50.a1_in1k"),

@@ -1,6 +1,7 @@
 """The pose-net: CroCo's transformer, the fusion block, and the heads that regress or solve for a pose."""
 
 import math
+from dataclasses import dataclass
 
 import roma
 import torch
@@ -15,7 +16,9 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.image import area_grid, box_blur, ray_grid, resize
 from panopose.geometry.pose import pose_from
 from panopose.networks.croco import PATCH, CroCo, StackSettings
+from panopose.networks.dinov2 import FEATURE_CHANNELS
 from panopose.networks.layers import wrap_across_seam
+from panopose.networks.matching import Matcher
 
 STEP_SCALE = 0.1
 """A step is a small part of the range, and a head that starts with small outputs trains more steadily."""
@@ -57,34 +60,50 @@ class RegressionHead(nn.Module):
         return pose_from(roma.special_gramschmidt(axes, epsilon=1e-8), STEP_SCALE * output[:, 6:])
 
 
+@dataclass(frozen=True)
+class Regressed:
+    """From the first image of each window to the others."""
+
+    T_source_target: Float[Tensor, "b n-1 4 4"]
+    tokens: Float[Tensor, "b n-1 width rows columns"]
+    """What the pose was read from."""
+    similarity: Float[Tensor, "b*(n-1) tokens tokens"] | None
+    """The matcher's logits, with a row for each of the target's patches."""
+
+
 class PoseNet(nn.Module):
-    def __init__(self, encoder: StackSettings, decoder: StackSettings, fusion: bool) -> None:
+    """Without an `encoder`, DINOv2's features stand in for its tokens.
+
+    CroCo's decoder was taught to find a patch in the other view. A new one is told where a matcher finds it.
+    """
+
+    def __init__(self, encoder: StackSettings | None, decoder: StackSettings, fusion: bool) -> None:
         super().__init__()
-        self.croco = CroCo(encoder, decoder)
+        self.croco = CroCo(encoder or FEATURE_CHANNELS, decoder)
         self.fusion = FusionBlock(decoder.width) if fusion else None
         self.head = RegressionHead(decoder.width)
-
-    def forward(
-        self, images: Float[Tensor, "b n 3 h w"], range_target: Float[Tensor, "b y x"], camera: Camera
-    ) -> tuple[Float[Tensor, "b n-1 4 4"], Float[Tensor, "b n-1 width rows columns"]]:
-        """`T_source_target` from the first image to each of the others, and the tokens that it was read from."""
-        return self.relate(self.encode(images, camera)[-1], range_target, camera)
+        self.matcher = None if encoder else Matcher(FEATURE_CHANNELS, decoder.width)
 
     def encode(self, images: Float[Tensor, "b n 3 h w"], camera: Camera) -> list[Float[Tensor, "b n tokens width"]]:
         """Each image's tokens after each block of the encoder. They depend on no other image, and not on range."""
         layers = self.croco.encoder_layers(images.flatten(0, 1), (camera.height // PATCH, camera.width // PATCH))
         return [tokens.unflatten(0, images.shape[:2]) for tokens in layers]
 
-    def relate(
+    def forward(
         self, encoded: Float[Tensor, "b n tokens width"], range_target: Float[Tensor, "b y x"], camera: Camera
-    ) -> tuple[Tensor, Tensor]:
-        """`forward`, from the encoder's last tokens on."""
-        patches = camera.resized(camera.width // PATCH)
-        grid, (batch, count) = (patches.height, patches.width), encoded.shape[:2]
+    ) -> Regressed:
+        batch, count, length = encoded.shape[:3]
+        patches = camera.resized(round(math.sqrt(length * camera.width / camera.height)))
+        grid, similarity = (patches.height, patches.width), None
         tokens = self.croco.for_decoder(encoded.flatten(0, 1)).unflatten(0, (batch, count))
         target = self.fusion(tokens[:, 0], range_target, patches) if self.fusion else tokens[:, 0]
-        decoded = self.croco.decode(target.repeat_interleave(count - 1, dim=0), tokens[:, 1:].flatten(0, 1), grid)
-        return self.head(decoded, patches).unflatten(0, (batch, -1)), decoded.mT.reshape(batch, count - 1, -1, *grid)
+        target = target.repeat_interleave(count - 1, dim=0)
+        if self.matcher:
+            similarity, flow = self.matcher(encoded, patches)
+            target = target + flow
+        decoded = self.croco.decode(target, tokens[:, 1:].flatten(0, 1), grid)
+        T_source_target = self.head(decoded, patches).unflatten(0, (batch, -1))
+        return Regressed(T_source_target, decoded.mT.reshape(batch, count - 1, -1, *grid), similarity)
 
 
 @kernel
@@ -116,7 +135,7 @@ class SolverHead(nn.Module):
         images: Float[Tensor, "b n 3 h w"],
         masks: Bool[Tensor, "b n h w"],
         range_target: Float[Tensor, "b y x"],
-        guess: Float[Tensor, "b n-1 4 4"],
+        guesses: Float[Tensor, "b n-1 k 4 4"],
         tokens: Float[Tensor, "b n-1 width rows columns"],
         camera: Camera,
     ) -> Alignment:
@@ -130,7 +149,7 @@ class SolverHead(nn.Module):
             frames, shown = resize(frames, small.width, small.wraps), resize(shown, small.width, small.wraps)
             with torch.set_grad_enabled(torch.is_grad_enabled() and halving == 0):
                 levels.insert(0, self._level(frames, shown, range_target.detach(), patch_logits, small))
-        return align(levels, self._starts(levels[0], guess.flatten(0, 1)), self.steps)
+        return align(levels, self._starts(levels[0], guesses.flatten(0, 1)), self.steps)
 
     def _level(self, frames: Tensor, shown: Tensor, range_: Tensor, patch_logits: Tensor, camera: Camera) -> Level:
         """`frames` are those of all windows in a row, and `shown` is the share of each pixel that is not masked."""
@@ -155,8 +174,8 @@ class SolverHead(nn.Module):
 
     @staticmethod
     @torch.no_grad()
-    def _starts(coarsest: Level, guess: Float[Tensor, "b 4 4"]) -> Float[Tensor, "b 2 4 4"]:
-        """The best rotation of a search, and the transformer's guess."""
+    def _starts(coarsest: Level, guesses: Float[Tensor, "b k 4 4"]) -> Float[Tensor, "b k+1 4 4"]:
+        """The best rotation of a search, and the pose-net's guesses."""
         target, source = coarsest.target * coarsest.confidence, coarsest.source * coarsest.source_mask
         R_source_target = search_rotation(target, source, coarsest.camera)
-        return torch.stack([pose_from(R_source_target, torch.zeros_like(guess[:, :3, 3])), guess], dim=1)
+        return torch.cat([pose_from(R_source_target, torch.zeros_like(guesses[:, 0, :3, 3]))[:, None], guesses], dim=1)

@@ -10,38 +10,71 @@ from torch import Tensor
 
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.image import ray_grid, sample
+from panopose.geometry.pose import pose_from
 from panopose.geometry.warp import rotate
-from panopose.training.batch import Batch, reoriented
+from panopose.training.batch import Batch
 
 MAX_TILT_DEG = 40
 SMALL_TURN_DEG = 4
 REPAINTED_SHARE = 0.8
+DROPPED_SHARE = 0.1
 TURN_DEG = (0.8, 2.0, 1.2)
 """The spread of each camera's own pitch, yaw and roll. A turn moves all of the scene exactly, whatever its range."""
 REVERSED_SHARE, STANDING_SHARE = 0.12, 0.04
 
 
 def reorient(batch: Batch) -> Batch:
-    """Turn, mirror and reverse each window at random, so that no direction of travel is "forward"."""
-    images, masks, labels = [], [], []
+    """Turn, mirror and reverse each window at random, so that no direction of travel is "forward".
+
+    Features turn by whole patches, and are not mirrored: a patch's would still say on which side its edges lie.
+    """
+    width, features = batch.camera.width, batch.features
+    turns = features.shape[-1] if features is not None else width if batch.labels is None else 64
+    shares, flips, labels = [], [], []
     for row, generator in enumerate(batch.generators):
-        columns = int(generator.integers(batch.camera.width))
-        flips = [axis for axis in (0, -1) if generator.random() < 0.5]
-        images.append(batch.images[row].roll(columns, -1).flip(flips))
-        masks.append(batch.masks[row].roll(columns, -1).flip(flips))
+        shares.append(int(generator.integers(turns)) / turns)
+        flips.append([axis for axis in (0, -1) if generator.random() < 0.5 and (axis == 0 or features is None)])
         if batch.labels is not None:
-            turn = Rotation.from_rotvec([0, columns * batch.camera.pixel_angle, 0]).as_matrix()
-            flip, order = np.diag([-1 if -1 in flips else 1, 1, 1]), -1 if 0 in flips else 1
-            labels.append(reoriented(batch.labels[row, ::order], flip @ turn))
-    stacked = np.stack(labels) if labels else None
-    return replace(batch, images=torch.stack(images), masks=torch.stack(masks), labels=stacked)
+            labels.append(_reoriented_labels(batch.labels[row], shares[-1], flips[-1]))
+
+    def moved(windows: Tensor) -> Tensor:
+        changes = zip(windows, shares, flips, strict=True)
+        return torch.stack([one.roll(round(share * one.shape[-1]), -1).flip(axes) for one, share, axes in changes])
+
+    return replace(
+        batch,
+        images=moved(batch.images),
+        masks=moved(batch.masks),
+        labels=np.stack(labels) if labels else None,
+        features=None if features is None else moved(features),
+    )
+
+
+def _reoriented_labels(labels: np.ndarray, share: float, flips: list[int]) -> np.ndarray:
+    labels, side = labels[:: -1 if 0 in flips else 1].copy(), -1 if -1 in flips else 1
+    M_new_old = np.diag([side, 1, 1]) @ Rotation.from_rotvec([0, 2 * np.pi * share, 0]).as_matrix()
+    M = pose_from(M_new_old, np.zeros(3))
+    labels["T_world_camera"] = M @ labels["T_world_camera"] @ M.T
+    for name in ("range", "confidence"):
+        labels[name] = np.roll(labels[name], round(share * labels[name].shape[-1]), -1)[..., ::side]
+    return labels
 
 
 def mirror(batch: Batch) -> Batch:
-    """Mirror half of the windows, as Godard et al. 2019 do."""
+    """Mirror half of the windows, as Godard et al. 2019 do. Kept features allow only a turn."""
+    if batch.features is not None:
+        return reorient(batch)
     chosen = batch.drawn(lambda generator: np.array(generator.random() < 0.5)).bool().view(-1, 1, 1, 1)
     images = batch.images.flip(-1).where(chosen[..., None], batch.images)
     return replace(batch, images=images, masks=batch.masks.flip(-1).where(chosen, batch.masks))
+
+
+def drop_channels(batch: Batch) -> Float[Tensor, "b n c rows columns"] | None:
+    """The features, without some of their channels, so that the heads rest on many and carry over to other scenes."""
+    if (features := batch.features) is None:
+        return None
+    kept = batch.drawn(lambda generator: generator.random(features.shape[2]) > DROPPED_SHARE)
+    return features * (kept / (1 - DROPPED_SHARE))[:, None, :, None, None]
 
 
 def jitter_colours(batch: Batch) -> Float[Tensor, "b n 3 h w"]:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from panopose.geometry.camera import Camera, Equirectangular
-from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.pose import invert
 from panopose.training.windows import Windows
 
 
@@ -24,6 +24,7 @@ class Batch:
     generators: list[np.random.Generator]
     """One for each window. Augmentation draws only from these, so it does not depend on the number of workers."""
     labels: np.ndarray | None = None
+    features: Float[Tensor, "b n c rows columns"] | None = None
 
     @classmethod
     def from_windows(cls, windows: Windows, device: torch.device) -> Batch:
@@ -35,11 +36,13 @@ class Batch:
             windows.camera or Equirectangular(width, height),
             [np.random.default_rng(seed) for seed in windows.seeds.astype(np.uint64)],
             windows.labels,
+            None if windows.features is None else on_device(windows.features, device).float(),
         )
 
     def __getitem__(self, rows: slice) -> Batch:
         labels = None if self.labels is None else self.labels[rows]
-        return Batch(self.images[rows], self.masks[rows], self.camera, self.generators[rows], labels)
+        features = None if self.features is None else self.features[rows]
+        return Batch(self.images[rows], self.masks[rows], self.camera, self.generators[rows], labels, features)
 
     def drawn(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         """One draw for each window, on the images' device."""
@@ -67,28 +70,25 @@ def image_tensor(images: np.ndarray, device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class Fitted:
-    """The tracker's labels for a batch."""
+    """The tracker's and stereo's labels for a batch."""
 
     known: Bool[Tensor, " b"]
-    """Whether all of a window's frames have labels, in one world and unit. The others' values are arbitrary."""
-    in_heights: Bool[Tensor, " b"]
-    """Whether that unit is the camera's height."""
+    """Whether all of a window's frames have poses, in one world and unit. The others' poses are arbitrary."""
+    in_heights: Bool[Tensor, "b n"]
+    """Whether a frame's unit is the camera's height."""
     T_window_camera: Float[Tensor, "b n 4 4"]
-    points: Float[Tensor, "b n p 3"]
-    """In each camera's frame; 0 where there are too few."""
+    ranges: Float[Tensor, "b n y x"]
+    """1 where there is none."""
+    confidence: Float[Tensor, "b n y x"]
+    """From 0 to 1."""
 
     @classmethod
     def from_labels(cls, labels: np.ndarray, device: torch.device) -> Fitted:
-        """From `panopose.tracking.result.LABEL` records (b, n)."""
+        """From `panopose.training.labels.LABEL` records (b, n)."""
         known = (labels["part"] == labels["part"][:, :1]).all(axis=1) & (labels["part"][:, 0] > 0)
         T = np.where(known[:, None, None, None], labels["T_world_camera"], np.eye(4))
         poses = (invert(T[:, :1]) @ T).astype(np.float32)  # far from the world's origin, float32 would not do
-        arrays = (known, labels["in_heights"][:, 0], poses, labels["points"])
-        return cls(*(on_device(array.copy(), device) for array in arrays))
-
-
-def reoriented(labels: np.ndarray, M_new_old: np.ndarray) -> np.ndarray:
-    """A window's labels after its cameras were turned or mirrored."""
-    changed, M = labels.copy(), pose_from(M_new_old, np.zeros(3))
-    changed["T_world_camera"], changed["points"] = M @ labels["T_world_camera"] @ M.T, labels["points"] @ M_new_old.T
-    return changed
+        arrays = (known, labels["in_heights"], poses, labels["range"], labels["confidence"])
+        *others, ranges, confidence = (on_device(array.copy(), device) for array in arrays)
+        is_known = (confidence > 0) & (ranges > 0) & ranges.isfinite()
+        return cls(*others, ranges.float().where(is_known, 1), confidence * is_known / 255)  # type: ignore[call-arg]

@@ -60,6 +60,7 @@ class Trainer:
             keep_freed_memory()
         self.best = copy.deepcopy(method).cpu()
         self.method = method.to(self.device)
+        self._anchors = [one.detach().clone() for one in method.parameters()] if config.train.anchoring else []
         self.optimiser = new_optimiser(self.method, config.train)
 
     def save(self, folder: str | Path) -> None:
@@ -97,7 +98,7 @@ class Trainer:
     def _run_stage(
         self, stage: Stage, steps: range, windows: Iterator[Windows], validation: ValidationData, total: int
     ) -> Iterator[Update]:
-        take_step = Step(self.method, stage, self.optimiser, self.config.train, self.state.accumulation)
+        take_step = Step(self.method, stage, self.optimiser, self.config.train, self.state.accumulation, self._anchors)
         batches: Iterator[Batch] = map(partial(Batch.from_windows, device=self.device), windows)
         if self.device.type == "cuda":  # not during the first step, which may fill the memory to see what fits
             batches = chain(islice(batches, 1), prefetched(batches))

@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 import re
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
@@ -68,10 +69,18 @@ class Step:
     """Unless the settings fix the number of passes, the first call doubles `passes` until one fits into memory."""
 
     def __init__(
-        self, method: Trainable, stage: Stage, optimiser: torch.optim.Optimizer, settings: TrainSettings, passes: int
+        self,
+        method: Trainable,
+        stage: Stage,
+        optimiser: torch.optim.Optimizer,
+        settings: TrainSettings,
+        passes: int,
+        anchors: Sequence[Tensor] = (),
     ) -> None:
+        """`anchors` are what `settings.anchoring` pulls each parameter toward."""
         assert isinstance(method, nn.Module)
         self._optimiser, self._settings = optimiser, settings
+        self._anchored = list(zip(method.parameters(), anchors, strict=True)) if anchors else []
         self._learning = [one for one in method.parameters() if one.requires_grad]
         self._device = device = self._learning[0].device
         self.ranks = distributed.get_world_size() if distributed.is_initialized() else 1
@@ -108,6 +117,8 @@ class Step:
             for group in self._optimiser.param_groups:
                 group["lr"] = rate * group["factor"]
             self._optimiser.step()
+            for parameter, anchor in self._anchored:
+                parameter.detach().lerp_(anchor, min(1, rate * self._settings.anchoring))
         terms = {f"train/{name}": value for name, value in zip(names, values, strict=True)}
         return terms | {"gradient_norm": gradient_norm, "learning_rate": rate}
 

@@ -12,7 +12,7 @@ from panopose.geometry.camera import Equirectangular, pixel_centres, pixel_rays
 from panopose.inference.model import Model
 from panopose.networks import panoformer
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead
-from panopose.networks.panoformer import PanoFormer, TangentAttention, tangent_patches
+from panopose.networks.baselines.panoformer import PanoFormer, TangentAttention, tangent_patches
 from panopose.render import hall, render_frame, walk
 from panopose.tracking.result import LABEL, POINTS
 from panopose.training.batch import Batch
