@@ -10,7 +10,7 @@ from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, pixel_centres, pixel_rays
 from panopose.inference.model import Model
-from panopose.networks import panoformer
+from panopose.networks.baselines import panoformer
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead
 from panopose.networks.baselines.panoformer import PanoFormer, TangentAttention, tangent_patches
 from panopose.render import hall, render_frame, walk
