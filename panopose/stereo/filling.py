@@ -4,9 +4,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from panopose.jit import kernel
 from panopose.stereo.planes import BARE, Points, plumb, refit
 from panopose.stereo.refinement import Match
-from panopose.stereo.sphere import kernel
 from panopose.stereo.superpixels import Superpixels
 from panopose.stereo.sweep import FULL, STEPS, Sweep
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from panopose.geometry.rays import lengths, normalised
 from panopose.geometry.reframing import look_up
+from panopose.jit import kernel
 from panopose.stereo.refinement import Match
-from panopose.stereo.sphere import Sphere, kernel
+from panopose.stereo.sphere import Sphere
 
 TOLERANCE = 0.015
 """The share of its range by which a sharply matched point may miss its plane."""

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from panopose.stereo.sphere import Sphere, kernel, turned
+from panopose.jit import kernel
+from panopose.stereo.sphere import Sphere, turned
 from panopose.stereo.sweep import NOISE, Neighbour
 
 RADIUS = 3

@@ -3,29 +3,18 @@
 An image is resampled once onto an octahedral map, where a direction's place takes one division to find.
 """
 
-from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
 
 import cv2
-import numba
 import numpy as np
 
 from panopose.geometry.camera import Camera, pixel_rays, ray_steps
 from panopose.geometry.reframing import interpolate
+from panopose.jit import kernel
 
 _TEXELS_PER_PIXEL = 2.5
 """For a unit of the map, in a radian's pixels. Its coarsest texels are then about a pixel wide."""
 _BLOCK = 1024
-
-
-def kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile it once for each machine, or for each command if no folder can be written. NaN keeps its meaning."""
-    compiled = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "reassoc", "nsz"})
-    try:
-        return compiled(cache=True)(loop)
-    except RuntimeError:
-        return compiled()(loop)
 
 
 class Sphere:

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from panopose.stereo.sphere import Sphere, kernel
+from panopose.jit import kernel
+from panopose.stereo.sphere import Sphere
 
 ACROSS = 48
 FLAT = 0.7

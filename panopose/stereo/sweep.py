@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from panopose.stereo.sphere import Sphere, kernel, sphere_of, turned
+from panopose.jit import kernel
+from panopose.stereo.sphere import Sphere, sphere_of, turned
 
 STEPS = 64
 RADIUS = 2

@@ -10,11 +10,12 @@ from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_rays
 from panopose.geometry.pose import invert, transform
 from panopose.geometry.reframing import look_up
+from panopose.jit import kernel
 from panopose.render import Box, hall, render_frame, street, walk
 from panopose.render.paths import avenue, drive
 from panopose.stereo.neighbours import Viewpoints
 from panopose.stereo.ranges import RangeMap
-from panopose.stereo.sphere import kernel, sphere_of
+from panopose.stereo.sphere import sphere_of
 from panopose.stereo.stereo import FILLED, Stereo
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import Segment
