@@ -57,27 +57,27 @@ def lit(world: World) -> LitWorld:
     solids, texels = tabulated(world.solids)
     reach = (np.abs(solids["R"]) @ solids["half"][..., None])[..., 0]
     nodes, sky = hierarchy(solids["centre"] - reach, solids["centre"] + reach), any_sky(rng)
-    to_sun, sunlight = tuple(sky.to_sun), tuple(sky.sunlight)
+    to_sun, sunlight = tuple(sky.to_sun), tuple(sky.sunlight * (0.4 if world.is_indoors else 1))
     unlit = LitWorld(nodes, solids, texels, _lamp_table(world.lamps), sky.radiance, to_sun, sunlight, np.zeros((0, 3)))
     patches = np.zeros(solids["first_patch"][-1, 5] + solids["patches"][-1, :2].prod(), _PATCH)
     _survey(unlit, patches, np.zeros(1, STACK), np.zeros((2, len(world.lamps)), np.float32))
     from_lamps, from_day = _bounced(patches)
 
     is_outside = patches["open"] > 0.1 * patches["samples"]
-    is_metered = (is_outside != world.is_indoors) & (patches["samples"] > 0) & (patches["point"][:, 1] < 0.3)
-    weights = patches["area"].clip(max=1) * (is_metered + 1e-9) * (patches["samples"] + 1e-9)
+    is_metered = ~is_outside & patches["lamps"].any(axis=1) if world.is_indoors else is_outside
+    weights = patches["area"].clip(max=1) * patches["samples"] * (is_metered + 1e-6) * (patches["point"][:, 1] < 0.3)
     day = world.daylight
     if world.is_indoors:  # the outdoors is a few times as bright as the rooms, as in a camera's HDR picture
-        day *= (_typical(from_lamps, weights) or 1) * rng.uniform(1.3, 4)
+        day *= (_typical(from_lamps, weights) or 1) * 3 * 5 ** rng.random()
     irradiance = from_lamps + day * from_day
     mean = weights @ (irradiance / (irradiance.mean(axis=1, keepdims=True) + 1e-9)) + 1e-30
     balance = (mean.mean() / mean) ** rng.uniform(0.5, 0.95)
     exposure = balance / (_typical(irradiance, weights) or 1)
     unlit.lamps[_COLOUR:] *= exposure[:, None]
-    fill = rng.uniform(0.08, 0.3) if world.is_indoors else 0.05  # no room is black
+    fill = rng.uniform(0.04, 0.2) if world.is_indoors else 0.05  # no room is black
     return unlit._replace(
         sky=sky.radiance * (day * exposure).astype(np.float32),
-        sunlight=tuple(sky.sunlight * day * exposure),
+        sunlight=tuple(day * exposure * sunlight),
         irradiance=irradiance * exposure + fill,
     )
 

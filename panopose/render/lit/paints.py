@@ -1,4 +1,4 @@
-"""Seeded paints for what buildings, furniture and streets are made of. On an upright face, a texture's rows are level."""
+"""Seeded paints for buildings, furniture and streets. On an upright face, a texture's rows are level."""
 
 from dataclasses import replace
 
@@ -164,7 +164,7 @@ def fabric(rng: Random) -> Paint:
 
 def leather(rng: Random) -> Paint:
     rgb = colour(rng, (8, 32), (0.05, 0.65), (0.12, 0.5)) if rng.random() < 0.8 else whitish(rng)
-    return _bare(rng, rgb, 0.06, 0.8, rng.uniform(0.08, 0.2))
+    return _bare(rng, rgb, 0.025, 0.8, rng.uniform(0.08, 0.2))
 
 
 def metal(rng: Random) -> Paint:
@@ -210,7 +210,7 @@ def concrete(rng: Random) -> Paint:
 
 def picture(rng: Random) -> Paint:
     """A landscape, an abstract or a poster, often in a white mount."""
-    kind, colours = rng.random(), [whitish(rng), *(dyed(rng) for _ in range(4))]
+    kind, colours = rng.random(), [*(dyed(rng) for _ in range(4)), whitish(rng)]
     if kind < 0.4:
         image = tinted(0.08 * noise(rng, 1.5, 3), colour(rng, (190, 230), (0.05, 0.5), (0.7, 0.95)))
         for level in np.sort(rng.uniform(0.3, 0.85, 2)):
@@ -219,7 +219,7 @@ def picture(rng: Random) -> Paint:
     else:
         image = figures(rng, colours, int(rng.integers(6, 70)), rng.uniform(30, 90))
         if kind < 0.85:
-            x, y = (SIDE * ramp + 9 * noise(rng, 1.5) for ramp in (RAMP, RAMP[:, None]))
+            x, y = (SIDE * ramp + 9 * noise(rng, 2.2) for ramp in (RAMP, RAMP[:, None]))
             image = cv2.remap(image, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT)
     image = shaded(image, rng.uniform(0.03, 0.15) * noise(rng))
     if rng.random() < 0.2:

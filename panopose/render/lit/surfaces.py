@@ -22,8 +22,11 @@ PAINT = np.dtype(
     + [("albedo", "f8", 3), ("fitted", "i4"), ("levels", "i4"), ("first_texel", "i8")]
 )
 SOLID = np.dtype(
-    [("centre", "f8", 3), ("to_unit", "f8", (3, 3)), ("curved", "i8"), ("R", "f8", (3, 3)), ("half", "f8", 3)]
-    + [("anchor", "f8", 3), ("rounding", "f8"), ("patches", "i4", 3), ("first_patch", "i4", 6), *PAINT.descr],
+    [
+        *[("centre", "f8", 3), ("to_unit", "f8", (3, 3)), ("curved", "i8"), *PAINT.descr],
+        *[("R", "f8", (3, 3)), ("half", "f8", 3), ("anchor", "f8", 3), ("rounding", "f8")],
+        *[("patches", "i4", 3), ("first_patch", "i4", 6)],
+    ],
     align=True,
 )
 """Faces are cut into patches that hold the light. The `anchor` lets a pattern run on from one solid to the next."""
@@ -106,7 +109,7 @@ def _bulge(local: float, half: float, rounding: float) -> float:
 
 @routine
 def albedo_at(solid: Any, texels: np.ndarray, local: Triple, face: int, ray: Triple, width: float) -> Triple:
-    """Averaged over the footprint of a ray that is `width` metres wide: a few taps along it keep the other way sharp."""
+    """Averaged over the footprint of a ray that is `width` metres wide: taps along it keep the other way sharp."""
     i, j = across(face)
     along = times(turned(solid.to_unit, ray), triple(solid.half))
     if solid.fitted:

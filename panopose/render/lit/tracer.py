@@ -22,7 +22,7 @@ from panopose.render.lit.world import World
 _BOUNCE_RAYS, _LAMP_RAYS = 4, 3
 _BRIGHTEST_BOUNCE = 2.5
 """Brighter spots would show as blotches. Lamps stand for windows."""
-_CONTACT_METRES = 0.35
+_CONTACT_METRES = 0.5
 _HAZE_METRES = 900.0
 _PIXEL = np.dtype(
     [(name, "f4", 3) for name in ("point", "normal", "albedo", "colour")]
@@ -42,7 +42,7 @@ class Tracer:
 
     def __init__(self, world: World) -> None:
         self._world = lit(world)
-        self._gain = np.random.default_rng([world.seed, 8]).uniform(0.8, 1.25)
+        self._gain = np.random.default_rng([world.seed, 8]).uniform(0.7, 1.1)
 
     def render(self, T_world_camera: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
         """An RGB uint8 image (h, w, 3), and the range (h, w) through each pixel's centre, 0 for the sky."""
@@ -50,10 +50,11 @@ class Tracer:
         pixels, light = np.zeros(rays.shape[:2], _PIXEL), np.zeros((*rays.shape[:2], _CHANNELS), np.float32)
         stacks, shares = np.zeros(1, STACK), np.zeros((2, world.lamps.shape[1]), np.float32)
         _look(world, stacks, shares, T, rays, camera.pixel_angle, pixels, light)
-        sharp = _blurred(pixels, light, 1, camera.wraps)
-        soft = _blurred(pixels, sharp, 2, camera.wraps)
-        wide = _blurred(pixels, soft, 4, camera.wraps)
-        _shade(pixels, sharp, soft, wide, world.sunlight, self._gain)
+        sharp, soft, between = (np.empty_like(light) for _ in range(3))
+        for source, blurred, stride in ((light, sharp, 1), (sharp, soft, 2), (soft, light, 4)):
+            _blur(pixels, source, between, stride, 0, camera.wraps)
+            _blur(pixels, between, blurred, 0, stride, camera.wraps)
+        _shade(pixels, sharp, soft, light, world.sunlight, self._gain)
         image = np.empty(rays.shape, np.uint8)
         _smooth_edges(world, stacks, T, rays, steps, pixels, self._gain, image)
         return image, pixels["range"].copy()
@@ -160,7 +161,7 @@ def _bounced(
             irradiance = triple(world.irradiance[patch_at(solid, local, face)])
             radiance = times(triple(solid.albedo), plus(irradiance, (1.0, 1.0, 1.0), solid.glow))
         nearby = min(distance / _CONTACT_METRES, 1.0)
-        total = plus(total, radiance, (0.55 + 0.45 * nearby) / max(1.0, radiance[1] / _BRIGHTEST_BOUNCE))
+        total = plus(total, radiance, (0.35 + 0.65 * nearby) / max(1.0, radiance[1] / _BRIGHTEST_BOUNCE))
         is_open += nearby
     return scaled(total, 1 / _BOUNCE_RAYS), is_open / _BOUNCE_RAYS
 
@@ -176,21 +177,12 @@ def _radiance(world: LitWorld, met: int, point: Triple, ray: Triple, width: floa
     return times(albedo_at(solid, world.texels, local, face, ray, width), irradiance)
 
 
-def _blurred(pixels: np.ndarray, light: np.ndarray, stride: int, wraps: bool) -> np.ndarray:
-    across, down = np.zeros_like(light), np.zeros_like(light)
-    _blur(pixels, light, across, stride, 0, wraps)
-    _blur(pixels, across, down, 0, stride, wraps)
-    return down
-
-
 @kernel
 def _blur(pixels: np.ndarray, light: np.ndarray, out: np.ndarray, dx: int, dy: int, wraps: bool) -> None:
     """By 1, 2, 1, as far as the neighbours lie in the same plane."""
     height, width = pixels.shape
     for y in range(height):
         for x in range(width):
-            if pixels[y, x].face < 0:
-                continue
             y0, y1 = y - dy if y >= dy else min(y + dy, height - 1), y + dy if y + dy < height else max(y - dy, 0)
             x0, x1 = x - dx, x + dx
             if x0 < 0:
@@ -234,8 +226,9 @@ def _shade(
 
 @routine
 def _toned(radiance: float) -> float:
-    """From 0 to 255, with a film's long shoulder (Reinhard et al., 2002, equation 4)."""
-    return 255 * math.sqrt(min(max(radiance, 0.0) * (1 + radiance / 25) / (1 + radiance), 1.0))
+    """From 0 to 255, with a film's long shoulder (Reinhard et al., 2002, equation 4) and its toe."""
+    level = math.sqrt(min(max(radiance, 0.0) * (1 + radiance / 36) / (1 + radiance), 1.0))
+    return 255 * level * (1 + 0.45 * (1 - level) * (2 * level - 1.3))
 
 
 @kernel
