@@ -66,6 +66,7 @@ class TrueDense:
     confidence: float = 1.0
     """0 is the network's."""
     people: dict = field(default_factory=dict)
+    model = None
 
     def labels(self, places):
         return (self.people[place] * np.uint8(PEOPLE) if place in self.people else None for place in places)

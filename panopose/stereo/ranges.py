@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from panopose.geometry.camera import Camera
+
 FAR = 8
 """Times a frame's median range."""
 
@@ -14,6 +16,10 @@ class RangeMap:
     """Along each pixel's ray, in the trajectory's unit, float32 (h, w). 0 where it is unknown."""
     confidence: np.ndarray
     """From 0 to 1, float32 (h, w). 0 where nothing was measured."""
+
+    @classmethod
+    def unknown(cls, camera: Camera) -> "RangeMap":
+        return cls(*np.zeros((2, camera.height, camera.width), np.float32))
 
     @classmethod
     def guessed(cls, range_: np.ndarray) -> "RangeMap":

@@ -64,7 +64,7 @@ class Guide:
     """Lengths are in the network's unit."""
 
     def __init__(self, model: Network, camera: Camera) -> None:
-        self._model, self._camera, self._meter = model, camera, MotionMeter(camera)
+        self.model, self._camera, self._meter = model, camera, MotionMeter(camera)
 
     def relate(self, first: Picture, second: Picture) -> Relation | None:
         """None if the network's pose and range do not explain the two frames."""
@@ -72,11 +72,11 @@ class Guide:
         return relation if self.explains(relation, first, second) else None
 
     def predict(self, first: Picture, second: Picture) -> Relation:
-        estimate = self._model.predict(first.image, second.image, first.mask, second.mask, self._camera)
+        estimate = self.model.predict(first.image, second.image, first.mask, second.mask, self._camera)
         return Relation(estimate.T_first_second, estimate.range_first, self._camera)
 
     def range_alone(self, picture: Picture) -> np.ndarray:
-        return self._model.depth(picture.image, self._camera)
+        return self.model.depth(picture.image, self._camera)
 
     def explains(self, relation: Relation, first: Picture, second: Picture) -> bool:
         if not (np.isfinite(relation.T_first_second).all() and np.isfinite(relation.range_first).all()):

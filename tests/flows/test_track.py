@@ -144,13 +144,14 @@ def test_metres_are_not_claimed_without_a_ground(source, tmp_path):
 
 def test_the_network_fills_in_what_stereo_leaves_in_the_trajectorys_unit(source, run, tmp_path):
     track(source, str(tmp_path), run=run, exports=["depth", "confidence"], camera_height=1.5, overrides=QUICK)
-    assert names(tmp_path / "depth") == {f"{index:06d}.npy" for index in range(8)}
+    assert names(tmp_path / "depth") == {f"{k:06d}.{end}" for k in range(8) for end in ("npy", "measured.png")}
     for index in (0, 4, 7):
         true = render_frame(HALL, plain_walk()[1][index], CAMERA)[1]
         errors = np.abs(np.load(tmp_path / "depth" / f"{index:06d}.npy") / true - 1)
         is_measured = cv2.imread(str(tmp_path / "confidence" / f"{index:06d}.png"), cv2.IMREAD_UNCHANGED) > 0
+        assert np.array_equal(cv2.imread(str(tmp_path / "depth" / f"{index:06d}.measured.png"), 0), 255 * is_measured)
         assert np.median(errors[is_measured]) < 0.05
-        assert np.median(errors[~is_measured]) < 0.4  # the network is untrained
+        assert np.median(errors[~is_measured]) < 0.6  # an untrained network gives one range everywhere
 
 
 def test_the_network_alone_chains_its_poses_and_masks_the_depth(source, run, tmp_path):

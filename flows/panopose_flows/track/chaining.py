@@ -1,7 +1,7 @@
 """`track --network-only`: the network's poses, joined end to end."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from panopose.geometry.camera import pixel_areas, pixel_rays
 from panopose.geometry.pose import chain, transform
 from panopose.stereo.fusion import is_smooth
 from panopose.stereo.ranges import RangeMap
-from panopose.tracking.guide import Guide, dense_ranges
+from panopose.tracking.guide import Guide
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Tracked
@@ -109,13 +109,25 @@ def _network_points(tracked: Tracked, clip: Clip, guide: Guide, frames: np.ndarr
     """Spread evenly over each frame's directions."""
     all_rays, areas, rng = pixel_rays(clip.camera), pixel_areas(clip.camera), np.random.default_rng(0)
     T_world_camera, points, rays = tracked.T_world_camera, [], []
-    for place, _, range_ in dense_ranges(clip.pictures(tracked, frames.tolist()), tracked, guide):
-        guess = RangeMap.guessed(range_)
+    for place, guess in _ranges(tracked, clip, guide, frames.tolist()):
         is_surface = is_smooth(guess.range, clip.camera) & (guess.confidence > 0)
         candidates = np.flatnonzero(is_surface & (rng.random(areas.shape) * areas.max() < areas))
         drawn = rng.choice(candidates, min(len(candidates), _POINTS_PER_FRAME), replace=False)
         at = np.unravel_index(np.sort(drawn), areas.shape)
         rays.append(all_rays[at])
-        points.append(transform(T_world_camera[place], all_rays[at] * range_[at][:, None]))
+        points.append(transform(T_world_camera[place], all_rays[at] * guess.range[at][:, None]))
     seen_in = np.repeat(frames, list(map(len, rays)))
     return np.concatenate(points), Observations.of(seen_in, np.arange(len(seen_in)), np.concatenate(rays))
+
+
+def _ranges(tracked: Tracked, clip: Clip, guide: Guide, places: list[int]) -> Iterator[tuple[int, RangeMap]]:
+    from panopose.stereo.completion import Completion  # plain `track` need not wait for its compiler
+
+    def read(wanted: Iterable[int]) -> dict[int, Picture]:
+        return {place: picture.masked(tracked.ego_mask) for place, picture in clip.pictures(tracked, sorted(wanted))}
+
+    completion = Completion(guide.model, tracked, clip.camera, lambda: read(places[:1])[places[0]])
+    pictures = read({one for place in places for one in (place, *completion.partners(place))})
+    for place in places:
+        found = completion.complete(place, pictures.__getitem__, RangeMap.unknown(clip.camera))
+        yield place, RangeMap.guessed(found.range)

@@ -1,7 +1,7 @@
 """The range of every posed frame, and how sure it is, at the size at which frames were tracked."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
@@ -14,36 +14,43 @@ from panopose_storage.exports.dense.kept import confidence_levels
 from panopose_storage.exports.scene import Scene, Show, part_name
 from panopose_storage.sources.record import resize_range
 
+MEASURED = ".measured.png"
+"""Not plain `.png`, which in a folder named `depth` is true range."""
 BEND = 0.03
 """Inverse range runs straight across a plane, however slanted. Where it bends by this share, there is an edge."""
 
 
 def export_depth(scene: Scene, folder: Path, show: Show) -> None:
-    def content(found: RangeMap) -> bytes | memoryview:
+    camera = scene.tracked.camera
+    for stem, found in _frames(scene, folder, show):
         file = io.BytesIO()  # NumPy's own writing does not say that a disk is full
-        np.save(file, enlarged(found.range, scene.tracked.camera))
-        return file.getbuffer()
-
-    _write_frames(scene, folder, show, ".npy", content)
+        np.save(file, enlarged(found.range, camera))
+        stem.with_suffix(".npy").write_bytes(file.getbuffer())
+        if scene.dense.model:
+            _write_png(stem.with_suffix(MEASURED), (_levels(found, camera) > 0) * np.uint8(255))
 
 
 def export_confidence(scene: Scene, folder: Path, show: Show) -> None:
-    def content(found: RangeMap) -> bytes:
-        levels = resize_range(confidence_levels(found.confidence), camera := scene.tracked.camera)
-        return cv2.imencode(".png", levels * _is_known(found.range, camera))[1].tobytes()
-
-    _write_frames(scene, folder, show, ".png", content)
+    for stem, found in _frames(scene, folder, show):
+        _write_png(stem.with_suffix(".png"), _levels(found, scene.tracked.camera))
 
 
-def _write_frames(
-    scene: Scene, folder: Path, show: Show, ending: str, content: Callable[[RangeMap], bytes | memoryview]
-) -> None:
+def _frames(scene: Scene, folder: Path, show: Show) -> Iterator[tuple[Path, RangeMap]]:
+    """Each posed frame's path without an ending, and its map."""
     done, total = count(1), sum(len(part.segment.frames) for part in scene.parts)
     for number, part in enumerate(scene.parts):
         (own := folder / part_name("part", number) if number else folder).mkdir(exist_ok=True)
         places = part.segment.frames.tolist()
         for place, found in zip(places, part.dense.maps(places, lambda: show(next(done), total)), strict=True):
-            (own / f"{scene.tracked.frames[place].index:06d}{ending}").write_bytes(content(found))
+            yield own / f"{scene.tracked.frames[place].index:06d}", found
+
+
+def _levels(found: RangeMap, camera: Camera) -> np.ndarray:
+    return resize_range(confidence_levels(found.confidence), camera) * _is_known(found.range, camera)
+
+
+def _write_png(path: Path, image: np.ndarray) -> None:
+    path.write_bytes(cv2.imencode(".png", image)[1].tobytes())
 
 
 def enlarged(range_: np.ndarray, camera: Camera) -> np.ndarray:

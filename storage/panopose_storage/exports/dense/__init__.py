@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.stereo.ranges import RangeMap
-from panopose.tracking.guide import Guide, Network, network_range, partner_of, typical_range
+from panopose.tracking.guide import Network
 from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense.kept import KeptFrames, packed, poses_digest, unpacked
 from panopose_storage.exports.dense.pipeline import Job, Reader, Step, pipelined
@@ -24,6 +24,7 @@ from panopose_storage.sources.record import Frame, Sequence, resize_image, resiz
 
 if TYPE_CHECKING:
     from panopose.segmentation.segmenter import Segmenter
+    from panopose.stereo.completion import Completion
     from panopose.stereo.stereo import Stereo
 
 VERSION = 1
@@ -85,7 +86,7 @@ class Dense:
     def _ranges(self, places: list[int], with_images: bool, advance: Callable[[], None]) -> Iterator[Any]:
         wanted = set(places) - self._maps.among(places) if self._has_range else set()
         witnessed = {place: [place, *self._stereo.witnesses(place)] for place in wanted if self._is_stereo}
-        partners = {place: self._partner(place) for place in wanted if self.model}
+        partners = {place: self._completion.partners(place) for place in wanted if self.model}
         everyone = self._segment.frames.tolist() if wanted else []
         measured, labelled = self._measured.among(everyone), self._labels.among(everyone)
 
@@ -103,13 +104,13 @@ class Dense:
         def job(place: int) -> Job:
             def finish(stacked: Reader, planes: Reader) -> tuple[np.ndarray | None, RangeMap]:
                 if place in wanted:
-                    found = unpacked(self._finish(place, partners.get(place), stacked, planes))
+                    found = unpacked(self._finish(place, stacked, planes))
                 else:
-                    found = unpacked(self._maps.read(place)) if self._has_range else self._unknown()
+                    found = unpacked(self._maps.read(place)) if self._has_range else RangeMap.unknown(self.camera)
                 return _picture(stacked(place)).image if with_images else None, found
 
-            pictures = [place if with_images or place in wanted else None, partners.get(place)]
-            return Job([one for one in pictures if one is not None], finish, witnessed.get(place, []))
+            pictures = [place] * (with_images or place in wanted) + partners.get(place, [])
+            return Job(pictures, finish, witnessed.get(place, []))
 
         return pipelined(list(map(job, places)), self._frames, picture, measuring, advance)
 
@@ -132,18 +133,13 @@ class Dense:
         self._measured.write(place, planes := packed(self._stereo.measure(place, lambda one: _picture(stacked(one)))))
         return planes
 
-    def _finish(self, place: int, partner: int | None, stacked: Reader, planes: Reader) -> np.ndarray:
-        picture, found = _picture(stacked(place)), self._unknown()
+    def _finish(self, place: int, stacked: Reader, planes: Reader) -> np.ndarray:
+        found = RangeMap.unknown(self.camera)
         if self._is_stereo:
             found = self._stereo.check(place, lambda one: unpacked(planes(one)))
-        range_ = found.range
         if self.model:
-            second = None if partner is None else (partner, _picture(stacked(partner)))
-            guess, unit = network_range(self._guide, self._small, (place, picture), second, measured=range_)
-            if unit or not self._segment.moves:  # else nothing ties it to the trajectory
-                range_ = np.where(range_ > 0, range_, guess)
-        kept = packed(RangeMap(range_ * picture.mask, found.confidence * (found.range > 0)))
-        self._maps.write(place, kept)
+            found = self._completion.complete(place, lambda one: _picture(stacked(one)), found)
+        self._maps.write(place, kept := packed(found))
         return kept
 
     def _frames(self, places: list[int]) -> Iterator[Frame]:
@@ -157,12 +153,6 @@ class Dense:
                     "Export the footage anew."
                 )
             yield frame
-
-    def _unknown(self) -> RangeMap:
-        return RangeMap(*np.zeros((2, self.camera.height, self.camera.width), np.float32))
-
-    def _partner(self, place: int) -> int | None:
-        return partner_of(place, self._segment, self._typical_range)
 
     def _camera_at(self, width: int) -> Camera:
         return self.sequence.camera.resized(min(width, self.tracked.camera.width))
@@ -186,20 +176,14 @@ class Dense:
         return Stereo(self._segment, self.camera)
 
     @cached_property
-    def _guide(self) -> Guide:
-        assert self.model
-        return Guide(self.model, self.camera)
+    def _completion(self) -> Completion:
+        from panopose.stereo.completion import Completion
 
-    @cached_property
-    def _small(self) -> Tracked:
-        return replace(self.tracked, camera=self.camera)
-
-    @cached_property
-    def _typical_range(self) -> float:
         def first() -> Picture:
             return Picture(resize_image(next(self._frames([int(self._segment.frames[0])])).image, self.camera))
 
-        return typical_range(self.tracked, self._guide, first)
+        assert self.model
+        return Completion(self.model, self.tracked, self.camera, first)
 
     @cached_property
     def _T_world_camera(self) -> np.ndarray:

@@ -1,0 +1,87 @@
+"""A network's range, fitted to stereo's. The network here is the truth with a smooth error."""
+
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from panopose.frames.picture import Picture
+from panopose.geometry.camera import Equirectangular, pixel_rays
+from panopose.stereo import completion
+from panopose.stereo.ranges import RangeMap
+from panopose.stereo.stereo import FILLED
+from tests.true_walk import rendered, tracked_poses, true_tracked
+
+CAMERA = Equirectangular(256, 128)
+X, Y, Z = np.moveaxis(pixel_rays(CAMERA), -1, 0)
+ERROR = np.float32(7 * np.exp(0.25 * np.sin(3 * X + 1) + 0.2 * np.cos(2 * Y + 3 * Z)))
+ROOM = np.float32(1 / np.max([np.abs(X) / 3, np.abs(Y) / 1.5, np.abs(Z) / 4], axis=0))
+completed = partial(completion.completed, points=np.zeros_like(ROOM))
+
+
+def measured(range_, *holes, confidence=1.0):
+    found = RangeMap(range_.copy(), np.full_like(range_, confidence))
+    for hole in holes:
+        found.range[hole] = found.confidence[hole] = 0
+    return found
+
+
+def test_a_hole_is_filled_without_a_step_and_what_was_measured_stays():
+    stereo = measured(ROOM, hole := np.s_[45:85, 60:100])
+    found = completed(stereo, ROOM * ERROR, CAMERA)
+    assert np.array_equal(found.confidence, stereo.confidence)
+    assert np.array_equal(found.range[stereo.range > 0], ROOM[stereo.range > 0])
+    errors = np.abs(found.range / ROOM - 1)[hole]
+    assert errors.mean() < 0.4 * np.abs(ERROR / np.median(ERROR) - 1)[hole].mean()
+    assert max(errors[[0, -1]].max(), errors[:, [0, -1]].max()) < 0.015
+
+
+def test_the_seam_is_like_any_other_column():
+    def filled(turn):
+        stereo = RangeMap(*np.roll(list(vars(measured(ROOM, np.s_[40:90, 100:140])).values()), turn, -1))
+        return np.roll(completed(stereo, np.roll(ROOM * ERROR, turn, -1), CAMERA).range, -turn, -1)
+
+    np.testing.assert_allclose(filled(-100), filled(0), rtol=1e-3)
+
+
+def test_a_things_error_does_not_spread_to_the_wall_behind_it():
+    true, thing, wall = ROOM.copy(), np.s_[50:80, 110:130], np.s_[50:80, 130:145]
+    true[thing] = 1
+    guess = true.copy()
+    guess[thing] = 1.25
+    np.testing.assert_allclose(completed(measured(true, wall), guess, CAMERA).range, true, rtol=0.01)
+
+
+@pytest.mark.parametrize(("confidence", "stays"), [(FILLED, False), (0.8, True)])
+def test_an_outlier_gives_way_unless_it_was_matched_and_never_bends_the_fill(confidence, stays):
+    wrong, hole = np.s_[50:70, 60:70], np.s_[50:70, 70:80]
+    stereo = measured(ROOM, hole, confidence=confidence)
+    stereo.range[wrong] *= 3
+    found = completed(stereo, ROOM * ERROR, CAMERA)
+    np.testing.assert_allclose(found.range[wrong], ROOM[wrong] * (3 if stays else 1), rtol=0.15)
+    np.testing.assert_allclose(found.range[hole], ROOM[hole], rtol=0.15)
+    assert (found.confidence[wrong] > 0).all() == stays
+
+
+def test_a_network_that_fails_leaves_stereos_range():
+    stereo = measured(ROOM, np.s_[50:70, 70:80], confidence=FILLED)
+    for broken in np.nan, 0, np.inf:
+        assert np.array_equal(completed(stereo, np.full_like(ROOM, broken), CAMERA).range, stereo.range)
+
+
+@pytest.mark.parametrize("given", ["stereo", "points", "a turn"])
+def test_the_network_sees_one_frame_once_and_what_is_masked_stays_unknown(given):
+    _, images, ranges = rendered(CAMERA)
+    asked, mask, tracked = [], np.ones((128, 256), bool), replace(true_tracked(CAMERA), camera=CAMERA)
+    mask[:20] = False
+    if given == "a turn":
+        tracked = tracked_poses(np.stack([np.eye(4)] * 6), CAMERA)
+    network = SimpleNamespace(depth=lambda *_: asked.append(1) or ranges[2] * ERROR)
+    stereo = measured(ranges[2] * mask, np.s_[40:80, :50]) if given == "stereo" else RangeMap.unknown(CAMERA)
+    filler = completion.Completion(network, tracked, CAMERA, first=None)
+    found = filler.complete(2, {2: Picture(images[2], mask)}.get, stereo)
+    assert (len(asked), filler.partners(2)) == (1, [])
+    assert np.array_equal(found.range > 0, mask)
+    assert np.abs(found.range / (ranges[2] * ERROR if given == "a turn" else ranges[2]) - 1)[mask].mean() < 0.06
