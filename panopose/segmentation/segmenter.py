@@ -69,11 +69,9 @@ class Segmenter:
     """Raises `MissingWeights` if DINOv2 is neither cached nor can be downloaded. Threads may share one."""
 
     def __init__(self, device: str = "cpu") -> None:
-        weights = WEIGHTS.read_bytes()
-        self.digest = hashlib.sha256(weights).hexdigest()[:16]
+        self.digest = hashlib.sha256(WEIGHTS.read_bytes()).hexdigest()[:16]
         with torch.random.fork_rng(devices=[]):  # a seeded caller draws the same numbers with masks as without
-            self.backbone, self.head = Dinov2(BLOCKS), Head()
-        self.head.load_state_dict(load(weights))
+            self.backbone, self.head = Dinov2(BLOCKS), load_head()
         self.to(device)
 
     def to(self, device: str) -> None:
@@ -93,11 +91,28 @@ class Segmenter:
             shares = np.rot90(self._shares(np.rot90(small, quarters).copy(), wraps=False), -quarters).copy()
         return segments(shares, small, image.shape[1::-1], view.wraps)
 
-    @torch.no_grad()
     def _shares(self, image: np.ndarray, wraps: bool) -> np.ndarray:
-        """The probabilities of people and of sky in each cell, (y, x, 2)."""
-        scores = self.head(self.backbone(as_batch(image).to(self.device), wraps), wraps)
-        return scores[0].softmax(dim=0)[PEOPLE:].permute(1, 2, 0).contiguous().cpu().numpy()
+        return _shares(self.head, self.backbone(as_batch(image).to(self.device), wraps), wraps)
+
+
+def load_head() -> Head:
+    with torch.random.fork_rng(devices=[]):
+        head = Head()
+    head.load_state_dict(load(WEIGHTS.read_bytes()))
+    return head
+
+
+def segments_of_features(head: Head, features: np.ndarray, panorama: np.ndarray) -> Segments:
+    """For a panorama whose features after `BLOCKS` are at hand, (c, rows, columns)."""
+    small = cv2.resize(panorama, (PATCH * features.shape[2], PATCH * features.shape[1]), interpolation=cv2.INTER_AREA)
+    shares = _shares(head, torch.tensor(features[None]).float(), wraps=True)
+    return segments(shares, small, panorama.shape[1::-1], wraps=True)
+
+
+@torch.no_grad()
+def _shares(head: Head, features: Float[Tensor, "1 c rows columns"], wraps: bool) -> np.ndarray:
+    """The probabilities of people and of sky in each cell, (y, x, 2)."""
+    return head(features, wraps)[0].softmax(dim=0)[PEOPLE:].permute(1, 2, 0).contiguous().cpu().numpy()
 
 
 def backbone_view(camera: Camera) -> Camera:

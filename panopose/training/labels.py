@@ -58,21 +58,28 @@ def stereo_labels(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera)
     return labels
 
 
-def pose_labels(tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
-    """Labels with the poses that the tracker is sure of and no range yet, and the length of each one's unit."""
-    labels, units = np.zeros(len(tracked.frames), LABEL), np.ones(len(tracked.frames))
-    parts, sure = 0, ~tracked.loose & (tracked.inliers >= _MIN_INLIERS)
+def sure_parts(tracked: Tracked) -> np.ndarray:
+    """0 for each frame whose pose is missing or unsure. The frames of any other number share a world and a unit."""
+    parts, sure = np.zeros(len(tracked.frames), int), ~tracked.loose & (tracked.inliers >= _MIN_INLIERS)
     for segment in tracked.segments:
         sure[list(segment.torn)] = False
-        height = None if segment.guessed_scale else segment.camera_height
-        seen = [segment.points[segment.observations.in_frame(frame).track] for frame in segment.frames]
-        is_sure = sure[segment.frames] & (np.array(list(map(len, seen))) >= _MIN_INLIERS)
-        stretch = np.cumsum(np.isin(segment.frames, segment.guessed_scale))
-        for rows in (np.flatnonzero(is_sure & (stretch == one)) for one in np.unique(stretch[is_sure])):
-            frames, T, parts = segment.frames[rows], segment.T_world_camera, parts + 1
-            units[frames] = height or np.median([np.median(lengths(seen[row] - T[row, :3, 3])) for row in rows])
-            labels["part"][frames], labels["in_heights"][frames] = parts, height is not None
-            labels["T_world_camera"][frames] = T[rows]
+        sure[segment.frames] &= [len(segment.observations.in_frame(one)) >= _MIN_INLIERS for one in segment.frames]
+        parts[segment.frames] = parts.max() + 1 + np.cumsum(np.isin(segment.frames, segment.guessed_scale))
+    return parts * sure
+
+
+def pose_labels(tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
+    """Labels with no range yet, and the length of each one's unit."""
+    labels, units = np.zeros(len(tracked.frames), LABEL), np.ones(len(tracked.frames))
+    labels["part"] = sure_parts(tracked)
+    for segment in tracked.segments:
+        height, parts = None if segment.guessed_scale else segment.camera_height, labels["part"][segment.frames]
+        for part in np.unique(parts[parts > 0]):
+            frames, T = segment.frames[parts == part], segment.T_world_camera[parts == part]
+            seen = (segment.points[segment.observations.in_frame(frame).track] for frame in frames)
+            typical = (np.median(lengths(points - centre)) for points, centre in zip(seen, T[:, :3, 3], strict=True))
+            units[frames] = height or np.median(list(typical))
+            labels["in_heights"][frames], labels["T_world_camera"][frames] = height is not None, T
     labels["T_world_camera"][:, :3, 3] /= units[:, None]
     return labels, units
 

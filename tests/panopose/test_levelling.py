@@ -16,7 +16,8 @@ from panopose.render import Box, hall, render_frame, street, walk
 from panopose.settings import DataSettings, overridden
 from panopose.tracking.levelling.world import in_its_world, levelled
 from panopose.tracking.observations import Observations
-from panopose.tracking.result import Segment, labels_of
+from panopose.tracking.result import Segment
+from panopose.training.labels import pose_labels
 from tests.true_walk import tracked_poses
 from tests.walks import CAMERA, film, tracked, turns
 
@@ -198,8 +199,8 @@ def test_without_metres_a_near_plane_cuts_nothing(scene):
 
 def test_labels_do_not_depend_on_the_unit():
     segments = (in_world(HALL, route(HALL), camera_height) for camera_height in (None, 1.5))
-    first, second = (labels_of(replace(tracked_poses(one.T_world_camera), segments=[one])) for one in segments)
-    assert first["in_heights"].all() and np.allclose(first["points"], second["points"], atol=1e-4)
+    first, second = (pose_labels(replace(tracked_poses(one.T_world_camera), segments=[one]))[0] for one in segments)
+    assert first["in_heights"].all() and np.allclose(first["T_world_camera"], second["T_world_camera"], atol=1e-4)
 
 
 @pytest.mark.parametrize(("given", "words"), [(165, "centimetres.*--camera-height 1.65"), (1650, "millimetres")])

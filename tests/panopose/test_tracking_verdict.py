@@ -8,8 +8,8 @@ import pytest
 from panopose.geometry.camera import Pinhole, pixel_rays
 from panopose.geometry.pose import pose_from
 from panopose.render import Box, hall, render_frame, street, walk
-from panopose.tracking.result import labels_of
 from panopose.tracking.verdict import write_verdict
+from panopose.training.labels import sure_parts
 from panopose_storage.runs.tracked import load_tracked, save_tracked
 from tests.walks import CAMERA, errors, film, plain_walk, tracked
 
@@ -37,7 +37,7 @@ def assert_torn(result):
     verdict = write_verdict(result)
     assert "but the poses may be wrong. Two large things move apart" in verdict and "--mask" in verdict
     assert "stays in one place" not in verdict and result.is_doubtful
-    assert not labels_of(result)["part"][list(result.segments[0].torn)].any()
+    assert not sure_parts(result)[list(result.segments[0].torn)].any()
 
 
 def test_inside_a_car_it_asks_for_a_mask_which_gives_the_motion():

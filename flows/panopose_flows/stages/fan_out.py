@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import cv2
 import ray
@@ -11,7 +11,6 @@ import torch
 
 from panopose.memory import keep_freed_memory
 from panopose.methods.method import Method
-from panopose.segmentation.segmenter import Segmenter
 from panopose_flows.runtime.ray_cluster import can_grow, ray_cluster
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.runtime.workers import gpu_wait_s
@@ -23,7 +22,12 @@ ACTORS_PER_GPU = 4
 MAX_ACTORS = 64
 ACTOR_BYTES = 2**30
 
-Networks: TypeAlias = Sequence[Method | Segmenter]
+
+class Network(Protocol):
+    def to(self, device: str, /) -> object: ...
+
+
+Networks: TypeAlias = Sequence[Network]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train.torch
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
+from panopose.networks.dinov2 import Backbone
 from panopose.training.batch import Batch
 from panopose.training.collapse import warp_errors
 from panopose.training.loop import Trainer, Update
@@ -29,6 +30,7 @@ from panopose_storage.remote.locks import guard_of
 from panopose_storage.remote.mirror import mirrored
 from panopose_storage.runs.checkpoints import Checkpoints
 from panopose_storage.store import Split, Store
+from panopose_storage.store.features import Features
 from panopose_storage.store.labels import Labels
 from panopose_storage.store.stream import read_windows, stream_windows
 
@@ -47,13 +49,15 @@ class Job:
     until: str | None = None
     """The stage to stop before."""
     shared: Location | None = None
-    """The folder in which jobs share the labels that need no model."""
+    """The folder in which jobs share features, and the labels that need no model."""
     concurrent: int = 1
     """How many jobs share the cores."""
     is_raced: bool = False
     """Whether to report a metric by which it can be compared with other jobs."""
     guard: Callable[[], None] | None = None
     """Raises if the driver no longer holds the folder."""
+    backbone: "ray.ObjectRef[Backbone] | None" = None
+    """The method's, with the driver's weights, which no model file holds."""
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -67,7 +71,12 @@ class Job:
     def labels(self, stage: Stage) -> Labels:
         """Those that need no model depend on the footage alone, and outlast the checkpoints."""
         kept = (self.shared or self.folder) / stage.name
-        return Labels.of(self.store, self.checkpoints.path / "labels" if stage.label_needs_model else kept)
+        folder = self.checkpoints.path / "labels" if stage.label_needs_model else kept
+        return Labels.of(self.store, folder, stage.windows)
+
+    def features(self, backbone: Backbone, width: int) -> Features:
+        """They outlast the checkpoints too. The store would not do: it may be another's, and is then only read."""
+        return Features((self.shared or self.folder) / "features" / f"{backbone.digest}-{width}")
 
 
 def train_networks(plan: "Plan", job: Job) -> Location:
@@ -78,7 +87,9 @@ def train_networks(plan: "Plan", job: Job) -> Location:
     job.start.parent.mkdir(exist_ok=True)
     with replacing(job.start) as file:
         plan.start.save(file)
-    job = replace(job, guard=guard_of(job.folder))
+    if backbone := plan.start.method.backbone:
+        plan.start.method.load_files()
+    job = replace(job, guard=guard_of(job.folder), backbone=ray.put(backbone) if backbone else None)
     with progress_bar("Training") as show:
         on_workers(lambda: train_worker(job), plan.workers, job.checkpoints.path, show)
     final = job.checkpoints.keep_latest()
@@ -100,6 +111,7 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
     print(f"Rank {rank} trains on {device}, threads: {torch.get_num_threads()}, workers: {ranks}")
     logging.getLogger().setLevel(logging.WARNING)  # or Ray Train logs every report, and all that is printed twice
     start = load_model(job.start)
+    backbone = start.method.backbone = ray.get(job.backbone) if job.backbone else start.method.backbone
     trainer = Trainer(start.method, start.config, device)
     if latest := job.checkpoints.latest():
         with fetched(resume_from(latest)) as folder:
@@ -109,13 +121,17 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
     stream = partial(stream_windows, job.store, "train", seed=seed, batch_size=size, rank=rank, world_size=ranks)
     read = partial(read_windows, job.store, _validation_split(job), seed=seed, batch_size=count, steps=range(1))
 
+    def kept(stage: Stage) -> dict[str, Any]:
+        features = job.features(backbone, stage.windows.width) if backbone else None
+        return {"labels": job.labels(stage), "features": features}
+
     def train(stage: Stage, steps: range) -> Iterator[Windows]:
-        return stream(stage.windows, stage=stage.name, steps=steps, labels=job.labels(stage))
+        return stream(stage.windows, stage=stage.name, steps=steps, **kept(stage))
 
     @cache
     def validation(stage: Stage) -> list[Windows]:
         """The same windows on every rank, in batches no larger than training's."""
-        [windows] = read(stage.windows, stage=f"{stage.name} validation", labels=job.labels(stage))
+        [windows] = read(stage.windows, stage=f"{stage.name} validation", **kept(stage))
         return [windows[first : first + size] for first in range(0, count, size)]
 
     updates = trainer.run(train, validation, job.until)

@@ -1,24 +1,28 @@
 """Fit a stage's labels to a store's training footage."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from panopose.frames.picture import Picture
 from panopose.inference.model import PRE_TRAINED
+from panopose.networks.dinov2 import Backbone
+from panopose.segmentation.segmenter import load_head, segments_of_features
+from panopose.tracking.result import FrameRecord
 from panopose.training.checkpoint import BEST
 from panopose.training.stage import Labeller, Stage
 from panopose_flows.runtime.models import load_model
 from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_flows.stages.fit import Job
 from panopose_storage.files import copy_file
-from panopose_storage.sources.picking import pictured
-from panopose_storage.store import Span
+from panopose_storage.store.features import Features
 from panopose_storage.store.labels import write_labels
+from panopose_storage.store.thinning import Excerpt
 
 
 def label(job: Job, stage: Stage) -> None:
-    """Fit those that are missing. If they need the model, the job must have been trained as far as `stage`."""
+    """Fit those that are missing. The job must have the stage's features, and the model before it if they need that."""
     labels, methods = job.labels(stage), []
     if stage.label_needs_model:
         if not (kept := job.folder / PRE_TRAINED).exists():
@@ -28,14 +32,26 @@ def label(job: Job, stage: Stage) -> None:
         methods = [load_model(kept).method]
         stage = next(one for one in methods[0].stages() if one.name == stage.name)
     assert stage.label
-    spans = labels.missing()
-    pieces = [Piece(span.stop - span.start, partial(_labels_of, span, stage.label)) for span in spans]
+    missing = labels.missing()
+    features = job.features(Backbone(), stage.windows.width) if labels.hides_sky else None
+    pieces = [Piece(len(one.indices), partial(_labels_of, one, stage.label, features)) for one in missing]
     # Fitting is geometry, and takes every core. The few actors that fit on a GPU would be slower.
     for index, fitted in fan_out("Fitting labels", pieces, methods, gpus=0):
-        write_labels(labels.file(spans[index]), fitted)
+        write_labels(labels.file(missing[index]), fitted)
 
 
-def _labels_of(span: Span, labeller: Labeller) -> np.ndarray:
-    sequence, camera = span.sequence, span.sequence.camera
-    frames = sequence.frames(camera.width, span.start, span.stop)
-    return labeller((pictured(replace(one, mask=sequence.training_mask(one.index, camera))) for one in frames), camera)
+def _labels_of(piece: Excerpt, labeller: Labeller, features: Features | None) -> np.ndarray:
+    return labeller(_frames(piece, features), piece.sequence.camera)
+
+
+def _frames(piece: Excerpt, features: Features | None) -> Iterator[tuple[FrameRecord, Picture]]:
+    """With features, the sky is masked too: stereo would give a rim of it the range of the roofs."""
+    sequence, head = piece.sequence, load_head() if features else None
+    times, names = sequence.times(), sequence.names()
+    for index in piece.indices:
+        picture = Picture(sequence.stored_image(index), sequence.training_mask(index, sequence.camera))
+        if features and head:
+            picture = picture.masked(
+                ~segments_of_features(head, features.read(sequence, [index])[0], picture.image).sky
+            )
+        yield FrameRecord(index, float(times[index]), names[index]), picture

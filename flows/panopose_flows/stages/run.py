@@ -16,6 +16,7 @@ from panopose_flows.report.run import publish_run_report
 from panopose_flows.runtime.models import state_of
 from panopose_flows.runtime.terminal import console
 from panopose_flows.stages.evaluate import EXTRAS, score
+from panopose_flows.stages.features import features
 from panopose_flows.stages.fit import Job, train_networks
 from panopose_flows.stages.label import label
 from panopose_storage.files import Location, copy_file
@@ -42,9 +43,14 @@ def fit(plan: Plan, job: Job, staged: Staged) -> Location:
     if latest := job.checkpoints.latest():
         state = state_of(latest)
         console.print(f"Resuming from step {state.done}, in the {state.stage} stage ({latest}).")
-    for stage in (one for one in plan.start.method.stages() if one.steps and one.label):
+        if state.finished:
+            return staged(train_networks)(plan, job)
+    stages = plan.start.method.stages()
+    if plan.start.method.backbone:
+        staged(features)(job, stages, plan.workers.count * plan.workers.gpu)
+    for stage in (one for one in stages if one.steps and one.label):
         if stage.label_needs_model and state_of(staged(train_networks)(plan, replace(job, until=stage.name))).finished:
-            break  # it collapsed, or was finished earlier
+            break  # it collapsed
         staged(label)(job, stage)
     return staged(train_networks)(plan, job)
 

@@ -27,6 +27,7 @@ from panopose_flows.runtime.ray_train import PROGRESS
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.runtime.workers import Workers, count_gpus
 from panopose_flows.stages.evaluate import evaluated_split, held_out_sets, score_sets
+from panopose_flows.stages.features import features
 from panopose_flows.stages.fit import WARP_ERROR, Job, cpus_of_this_node
 from panopose_flows.stages.label import label
 from panopose_flows.stages.run import train_and_publish
@@ -49,11 +50,13 @@ _TUNE_SETTINGS = {
 
 
 def label_trials(plan: StudyPlan, store: Store) -> None:
-    """Labels that need no model are fitted once for all trials."""
-    stages = {(one.source, stage.name): (one, stage) for one in plan.missing() for stage in one.stages}
+    """Features, and labels that need no model, are made once for all trials."""
+    gpus = count_gpus(1) if plan.workers.gpu else 0
+    stages = {(one.source, stage.name, stage.windows): (one, stage) for one in plan.missing() for stage in one.stages}
     for trial, stage in stages.values():
+        features(job := Job(plan.footage_of(trial, store), plan.folder.path), [stage], gpus)
         if stage.label and not stage.label_needs_model:
-            label(Job(plan.footage_of(trial, store), plan.folder.path), stage)
+            label(job, stage)
 
 
 def run_trials(plan: StudyPlan, store: Store) -> dict[str, str]:

@@ -17,7 +17,10 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.files import shown
-from panopose_storage.store import Span, Split, Store, StoredSequence
+from panopose_storage.store import Split, Store, StoredSequence
+from panopose_storage.store.features import Features
+from panopose_storage.store.labels import Labels
+from panopose_storage.store.thinning import Excerpt, excerpts, summed_parallax
 
 CACHE_BYTES = 128 * 2**20
 
@@ -34,27 +37,30 @@ class Sampler:
 
     def __init__(self, store: Store, split: Split, spec: WindowSpec, seed: int, stage: str) -> None:
         assert spec.length == 1 or not spec.singles, "unrelated panoramas make windows of one frame only"
-        spans = store.spans(split)
-        if not spans:
+        drawn = excerpts(store, split, spec.most_frames)
+        if not drawn:
             raise PanoPoseError(f"{shown(store.path)}: it has no {split} frames. Add more footage.")
-        singles = [Span(one, 0, one.length) for one in store.singles] if spec.singles and split == "train" else []
-        self.camera = spec.camera or spans[0].sequence.camera.resized(spec.width)
+        singles = [Excerpt(one, range(one.length)) for one in store.singles if spec.singles and split == "train"]
+        self.camera = spec.camera or drawn[0].sequence.camera.resized(spec.width)
         self.spec = spec
         self._key = f"{seed} {stage}"
-        self._pools = [_Pool(pool, f"{self._key} {n}") for n, pool in enumerate([spans, singles]) if pool]
+        self._pools = [_Pool(pool, f"{self._key} {n}") for n, pool in enumerate([drawn, singles]) if pool]
 
     def draw(self, number: int) -> Draw:
         turn, pool = divmod(number, len(self._pools))
-        span, anchor = self._pools[pool].at(turn)
+        excerpt, anchor = self._pools[pool].at(turn)
         low, high = self.spec.parallax_deg
         share = _hash(self._key, "parallax", number) / 2**63
         parallax = low * (high / low) ** share if self.spec.log_uniform and low else low + (high - low) * share
         if self.spec.gaps:
             gaps = range(self.spec.gaps[0], self.spec.gaps[1] + 1)
-            indices = _strided(span, anchor, self.spec.length, gaps[_hash(self._key, "gap", number) % len(gaps)])
+            gap = gaps[_hash(self._key, "gap", number) % len(gaps)]
+            rows = _strided(len(excerpt.indices), anchor, self.spec.length, gap)
+        elif self.spec.length == 1:
+            rows = [anchor]
         else:
-            indices = [anchor] if self.spec.length == 1 else _window(span, anchor, self.spec.length, parallax)
-        return Draw(span.sequence, indices, _hash(self._key, "augmentation", number))
+            rows = spaced(_travelled(excerpt), anchor, self.spec.length, parallax)
+        return Draw(excerpt.sequence, [excerpt.indices[row] for row in rows], _hash(self._key, "augmentation", number))
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class Batches:
     batch_size: int
     rank: int
     world_size: int
+    labels: Labels | None = None
+    features: Features | None = None
 
     @property
     def places(self) -> list[int]:
@@ -90,7 +98,12 @@ class Batches:
                 if mask is not None:
                     masks = masks if masks.flags.writeable else masks.copy()
                     masks[row, column] = mask
-        return Windows(images, masks, np.array([draw.seed for draw in draws], np.int64))
+        labels, features = (
+            np.stack([kept.read(draw.sequence, draw.indices) for draw in draws]) if kept and draws else None
+            for kept in (self.labels, self.features)
+        )
+        seeds = np.array([draw.seed for draw in draws], np.int64)
+        return Windows(images, masks, seeds, labels, self.sampler.spec.camera, features)
 
 
 def unmasked(shape: tuple[int, ...]) -> np.ndarray:
@@ -116,15 +129,16 @@ def _cached_reader(camera: Camera) -> Callable[[StoredSequence, int], tuple[np.n
 class _Pool:
     """Frames in an endless order, in which every epoch holds each of them once."""
 
-    def __init__(self, spans: list[Span], key: str) -> None:
-        self._spans, self._key = spans, key
-        self._starts = [0, *accumulate(span.stop - span.start for span in spans)]
+    def __init__(self, excerpts: list[Excerpt], key: str) -> None:
+        self._excerpts, self._key = excerpts, key
+        self._starts = [0, *accumulate(len(one.indices) for one in excerpts)]
 
-    def at(self, turn: int) -> tuple[Span, int]:
+    def at(self, turn: int) -> tuple[Excerpt, int]:
+        """An excerpt, and a place in it."""
         epoch, place = divmod(turn, self._starts[-1])
         frame = shuffled(place, self._starts[-1], f"{self._key} {epoch}")
         which = bisect_right(self._starts, frame) - 1
-        return self._spans[which], self._spans[which].start + frame - self._starts[which]
+        return self._excerpts[which], frame - self._starts[which]
 
 
 def shuffled(place: int, count: int, key: str) -> int:
@@ -147,20 +161,15 @@ def _hash(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
-def _strided(span: Span, anchor: int, length: int, gap: int) -> list[int]:
-    """Moved back, and then closed up, as far as the span's end asks."""
-    first = max(span.start, min(anchor, span.stop - 1 - gap * (length - 1)))
-    return [min(first + gap * k, span.stop - 1) for k in range(length)]
+def _strided(count: int, anchor: int, length: int, gap: int) -> list[int]:
+    """Moved back, and then closed up, as far as the end of `count` frames asks."""
+    first = max(0, min(anchor, count - 1 - gap * (length - 1)))
+    return [min(first + gap * k, count - 1) for k in range(length)]
 
 
-def _window(span: Span, anchor: int, length: int, parallax: float) -> list[int]:
-    travelled = _travelled(span.sequence)[span.start : span.stop]
-    return [span.start + index for index in spaced(travelled, anchor - span.start, length, parallax)]
-
-
-@lru_cache(maxsize=1024)
-def _travelled(sequence: StoredSequence) -> np.ndarray:
-    return np.cumsum(sequence.parallax_deg(), dtype=np.float64)
+def _travelled(excerpt: Excerpt) -> np.ndarray:
+    is_whole = len(excerpt.indices) == excerpt.stop - excerpt.start  # it may be long, and a slice is no copy
+    return summed_parallax(excerpt.sequence)[slice(excerpt.start, excerpt.stop) if is_whole else excerpt.indices]
 
 
 def spaced(travelled: np.ndarray, anchor: int, length: int, parallax: float) -> list[int]:
@@ -169,6 +178,8 @@ def spaced(travelled: np.ndarray, anchor: int, length: int, parallax: float) -> 
     if last + 1 < length:  # bounce between the ends: (b, a, b)
         bounced = [(anchor + offset - length // 2) % (2 * last) for offset in range(length)]
         return [min(index, 2 * last - index) for index in bounced]
+    if length == 2 and travelled[last] - travelled[anchor] < min(parallax, travelled[anchor] - travelled[0]):
+        return [_nearest(travelled, 0, anchor - 1, travelled[anchor] - parallax, "right"), anchor]  # there is more room
     frames = [anchor]
     while len(frames) < length:
         if frames[0] == 0 and frames[-1] == last:

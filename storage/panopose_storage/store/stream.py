@@ -1,8 +1,8 @@
 """Shuffled windows of frames for training, in an order that can be resumed at any step."""
 
 import math
+import pickle
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from ray.exceptions import RayTaskError
 from panopose.errors import PanoPoseError
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.store import Split, Store
+from panopose_storage.store.features import FRAME_BYTES, Features
 from panopose_storage.store.labels import Labels
 from panopose_storage.store.sampling import Batches, Sampler, unmasked
 
@@ -24,6 +25,7 @@ _MAX_TASK_STEPS = 64
 _MAX_TASKS = 512
 """Ray Data plans all of a dataset's tasks at its start, so a long stage is a chain of datasets."""
 _MAX_READERS = 8
+_LABEL_BYTES = 100_000
 
 
 def stream_windows(
@@ -38,23 +40,17 @@ def stream_windows(
     rank: int = 0,
     world_size: int = 1,
     labels: Labels | None = None,
+    features: Features | None = None,
     on_ray: bool = True,
 ) -> Iterator[Windows]:
     """This rank's slice of the global batch for each of `steps`, read ahead by Ray Data."""
-    batches = Batches(Sampler(store, split, spec, seed, stage), batch_size, rank, world_size)
-    return _completed(_read_ahead(batches, steps) if on_ray else map(batches.read, steps), batches, steps, labels)
+    kept = labels if spec.labels else None, features if spec.features else None
+    batches = Batches(Sampler(store, split, spec, seed, stage), batch_size, rank, world_size, *kept)
+    return _read_ahead(batches, steps) if on_ray else (batches.read(step) for step in steps)
 
 
 read_windows = partial(stream_windows, on_ray=False)
 """The same windows, read in this process."""
-
-
-def _completed(stream: Iterator[Windows], batches: Batches, steps: range, labels: Labels | None) -> Iterator[Windows]:
-    """With their camera and labels, which are too small to be worth reading ahead."""
-    spec = batches.sampler.spec
-    for windows, step in zip(stream, steps, strict=True):
-        read = [labels.read(one.sequence, one.indices) for one in batches.draws(step)] if spec.labels and labels else []
-        yield replace(windows, labels=np.stack(read) if read else None, camera=spec.camera)
 
 
 class WindowDatasource(Datasource):
@@ -106,7 +102,9 @@ def _dataset(batches: Batches, steps: range) -> ray.data.Dataset:
 
 
 def _step_bytes(batches: Batches) -> int:
-    return 3 * max(math.prod(batches.shape), 1)
+    windows, length, height, width = batches.shape
+    frame = 3 * height * width + _LABEL_BYTES * bool(batches.labels) + FRAME_BYTES * bool(batches.features)
+    return max(windows * length * frame, 1)
 
 
 def _task_steps(batches: Batches) -> int:
@@ -125,7 +123,8 @@ def _read_block(batches: "ray.ObjectRef[Batches]", steps: range) -> list[pa.Tabl
         "masks": [np.packbits(one.masks) if has_masks else np.zeros(0, np.uint8) for one in windows],
         "seeds": [one.seeds for one in windows],
     }
-    return [pa.table({name: _as_rows(arrays) for name, arrays in columns.items()})]
+    rest = pa.array([pickle.dumps((one.labels, one.camera, one.features)) for one in windows], pa.large_binary())
+    return [pa.table({name: _as_rows(arrays) for name, arrays in columns.items()} | {"rest": rest})]
 
 
 def _as_rows(arrays: list[np.ndarray]) -> pa.Array:
@@ -145,9 +144,13 @@ def _bytes_of(cell: pa.ChunkedArray) -> np.ndarray:
 
 def _unpacked(block: pa.Table, row: int, shape: tuple[int, ...]) -> Windows:
     """The images stay in Ray's shared memory, which is read-only and is freed once nothing points into it."""
-    images, masks, seeds = (_bytes_of(column.slice(row, 1)) for column in block.columns)
+    images, masks, seeds, rest = (_bytes_of(column.slice(row, 1)) for column in block.columns)
+    labels, camera, features = pickle.loads(rest.data)
     return Windows(
         images=images.reshape(*shape, 3),
         masks=np.unpackbits(masks, count=math.prod(shape)).view(bool).reshape(shape) if len(masks) else unmasked(shape),
         seeds=seeds.view(np.int64).copy(),
+        labels=labels,
+        camera=camera,
+        features=features,
     )

@@ -1,0 +1,50 @@
+"""Compute a frozen backbone's features once, for the frames that training draws from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from panopose.networks.dinov2 import Backbone
+from panopose.training.batch import image_tensor
+from panopose.training.stage import Stage
+from panopose_flows.stages.fan_out import Piece, fan_out
+from panopose_flows.stages.fit import Job
+from panopose_storage.store import StoredSequence
+from panopose_storage.store.features import Features
+from panopose_storage.store.thinning import excerpts
+
+BATCH_FRAMES = 16
+
+
+def features(job: Job, stages: Iterable[Stage], gpus: int) -> None:
+    """Those that are missing, for the stages whose windows come with features."""
+    for spec in dict.fromkeys(stage.windows for stage in stages if stage.steps and stage.windows.features):
+        assert not spec.singles and not spec.camera, "features are of sequences of panoramas"
+        extractor = _Extractor(Backbone(), spec.width)
+        kept = job.features(extractor.backbone, spec.width)  # which loads the weights, so that actors download nothing
+        drawn = excerpts(job.store, "train", spec.most_frames) + excerpts(job.store, "validation", spec.most_frames)
+        kept.check_room(len(missing := kept.missing(drawn)))
+        batches = (missing[first : first + BATCH_FRAMES] for first in range(0, len(missing), BATCH_FRAMES))
+        pieces = [Piece(len(batch), partial(extractor.write, kept, batch)) for batch in batches]
+        for _ in fan_out("Computing features", pieces, [extractor], gpus):
+            pass
+
+
+@dataclass
+class _Extractor:
+    backbone: Backbone
+    width: int
+    device: str = "cpu"
+
+    def to(self, device: str) -> None:
+        self.device = device
+
+    def write(self, kept: Features, frames: list[tuple[StoredSequence, int]]) -> None:
+        """Where they are computed, since one driver could not write what many GPUs give."""
+        images = np.stack([sequence.image(index, sequence.camera.resized(self.width)) for sequence, index in frames])
+        found = self.backbone(image_tensor(images, torch.device(self.device))).cpu().numpy()
+        for (sequence, index), one in zip(frames, found, strict=True):
+            kept.write(sequence, index, np.ascontiguousarray(one))
