@@ -32,6 +32,8 @@ SCALE_ANCHOR = 1e-3
 """Nothing else fixes the unit of range, so this weight holds a typical range near 1."""
 NEAR = 0.15
 """The step, over the typical range, at which a pair's photometric loss counts half. Wider ones hide too much."""
+FRAMES_PER_STEP, MIN_FRAMES = 1.5, 100
+"""Features and labels take time for each frame, so the steps set how many frames of long footage are drawn from."""
 
 
 class PanoPoseSettings(MethodSettings):
@@ -171,9 +173,12 @@ class PanoPose(Method):
     def stages(self) -> list[Stage]:
         settings = self.settings
         singles = WindowSpec(1, settings.width, singles=True)
-        triplets = WindowSpec(3, settings.width, settings.parallax_deg, features=self.backbone is not None)
+        most = max(round(FRAMES_PER_STEP * (settings.photometric_steps + settings.fitted_steps)), MIN_FRAMES)
+        triplets = WindowSpec(3, settings.width, settings.parallax_deg)
+        if self.backbone:
+            triplets = replace(triplets, features=True, most_frames=most)
         spread = settings.parallax_deg[0], max(settings.wide_deg, settings.parallax_deg[1])
-        pairs = replace(triplets, length=2, parallax_deg=spread, log_uniform=True, labels=True)
+        pairs = replace(triplets, length=2, parallax_deg=spread, log_uniform=True, labels=True, most_frames=most)
         return [
             Stage("rotation", settings.rotation_steps, singles, self._rotation_losses),
             Stage("photometric", settings.photometric_steps, triplets, self._photometric_losses),

@@ -11,12 +11,12 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, pixel_centres, pixel_rays
 from panopose.inference.model import Model
 from panopose.networks.baselines import panoformer
-from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead
 from panopose.networks.baselines.panoformer import PanoFormer, TangentAttention, tangent_patches
+from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead
 from panopose.render import hall, render_frame, walk
-from panopose.tracking.result import LABEL, POINTS
 from panopose.training.batch import Batch
 from panopose.training.collapse import diagnose
+from panopose.training.labels import LABEL
 from panopose.training.loop import Trainer
 from panopose.training.windows import Windows
 
@@ -47,7 +47,7 @@ def windows(frames, stage, starts=(0,)):
     if stage.windows.labels:
         labels = np.zeros(images.shape[:2], LABEL)
         labels["part"], labels["in_heights"], labels["T_world_camera"] = 1, True, np.eye(4)
-        labels["points"] = np.random.default_rng(0).normal(size=(POINTS, 3))
+        labels["range"], labels["confidence"] = 2, 255
     return Windows(images, np.ones(images.shape[:-1], bool), starts, labels)
 
 

@@ -18,9 +18,9 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
 from panopose.methods import METHODS
 from panopose.methods.ground import LABEL as HOMOGRAPHY_LABEL
-from panopose.tracking.result import LABEL as TRACKED_LABEL
 from panopose.training import step
 from panopose.training.batch import Batch
+from panopose.training.labels import LABEL as TRACKED_LABEL
 from panopose.training.loop import Trainer
 from panopose.training.windows import Windows
 

@@ -7,8 +7,8 @@ import torch
 from panopose.config import build_method, resolve_config
 from panopose.geometry.camera import Equirectangular
 from panopose.render import hall, render_frame, walk
-from panopose.tracking.result import LABEL, POINTS
 from panopose.training.batch import Batch
+from panopose.training.labels import LABEL
 from panopose.training.loop import Trainer
 from panopose.training.windows import Windows
 
@@ -35,7 +35,7 @@ def windows(frames, stage, step, size=2):
 def made_up_labels(shape):
     labels = np.zeros(shape, LABEL)
     labels["part"], labels["in_heights"], labels["T_world_camera"] = 1, True, np.eye(4)
-    labels["points"] = np.random.default_rng(0).normal(size=(POINTS, 3))
+    labels["range"], labels["confidence"] = 2, 255
     return labels
 
 

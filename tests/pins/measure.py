@@ -7,15 +7,15 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from panopose.config import build_method, resolve_config
-from panopose.geometry.camera import pixel_rays
 from panopose.geometry.ground_relative import from_pose
 from panopose.geometry.pose import invert
 from panopose.methods import METHODS
 from panopose.methods.ground import LABEL as HOMOGRAPHY_LABEL
 from panopose.methods.ground import MAX_GAP
 from panopose.render import walk
-from panopose.tracking.result import LABEL as TRACKED_LABEL
-from panopose.tracking.result import POINTS
+from panopose.stereo.ranges import RangeMap
+from panopose.training.labels import LABEL as TRACKED_LABEL
+from panopose.training.labels import reduced
 from panopose.training.loop import Trainer
 from panopose_storage.files import to_path
 from panopose_storage.rendered import write_demo_drive, write_demo_footage
@@ -62,7 +62,7 @@ def labelled_store(folder, camera_model, settings):
     labels = Labels.of(store, folder / f"{camera_model}-labels")
     for piece in labels.missing():
         true_labels = true_homographies if is_drive else true_tracks
-        write_labels(labels.file(piece), true_labels(piece.sequence)[piece.start : piece.stop])
+        write_labels(labels.file(piece), true_labels(piece.sequence)[piece.indices])
     return store, labels
 
 
@@ -89,8 +89,8 @@ def true_tracks(sequence):
     labels, camera = np.zeros(sequence.length, TRACKED_LABEL), sequence.camera
     labels["part"], labels["in_heights"], labels["T_world_camera"] = 1, True, sequence.true_poses()
     for index in range(sequence.length):
-        points = (pixel_rays(camera) * sequence.true_range(index, camera.width)[..., None]).reshape(-1, 3)
-        labels["points"][index] = points[index::31][:POINTS]
+        ranges = sequence.true_range(index, camera.width)
+        labels["range"][index], labels["confidence"][index] = reduced(RangeMap(ranges, np.ones_like(ranges)))
     return labels
 
 
