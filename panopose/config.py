@@ -1,5 +1,6 @@
 """A run's whole configuration, resolved from a preset and the user's overrides."""
 
+import copy
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ from panopose.methods import DEFAULT_METHODS, method_type
 from panopose.methods.method import Method, MethodSettings
 from panopose.settings import DataSettings, Settings, TrainSettings, overridden
 
-SEGMENTED_FRAMES = {"tiny": 0, "quick": 500}
-"""For every method. `tiny` downloads nothing, and `quick` takes minutes on two cores, however long the footage."""
+SEGMENTED_FRAMES = {"tiny": 0, "quick": 500, "standard": 2000}
+"""For every method. `tiny` downloads nothing, and the others keep to their time, however long the footage."""
 
 
 class Config(Settings):
@@ -35,30 +36,61 @@ class Config(Settings):
 
 
 def resolve_config(
-    method: str | None, preset: str, overrides: list[str], base: Config | None = None, camera_model: str | None = None
+    method: str | None,
+    preset: str,
+    overrides: list[str],
+    base: Config | None = None,
+    camera_model: str | None = None,
+    as_released: bool = False,
 ) -> Config:
     """Apply `KEY=VALUE` overrides to a preset. To go on from the run `base`, keep its method and its networks.
 
     A method that can learn from either kind of footage is set up for `camera_model`. The others ignore it.
+    `as_released` takes the preset as 0.1.0 had it.
     """
     if base and method not in (None, base.method):
         raise PanoPoseError(f"--model was trained as {base.method}, not {method}. Leave out --method")
     method = base.method if base else method or DEFAULT_METHODS["equirectangular"]
-    presets = method_type(method).presets
-    if preset not in presets:
-        raise PanoPoseError(f"{preset!r} is not a preset. Choose from {', '.join(presets)}")
-    changes = method_type(method).preset(preset, base.camera_model if base else camera_model)
-    data = {"segmented_frames": SEGMENTED_FRAMES.get(preset), **changes.get("data", {})}
-    config = Config.model_validate({"method": method, "preset": preset, "model": {}, **changes, "data": data})
-    values = config.model_dump(mode="json")
+    values = _preset_values(method, preset, base.camera_model if base else camera_model, as_released)
+    inherited = base.model.model_dump(mode="json", include=base.model.architecture) if base else {}
+    typed = (one.removeprefix("model.").partition("=") for one in overrides if one.startswith("model."))
+    given = inherited | {key.partition(".")[0]: text for key, _, text in typed}
+    values["model"] |= copy.deepcopy(method_type(method).settings_type.implied(preset, given))  # overrides edit it
     if base:
-        values["model"] |= base.model.model_dump(mode="json", include=base.model.architecture) | base.model.continuing
+        values["model"] |= inherited | base.model.continuing
     config = overridden(Config, values, overrides)
-    if base and (
-        changed := [k for k in sorted(base.model.architecture) if getattr(base.model, k) != getattr(config.model, k)]
-    ):
+    if base and (changed := changed_networks(base, config)):
         raise PanoPoseError(f"model.{changed[0]} cannot differ from the networks of --model. Leave it out of --set")
     return config
+
+
+def _preset_values(method: str, preset: str, camera_model: str | None, as_released: bool) -> dict[str, Any]:
+    kind = method_type(method)
+    if preset not in kind.presets:
+        raise PanoPoseError(f"{preset!r} is not a preset of {method}. Choose from {', '.join(kind.presets)}")
+    changes = kind.preset(preset, camera_model)
+    changes = kind.released_presets.get(preset, changes) if as_released else changes
+    data = {"segmented_frames": SEGMENTED_FRAMES.get(preset), **changes.get("data", {})}
+    config = Config.model_validate({"method": method, "preset": preset, "model": {}, **changes, "data": data})
+    return config.model_dump(mode="json")
+
+
+def changed_networks(first: Config, second: Config) -> list[str]:
+    """The settings for which the weights of one do not fit the other."""
+    keys = sorted(first.model.architecture - first.model.resizable)
+    return [key for key in keys if getattr(first.model, key) != getattr(second.model, key)]
+
+
+def unsaved_settings(config: Config) -> dict[str, Any]:
+    """What a setting was before it existed, and so is in a saved config that lacks it.
+
+    The store's are the preset's: a run that has trained keeps its store and its masks, whatever they say.
+    """
+    return {
+        "data": _preset_values(config.method, config.preset, config.camera_model, as_released=False)["data"],
+        "model": type(config.model).model_construct().model_dump(mode="json"),
+        "train": TrainSettings().model_dump(mode="json"),
+    }
 
 
 def build_method(config: Config) -> Method:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
@@ -21,10 +21,17 @@ class Settings(BaseModel):
     """Typed and frozen; unknown keys are refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    added: ClassVar[set[str]] = set()
+    """The settings that 0.1.0 lacked. Their defaults mean what it did, so those are no part of a trial's name."""
+
+    def added_at_default(self) -> set[str]:
+        return {key for key in self.added if getattr(self, key) == type(self).model_fields[key].default}
 
 
 class DataSettings(Settings):
     """How footage becomes a store."""
+
+    added: ClassVar[set[str]] = {"projection", "mask"}
 
     width: int = Field(1024, ge=64, le=8192, multiple_of=2)
     """Frames wider than this are reduced to it in the store."""
@@ -79,6 +86,8 @@ class DataSettings(Settings):
 
 class TrainSettings(Settings):
     """The optimiser and the loop."""
+
+    added: ClassVar[set[str]] = {"anchoring"}
 
     batch_size: int = Field(8, ge=1)
     """Windows of frames in one step, over all workers together."""

@@ -35,7 +35,11 @@ Method = Annotated[
     ),
 ]
 Preset = Annotated[
-    str | None, Parameter(help="Sizes and budgets: tiny, quick or paper. The default is paper with a GPU, else quick.")
+    str | None,
+    Parameter(
+        help="Sizes and budgets: tiny, quick, standard or paper. The default is quick, and with a GPU standard, "
+        "or paper for a method without that."
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, Parameter(name="--set", help="KEY=VALUE overrides a setting. May be repeated.", json_list=False)
@@ -67,7 +71,7 @@ def run(
     method: Method = None,
     preset: Preset = None,
     overrides: Overrides = None,
-    model: Annotated[str | None, Parameter(help="An earlier run to fine-tune, or `latest`.")] = None,
+    model: Annotated[str | None, Parameter(help="An earlier run to fine-tune, `latest`, or `base`.")] = None,
     test: Test = None,
     singles: Singles = None,
     intrinsics: Intrinsics = None,
@@ -119,7 +123,7 @@ def track(
     start: Annotated[str | None, Parameter(help="The time to start at: seconds, h:m:s, or a frame's index.")] = None,
     end: Annotated[str | None, Parameter(help="The time to stop before.")] = None,
     max_frames: Annotated[int | None, Parameter(help="The most frames in an export with images: 300.")] = None,
-    model: Annotated[str | None, Parameter(help="A finished run, whose network helps and fills in depth.")] = None,
+    model: Annotated[str | None, Parameter(help="A finished run or `base`, to help and to fill in depth.")] = None,
     network_only: Annotated[bool, Parameter(help="Chain the network's poses, with no fitting.")] = False,
     variant: Annotated[
         str | None,
@@ -224,10 +228,12 @@ def serve(
 def fetch_weights(*, method: Method = None, preset: Preset = None, overrides: Overrides = None) -> None:
     """Download the pretrained weights now, for a machine that will be offline."""
     from panopose.config import build_method, resolve_config
+    from panopose.methods import first_preset
     from panopose.networks.dinov2 import Dinov2
-    from panopose_flows.runtime.workers import count_gpus, default_preset
+    from panopose_flows.runtime.workers import count_gpus, default_presets
 
-    config = resolve_config(method, preset or default_preset(count_gpus()), overrides or [])
+    preset = preset or first_preset(default_presets(count_gpus()), [method] if method else [])
+    config = resolve_config(method, preset, overrides or [])
     build_method(config).load_pretrained()
     Dinov2()
     print(f"{config.method} with the {config.preset} preset can now train offline, and people can be masked.")

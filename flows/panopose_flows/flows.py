@@ -21,6 +21,7 @@ from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.tasks import dated_folder, reported, staged
 from panopose_flows.runtime.workers import count_gpus
 from panopose_flows.stages.fit import Job
+from panopose_flows.stages.forecast import announce_run, announce_trials
 from panopose_flows.stages.people import choose_masks, mask_people
 from panopose_flows.stages.preprocess import store_footage
 from panopose_flows.stages.run import train_and_publish
@@ -39,6 +40,7 @@ def run_training(plan: Plan, footage: Intake) -> Outcome:
     """The caller holds the folder, and has asked `plan.begin`. Each stage resumes from what it finds there."""
     out, gpus = plan.folder.path, plan.workers.count * plan.workers.gpu
     with _on_ray(out, footage):
+        announce_run(plan, footage)
         store = _training_store(footage, out, plan.start.config.data, gpus)
         evaluation = train_and_publish(plan, Job(store, out), staged)
     return _run_concluded(Outcome(evaluation.verdict, evaluation.collapsed), out)
@@ -46,6 +48,7 @@ def run_training(plan: Plan, footage: Intake) -> Outcome:
 
 def run_study(plan: StudyPlan, footage: Intake) -> Outcome:
     with _on_ray(plan.folder.path, footage):
+        announce_trials([one.config for one in plan.missing() if one.config], plan.workers)
         store = _training_store(footage, plan.folder.path, plan.data, count_gpus(1) if plan.workers.gpu else 0)
         staged(label_trials)(plan, store)
         errors = staged(run_trials)(plan, store)

@@ -2,23 +2,24 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from panopose.config import Config, build_method, resolve_config
+from panopose.config import Config, build_method, resolve_config, unsaved_settings
 from panopose.errors import PanoPoseError
 from panopose.inference.model import FILE_NAME as MODEL
-from panopose.inference.model import PRE_TRAINED, Model, names_base
-from panopose.methods import DEFAULT_METHODS
+from panopose.inference.model import PRE_TRAINED, Model
+from panopose.methods import DEFAULT_METHODS, first_preset
 from panopose.settings import DataSettings
 from panopose_flows.report.page import publishing
 from panopose_flows.request import Request
 from panopose_flows.runtime.models import load_model, model_path
 from panopose_flows.runtime.terminal import console
-from panopose_flows.runtime.workers import Workers, choose_workers, default_preset, gpus_to_use
+from panopose_flows.runtime.workers import Workers, choose_workers, default_presets, gpus_to_use
+from panopose_flows.start import choose_start, load_backbone, starting_model
 from panopose_storage.files import Location, refuse_credentials, shown, to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.rendered import write_demo_drive, write_demo_footage
@@ -32,6 +33,7 @@ from panopose_storage.store.intake import Intake, take_in
 CAMERA_MODELS = {"pano": "equirectangular", "kitti": "pinhole"}
 LATEST = "latest"
 STORE = "store"
+PRESETS_VERSION = "presets_version"
 STARTED_FROM = "started-from.txt"
 PUBLISHED = ("report.html", "metrics.json", "metrics.parquet", MODEL)
 """A run is finished when it has them all."""
@@ -69,12 +71,16 @@ class Plan:
     """The run that `start` comes from."""
     from_base: bool = False
     """Whether `start` has the weights of the base model."""
+    news: str | None = None
+    """A line that tells the user where the networks start from."""
 
     def begin(self) -> Outcome | None:
         """How the run went, if it is over; else the folder is made ready for it. Call while holding the folder."""
         if outcome := self._finished():
             return outcome
         self._check_room()
+        if self.news:
+            console.print(self.news)
         if self.base is not None:
             with publishing(self.folder.path) as folder:
                 (folder / STARTED_FROM).write_text(shown(model_path(self.base)))
@@ -104,23 +110,28 @@ class Plan:
 def plan_run(request: Request) -> tuple[Plan, Intake]:
     """Check the settings, the sources and the weights. Nothing is written but demo footage."""
     path, gpus = output_path(request.out), gpus_to_use(request.workers, request.gpu, request.cpu)
-    preset = preset_of(request, gpus)
-    if not (request.sources or request.model or request.kind):  # before the demo footage is rendered
-        resolve_config(request.method, preset, request.overrides)
+    method = request.method or DEFAULT_METHODS[CAMERA_MODELS[request.kind or "pano"]]
+    preset = preset_of(request, gpus, [method])
+    if not (request.sources or request.model or request.kind == "kitti"):  # before the demo footage is rendered
+        as_released = began_as_released(request, preset)
+        load_backbone(build_method(resolve_config(method, preset, request.overrides, as_released=as_released)))
     footage = list_footage(request, preset, request.method)
-    kind = footage.camera_model
-    run = _latest_run(request, kind) if request.model == LATEST else request.model
-    base = _base_model(run, path) if run is not None else None
-    method, inherited = request.method or (None if base else DEFAULT_METHODS[kind]), base.config if base else None
-    config = resolve_config(method, preset, request.overrides, inherited, kind)
+    run = _latest_run(request, footage.camera_model) if request.model == LATEST else request.model
+    earlier = _earlier_model(run, path) if run is not None else None
+    method = request.method or (earlier.config.method if earlier else DEFAULT_METHODS[footage.camera_model])
+    preset = preset_of(request, gpus, [method])
+    as_released = began_as_released(request, preset)
+    start = choose_start(method, preset, request.overrides, footage, run, earlier, as_released)
+    config = start.config
     workers = choose_workers(request.workers, gpus, config.train.batch_size)
     check_suits(config, footage)
-    record = config.model_dump(mode="json") | {"inputs": {"footage": footage.record(), "model": base and base.digest()}}
-    defaults = resolve_config(config.method, preset, [], inherited, kind).model_dump(mode="json")
+    inputs = {"footage": footage.record(), "model": start.model and start.model.digest()}
+    record = config.model_dump(mode="json") | {"inputs": inputs} | presets_mark(as_released)
+    defaults = unsaved_settings(config)
     results = (*RESULTS, STORE) if store_is_in_the_way(path, record, defaults) else RESULTS
-    inputs = (*footage.inputs, config.data.mask, run)
-    folder = OutputFolder(path, "run", record, results, request.overwrite, defaults, inputs)
-    return Plan(folder, starting_model(config, base), workers, run, names_base(run)), footage
+    read = (*footage.inputs, config.data.mask, None if start.is_base else run)
+    folder = OutputFolder(path, "run", record, results, request.overwrite, defaults, read)
+    return Plan(folder, starting_model(config, start.model), workers, run, start.is_base, start.news), footage
 
 
 def plan_store(request: Request, demo_folder: str) -> tuple[DataSettings, Intake]:
@@ -130,12 +141,28 @@ def plan_store(request: Request, demo_folder: str) -> tuple[DataSettings, Intake
     return config.data, _take_in(request, config, demo_folder)
 
 
-def preset_of(request: Request, gpus: int) -> str:
+def preset_of(request: Request, gpus: int, methods: Collection[str] = ()) -> str:
     """A default that depended on the GPUs stays, so that a run resumes with `--cpu`, or on another machine."""
-    if request.preset or request.overwrite:
-        return request.preset or default_preset(gpus)
-    earlier = (read_record(output_path(request.out)) or {}).get("preset")
-    return earlier if earlier in (default_preset(0), default_preset(1)) else default_preset(gpus)
+    if request.preset:
+        return request.preset
+    earlier = _earlier_record(request).get("preset")
+    kept = [name for name in (*default_presets(0), *default_presets(1)) if name == earlier]
+    return first_preset([*kept, *default_presets(gpus)], methods)
+
+
+def began_as_released(request: Request, preset: str) -> bool:
+    """Whether `out` holds work that 0.1.0 began with its preset of that name."""
+    saved = _earlier_record(request)
+    return saved.get("preset") == preset and PRESETS_VERSION not in saved
+
+
+def presets_mark(as_released: bool) -> dict[str, int]:
+    """For the record of a run or a study."""
+    return {} if as_released else {PRESETS_VERSION: 2}
+
+
+def _earlier_record(request: Request) -> dict[str, Any]:
+    return {} if request.overwrite else read_record(output_path(request.out)) or {}
 
 
 def list_footage(request: Request, preset: str, method: str | None, beneath: Iterable[str] = ()) -> Intake:
@@ -155,6 +182,9 @@ def _take_in(request: Request, config: Config, demo_folder: str) -> Intake:
 
 def _demo_footage(request: Request, config: Config, parent: str) -> str:
     is_drive = "pinhole" in (config.camera_model, CAMERA_MODELS[request.kind or "pano"])
+    hall = output_path(parent) / "footage" / f"hall-{config.preset}"
+    if not is_drive and began_as_released(request, config.preset) and hall.exists():  # 0.1.0's demo
+        return str(hall)
     console.print(f"Rendering a {'drive down a street' if is_drive else 'walk through a hall'}.")
     with locked(folder := output_path(parent) / "footage"):
         return str((write_demo_drive if is_drive else write_demo_footage)(folder, config.preset))
@@ -177,19 +207,10 @@ def _latest_run(request: Request, camera_model: str) -> str:
     raise PanoPoseError(f"model=latest: no run for such footage has finished in {shown(folder)}. Train one first.")
 
 
-def _base_model(run: str, out: Location) -> Model:
+def _earlier_model(run: str, out: Location) -> Model:
     if str(model_path(run)) in (str(out), str(out / MODEL)):
         raise PanoPoseError(f"{run}: a run cannot replace the model that it starts from. Choose another --out.")
     return load_model(run)
-
-
-def starting_model(config: Config, base: Model | None) -> Model:
-    method = build_method(config)
-    if base:
-        method.load_state_dict(base.method.state_dict())
-    else:
-        method.load_pretrained()
-    return Model(method, config)
 
 
 def check_suits(config: Config, intake: Intake) -> None:

@@ -67,8 +67,8 @@ class Model:
         save_model(self.method, self.config, Path(path))
 
     def digest(self) -> str:
-        """Stands for the networks and their weights."""
-        summary = hashlib.sha256(self.config.model.model_dump_json().encode())
+        """Stands for the networks and their weights. Settings that are newer than its file do not change it."""
+        summary = hashlib.sha256(self.config.model.model_dump_json(exclude_unset=True).encode())
         for weights in self.method.state_dict().values():
             summary.update(weights.cpu().numpy().tobytes())
         return summary.hexdigest()[:16]

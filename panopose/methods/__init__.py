@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,11 @@ def method_type(name: str) -> type[Method]:
     if name not in METHODS:
         raise PanoPoseError(f"{name!r} is not a method. Choose from {', '.join(METHODS)}")
     return resolve_name(METHODS[name])
+
+
+def first_preset(presets: Iterable[str], methods: Collection[str]) -> str:
+    """That all the methods have."""
+    return next(name for name in presets if all(name in method_type(method).presets for method in methods))
 
 
 def variants_of(name: str) -> dict[str, Variant]:

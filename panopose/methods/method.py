@@ -41,6 +41,8 @@ def drive_view(width: int, height: int) -> Pinhole:
 class MethodSettings(Settings):
     architecture: ClassVar[set[str]] = {"width"}
     """The settings that shape the networks. A run that goes on from an earlier one inherits them."""
+    resizable: ClassVar[set[str]] = set()
+    """Those of `architecture` that no weight depends on, so that such a run may change them."""
     continuing: ClassVar[dict[str, Any]] = {}
     """What changes when training goes on from an earlier run."""
     fixed: ClassVar[set[str]] = set()
@@ -48,6 +50,15 @@ class MethodSettings(Settings):
 
     width: int = Field(1024, ge=64, le=4096, multiple_of=64)
     """The width at which the networks see a frame."""
+
+    @classmethod
+    def implied(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
+        """What the `given` settings need of the others, whatever the preset has. The user's are text, as typed."""
+        return {}
+
+    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, float]:
+        """Settings by their dotted names, for so much footage and for networks that have learned before or not."""
+        return {}
 
     def depth_net_name(self) -> str | None:
         """For tables of results. None for a method without one."""
@@ -98,6 +109,10 @@ class Method(nn.Module, ABC):
     """The frozen network whose features its own networks read, if there is one."""
     presets: ClassVar[dict[str, dict[str, Any]]]
     """For each preset, the parts of the config that differ from the defaults."""
+    released_presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Those that 0.1.0 had otherwise. A run or a study that it began goes on with them."""
+    adaptive_presets: ClassVar[tuple[str, ...]] = ()
+    """In these a run starts from the base model, and takes its settings' `budget`."""
     rate_factors: ClassVar[dict[str, float]] = {}
     """Multiplies the learning rate of the parameters whose names start so."""
     heavy: ClassVar[str] = r"depth_net\.encoder"

@@ -14,7 +14,7 @@ from panopose.geometry.image import resize
 from panopose.geometry.pose import invert, pose_from
 from panopose.losses import range_disagreement, range_losses, reprojection_loss, smoothness_loss, sphere_mean
 from panopose.methods.method import File, Method, MethodSettings, Prediction, Stage
-from panopose.methods.panopose_presets import PRESETS
+from panopose.methods.panopose_presets import PRESETS, RELEASED_PRESETS, budget, implied
 from panopose.networks.croco import StackSettings
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize, Dinov2DepthHead
 from panopose.networks.dinov2 import COLUMNS, Backbone
@@ -48,7 +48,9 @@ class PanoPoseSettings(MethodSettings):
         "depth_channels",
         "solver_channels",
     }
+    resizable: ClassVar[set[str]] = {"width"}
     continuing: ClassVar[dict[str, Any]] = {"rotation_steps": 0}
+    added: ClassVar[set[str]] = {"pose_backbone", "aligned_width", "wide_deg"}
 
     head: Literal["solver", "regression"] = "solver"
     """`regression` reads the pose off the transformer, as in the paper. `solver` goes on to align the frames."""
@@ -92,6 +94,13 @@ class PanoPoseSettings(MethodSettings):
     """The weight with which the solver's pose and corrected range teach the transformer and the depth-net."""
     fitting: float = Field(0.5, ge=0)
     """The weight of the tracker's poses and stereo's range."""
+
+    @classmethod
+    def implied(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
+        return implied(preset, given)
+
+    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, float]:
+        return budget(preset, frames, is_trained, self.encoder.width if self.pose_backbone == "croco" else 0)
 
     def depth_net_name(self) -> str:
         return self.depth_net
@@ -143,7 +152,8 @@ class Motion:
 class PanoPose(Method):
     settings_type = PanoPoseSettings
     camera_model = Equirectangular.model
-    presets = PRESETS
+    presets, released_presets = PRESETS, RELEASED_PRESETS
+    adaptive_presets: ClassVar[tuple[str, ...]] = ("quick", "standard")
     rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.1, "solver": 0.3, "log_height": 20}
     heavy = fused = r"depth_net\.encoder|pose_net\.croco\.(enc|dec)_blocks\.\d+"
     reoriented = staticmethod(reorient)

@@ -29,6 +29,13 @@ def _all_photometric(model: dict[str, Any]) -> dict[str, Any]:
     return kept | {"photometric_steps": ours.photometric_steps + ours.fitted_steps}
 
 
+def _ours_left_out(presets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """`standard` too: it is sized for the base model."""
+    return {
+        name: one | {"model": _all_photometric(one["model"])} for name, one in presets.items() if name != "standard"
+    }
+
+
 class PaperSettings(PanoPoseSettings):
     fixed: ClassVar[set[str]] = set(OURS)
 
@@ -50,9 +57,8 @@ class PaperSettings(PanoPoseSettings):
 
 class PaperPanoPose(PanoPose):
     settings_type = PaperSettings
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
-        name: preset | {"model": _all_photometric(preset.get("model", {}))} for name, preset in PanoPose.presets.items()
-    }
+    presets, released_presets = _ours_left_out(PanoPose.presets), _ours_left_out(PanoPose.released_presets)
+    adaptive_presets = ()
     reoriented = staticmethod(mirror)
     repainted = staticmethod(lambda batch: batch)
 

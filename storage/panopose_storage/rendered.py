@@ -15,7 +15,7 @@ from panopose_storage.files import Location, replacing, write_file
 from panopose_storage.trajectory import write_tum
 
 DEMO_SEED = 0
-DEMO_SIZES = {"tiny": (16, 128), "quick": (160, 512), "paper": (160, 1024)}
+DEMO_SIZES = {"tiny": (16, 128), "quick": (160, 512), "standard": (160, 1024), "paper": (160, 1024)}
 DRIVE_SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
 """Frames and their width, for each preset."""
 FRAME_RATE = 10

@@ -31,13 +31,19 @@ def test_the_built_in_studies_hold_the_papers_rows():
     baselines = ["sfmlearner", "monodepth2", "nonlocal-dpt", "bifuse++", "five-point"]
     assert [one.label for one in built_in("methods")] == ["panopose", "panopose-paper", *baselines]
     nets = [one.config.model.depth_net_name() for one in built_in("depth-backbones")]
-    assert nets == ["resnet18", "resnet34", "resnet50", "resnet101", "panoformer", "croco"]
+    assert nets == ["resnet18", "resnet34", "resnet50", "resnet101", "panoformer", "croco", "dinov2"]
     assert [one.config.camera_model for one in built_in("ground")] == ["pinhole"] * 3
 
 
 @pytest.mark.parametrize("name", ["methods", "components", "cross-dataset"])
 def test_compared_trials_take_equal_steps(name):
     assert {one.steps for one in built_in(name, "model.fitted_steps=7") if one.config} == {15}
+
+
+@pytest.mark.parametrize("preset", ["tiny", "quick", "standard", "paper"])
+def test_the_depth_nets_are_compared_with_all_else_equal(preset):
+    trials = make_trials(read_study("depth-backbones")[1], preset, [], "equirectangular")
+    assert len({one.config.model_dump_json(exclude={"model": {"depth_net", "pretrained"}}) for one in trials}) == 1
 
 
 def test_compared_trials_take_equal_batches():

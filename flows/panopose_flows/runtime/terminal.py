@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,6 +15,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from panopose_flows.runtime.failures import discard, is_foreseen
 from panopose_storage.files import Location
 from panopose_storage.remote.mirror import appending
+
+FIRST_PACE_S, LATER_PACE_S = 15, 120
+"""Steps are timed over so long. The workers report only every few seconds."""
 
 
 class _Console(Console):
@@ -115,6 +119,36 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
                 console.print(f"{title} {done}/{total} {note}".rstrip())
 
         yield show
+
+
+class Pace:
+    """Is told of the training's progress, and says when it will end. It speaks again only if that was far off."""
+
+    def __init__(self, show: Callable[..., None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._show, self._clock = show, clock
+        self._done = self._marked = -1
+        self._since, self._end = 0.0, 0.0
+
+    def __call__(self, done: int, total: int, note: str = "") -> None:
+        self._show(done, total, note)
+        if done == self._done:  # the same report again
+            return
+        now, earlier, self._done = self._clock(), self._done, done
+        if earlier < 0 or done < earlier:  # the first steps warm up, also after a restart
+            self._marked, self._since = done, now
+        elif now - self._since >= (LATER_PACE_S if self._end else FIRST_PACE_S) and done < total:
+            left = (total - done) * (now - self._since) / (done - self._marked)
+            if not self._end or abs(now + left - self._end) > max(left / 3, LATER_PACE_S):
+                console.print(f"At this pace, training takes another {in_words(left)}.")
+                self._end = now + left
+            self._marked, self._since = done, now
+
+
+def in_words(seconds: float) -> str:
+    for unit, length in ("days", 86_400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(10, round(seconds, -1)):.0f} seconds"
 
 
 def conclude(verdict: str, outputs: Iterable[object]) -> None:

@@ -91,5 +91,6 @@ def choose_workers(count: int | None, gpus: int, batch_size: int) -> Workers:
     return Workers(count, gpus > 0)
 
 
-def default_preset(gpus: int) -> str:
-    return "paper" if gpus else "quick"
+def default_presets(gpus: int) -> tuple[str, ...]:
+    """The default is the first of them that the methods have."""
+    return ("standard", "paper") if gpus else ("quick",)

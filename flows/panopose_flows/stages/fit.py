@@ -24,7 +24,7 @@ from panopose_flows.runtime.compat import rest_data_scheduler
 from panopose_flows.runtime.failures import plain_failures
 from panopose_flows.runtime.models import load_model, state_of
 from panopose_flows.runtime.ray_train import PROGRESS, is_due, on_workers, report, resume_from
-from panopose_flows.runtime.terminal import progress_bar
+from panopose_flows.runtime.terminal import Pace, progress_bar
 from panopose_storage.files import Location, fetched, replacing
 from panopose_storage.remote.locks import guard_of
 from panopose_storage.remote.mirror import mirrored
@@ -91,7 +91,7 @@ def train_networks(plan: "Plan", job: Job) -> Location:
         plan.start.method.load_files()
     job = replace(job, guard=guard_of(job.folder), backbone=ray.put(backbone) if backbone else None)
     with progress_bar("Training") as show:
-        on_workers(lambda: train_worker(job), plan.workers, job.checkpoints.path, show)
+        on_workers(lambda: train_worker(job), plan.workers, job.checkpoints.path, Pace(show))
     final = job.checkpoints.keep_latest()
     assert final is not None
     return final

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from panopose.config import resolve_config
+from panopose.config import unsaved_settings
 from panopose.errors import PanoPoseError
 from panopose.evaluation.results import FIVE_POINT
-from panopose.methods import METHODS
+from panopose.methods import DEFAULT_METHODS, METHODS
 from panopose.settings import DataSettings
 from panopose_flows.aggregate.files import FILE_NAMES, verdict
 from panopose_flows.aggregate.schema import FAILED, FINISHED, STOPPED
@@ -18,9 +18,11 @@ from panopose_flows.plan import (
     RESULTS,
     STORE,
     Outcome,
+    began_as_released,
     check_suits,
     list_footage,
     preset_of,
+    presets_mark,
     store_is_in_the_way,
 )
 from panopose_flows.request import Request
@@ -37,6 +39,8 @@ from panopose_storage.store.intake import Intake
 
 TRIALS = "trials"
 STOPPED_MARK = "stopped"
+ADDED_ROWS = {"depth-backbones": "dinov2"}
+"""Of the built-in studies. One that 0.1.0 began is finished without them."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +80,14 @@ def plan_study(request: Request) -> tuple[StudyPlan, Intake]:
     """Check the study, every trial's settings and the sources. Nothing is written but demo footage."""
     study, overrides, path = request.study, request.overrides, output_path(request.out)
     (name, spec), gpus = read_study(study), gpus_to_use(request.workers, request.gpu, request.cpu)
-    preset = preset_of(request, gpus)
-    footage = list_footage(request, preset, _first_method(spec), _reading(spec))
+    named = _methods(spec)  # the first decides which demo footage is rendered
+    footage = list_footage(request, preset_of(request, gpus, named), next(iter(named), None), _reading(spec))
     kind = footage.camera_model
+    preset = preset_of(request, gpus, _methods(spec, DEFAULT_METHODS[kind]))
+    if (as_released := began_as_released(request, preset)) and study in ADDED_ROWS:
+        spec = spec.model_copy(update={"variants": {k: v for k, v in spec.variants.items() if k != ADDED_ROWS[study]}})
     try:
-        trials = make_trials(spec, preset, overrides, kind)
+        trials = make_trials(spec, preset, overrides, kind, as_released)
     except PanoPoseError as error:
         raise PanoPoseError(f"{shown(study)}: {error}") from None
     configs = [trial.config for trial in trials if trial.config]
@@ -97,8 +104,9 @@ def plan_study(request: Request) -> tuple[StudyPlan, Intake]:
         "overrides": sorted(overrides),
         "data": data.model_dump(mode="json"),
         "inputs": {"footage": footage.record()},
+        **presets_mark(as_released),
     }
-    defaults = {"data": resolve_config(configs[0].method, preset, [], camera_model=kind).data.model_dump(mode="json")}
+    defaults = {"data": unsaved_settings(configs[0])["data"]}
     results = (
         *FILE_NAMES[::-1],
         *(f"{TRIALS}/*-{'[0-9a-f]' * 8}/{name}" for name in (*RESULTS, STOPPED_MARK, LEDGER, LOCK, RECORD)),
@@ -110,10 +118,10 @@ def plan_study(request: Request) -> tuple[StudyPlan, Intake]:
     return StudyPlan(name, spec, folder, trials, data, chosen, crossing), footage
 
 
-def _first_method(study: Study) -> str | None:
-    """It decides which demo footage is rendered. A name that is no method is refused with the study's other faults."""
-    named = (changes.get("method", study.method) for changes in study.points().values())
-    return next((str(name) for name in named if str(name) in METHODS), None)
+def _methods(study: Study, default: str | None = None) -> list[str]:
+    """A name that is no method is refused with the study's other faults."""
+    named = (str(changes.get("method", study.method or default)) for changes in study.points().values())
+    return [name for name in dict.fromkeys(named) if name in METHODS]
 
 
 def _reading(study: Study) -> list[str]:

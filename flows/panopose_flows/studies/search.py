@@ -16,10 +16,11 @@ from ray.tune.integration.ray_train import TuneReportCallback
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 
+from panopose.config import unsaved_settings
 from panopose.errors import PanoPoseError
 from panopose.evaluation.metrics import counts, metric_values
 from panopose.evaluation.results import FIVE_POINT, SystemResult
-from panopose_flows.plan import RESULTS, Plan, starting_model
+from panopose_flows.plan import RESULTS, Plan
 from panopose_flows.report.metrics_files import FORMAT_VERSION
 from panopose_flows.report.page import publish as publish_files
 from panopose_flows.runtime.failures import plain_failures, root_cause
@@ -31,6 +32,7 @@ from panopose_flows.stages.features import features
 from panopose_flows.stages.fit import WARP_ERROR, Job, cpus_of_this_node
 from panopose_flows.stages.label import label
 from panopose_flows.stages.run import train_and_publish
+from panopose_flows.start import starting_model
 from panopose_flows.studies.plan import STOPPED_MARK, StudyPlan
 from panopose_flows.studies.study import Asha
 from panopose_flows.studies.trials import Point, Trial, search_space, trial_at
@@ -151,7 +153,8 @@ def trial_folder(study: StudyPlan, trial: Trial) -> OutputFolder:
     assert trial.config
     inputs = {"footage": study.folder.record["inputs"]["footage"], "model": None, "source": trial.source}
     record = trial.config.model_dump(mode="json") | {"inputs": inputs}
-    return OutputFolder(study.folder_of(trial), "run", record, RESULTS, defaults=study.folder.defaults)
+    defaults = unsaved_settings(trial.config) | study.folder.defaults
+    return OutputFolder(study.folder_of(trial), "run", record, RESULTS, defaults=defaults)
 
 
 def _train(study: StudyPlan, trial: Trial, store: Store, concurrent: int) -> None:

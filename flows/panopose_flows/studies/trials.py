@@ -36,15 +36,18 @@ class Trial:
     """What differs from the preset."""
     source: str | None = None
     """In a cross-dataset study, the one that it trains on."""
+    as_released: bool = False
+    """Whether its preset is that of 0.1.0."""
 
     @property
     def name(self) -> str:
         """Of its folder. It stands for all that the results depend on, so an edited study reuses what still applies."""
         if self.config is None:
             return f"{FIVE_POINT}-{digest(self.source)[:8]}"
-        unset = {key for key in ("projection", "mask") if getattr(self.config.data, key) is None}
         # Saved trials are named without these.
-        settings = self.config.model_dump(mode="json", exclude={"data": {*unset, "segmented_frames"}})
+        unnamed = {part: getattr(self.config, part).added_at_default() for part in ("data", "model", "train")}
+        unnamed["data"].add("segmented_frames")
+        settings = self.config.model_dump(mode="json", exclude=unnamed)
         settings["train"]["accumulation"] = self.config.train.accumulation or 1  # and with this for the default
         mark = digest(settings, sorted(self.systems), self.source)[:8]
         return f"{re.sub('[^a-z0-9-]', '', self.config.method)}-seed{self.config.seed}-{mark}"
@@ -88,11 +91,13 @@ def trial_at(point: Point, trials: list[Trial]) -> Trial:
     return next(trial for trial in trials if dict.fromkeys(point) | trial.point == point)
 
 
-def make_trials(study: Study, preset: str, overrides: list[str], camera_model: str) -> list[Trial]:
+def make_trials(
+    study: Study, preset: str, overrides: list[str], camera_model: str, as_released: bool = False
+) -> list[Trial]:
     """A point's own settings win over `overrides`, and those over the study's `set`."""
     shared = {key: as_text(value) for key, value in study.set.items()} | dict(map(_split, overrides))
     seeds = [shared.pop("seed")] if "seed" in shared else list(dict.fromkeys(map(str, study.seeds)))
-    points = [_resolve(study, one, preset, shared, camera_model) for one in study.points().items()]
+    points = [_resolve(study, one, preset, shared, camera_model, as_released) for one in study.points().items()]
     if not (trainable := [point for point in points if point.config]):
         raise PanoPoseError("it has nothing to train. Add a method beside five-point")
     for unused in (key for key in shared if not any(key in point.settings for point in trainable)):
@@ -102,7 +107,9 @@ def make_trials(study: Study, preset: str, overrides: list[str], camera_model: s
     return [_with(point, {}, seed) for point in points for seed in (seeds if point.config else seeds[:1])]
 
 
-def _resolve(study: Study, point: tuple[str, Changes], preset: str, shared: dict[str, str], kind: str) -> Trial:
+def _resolve(
+    study: Study, point: tuple[str, Changes], preset: str, shared: dict[str, str], kind: str, as_released: bool
+) -> Trial:
     label, changes = point[0], dict(point[1])
     method = str(changes.pop("method", study.method or DEFAULT_METHODS[kind]))
     systems = changes.pop("systems", list[Value](study.systems))
@@ -117,7 +124,7 @@ def _resolve(study: Study, point: tuple[str, Changes], preset: str, shared: dict
         raise PanoPoseError(f"{method} cannot learn from {kind} frames. Choose another study, or other footage")
     known = set(keys_of(plain.model_dump(mode="json"))) - {f"model.{key}" for key in plain.model.fixed}
     settings = {key: text for key, text in shared.items() if key in known}
-    trial = Trial(label or method, plain, _systems(method, systems))
+    trial = Trial(label or method, plain, _systems(method, systems), as_released=as_released)
     return _with(trial, settings | {key: as_text(value) for key, value in changes.items()})
 
 
@@ -127,10 +134,10 @@ def _with(trial: Trial, changes: dict[str, str], seed: str = "0") -> Trial:
     settings = trial.settings | changes
     overrides = [f"{key}={text}" for key, text in (settings | {"seed": seed}).items()]
     try:
-        config = resolve_config(old.method, old.preset, overrides, camera_model=old.camera_model)
+        config = resolve_config(old.method, old.preset, overrides, None, old.camera_model, trial.as_released)
     except PanoPoseError as error:
         raise PanoPoseError(f"{trial.label}: {str(error).removeprefix('--set ')}") from None
-    return Trial(trial.label, config, trial.systems, settings)
+    return replace(trial, config=config, settings=settings)
 
 
 def _with_budget(trial: Trial, first: Trial) -> Trial:
