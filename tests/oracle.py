@@ -1,15 +1,15 @@
 """A rendered test set, and a predictor that knows its truth, so that an evaluation's right answers are known."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from panopose.evaluation.footage import HeldOutSet, Stretch, View
 from panopose.evaluation.metrics import METRICS
+from panopose.evaluation.networks import measure_network
 from panopose.evaluation.scoring import score_set
-from panopose.evaluation.systems import constant_motion, measure_network
-from panopose.frames.picture import Picture
+from panopose.evaluation.systems import constant_motion
 from panopose.geometry.camera import Equirectangular
 from panopose.geometry.pose import invert, pose_from
 from panopose.inference.model import Estimate
@@ -17,25 +17,41 @@ from panopose.render import hall, render_frame, walk
 
 CAMERA = Equirectangular(128, 64)
 DRIVING = [name for name, metric in METRICS.items() if metric.field.startswith("driving")]
+BY_GEOMETRY = [name for name in METRICS if name.startswith(("vs_", "covered_", "completed_", "depth_cover"))]
 POSES = walk(hall(0), 12)
 
 
 @cache
 def rendered_views():
     frames = [render_frame(hall(0), T, CAMERA) for T in POSES]
-    return [View(f"{k}.jpg", image, np.ones_like(ranges, bool), ranges) for k, (image, ranges) in enumerate(frames)]
+    return [View(k, f"{k}.jpg", image, np.ones_like(ranges, bool), ranges) for k, (image, ranges) in enumerate(frames)]
+
+
+@dataclass
+class InMemory:
+    """Views as a sequence of one size."""
+
+    views: list
+    camera = CAMERA
+
+    def names(self):
+        return [view.name for view in self.views]
+
+    def image(self, index, camera):
+        return self.views[index].image
+
+    def mask(self, index, camera):
+        return self.views[index].mask
+
+    def true_range(self, index, width):
+        return self.views[index].true_range
 
 
 def footage(parts=(range(12),), truth=True, name="hall", edit=lambda view: view):
     def stretch(part):
         views = [edit(rendered_views()[k] if truth else replace(rendered_views()[k], true_range=None)) for k in part]
-        return Stretch(
-            len(views),
-            lambda: iter(views),
-            lambda: (Picture(v.image, v.mask) for v in views),
-            POSES[list(part)] if truth else None,
-            is_pictured=True,
-        )
+        frames = range(len(views))
+        return Stretch(InMemory(views), frames, frames, CAMERA, POSES[list(part)] if truth else None, is_pictured=True)
 
     return HeldOutSet(name, "0123", CAMERA, CAMERA, [stretch(part) for part in parts])
 
@@ -45,9 +61,10 @@ def evaluate_sets(networks, test_sets):
 
     def measured(one):
         rows = {
-            name: [measure_network(predict, one, part) for part in one.stretches] for name, predict in networks.items()
+            name: [measure_network(predict, part, part.firsts, {}) for part in one.stretches]
+            for name, predict in networks.items()
         }
-        return rows | {"constant-motion": [constant_motion(one, part)["constant-motion"] for part in one.stretches]}
+        return rows | {"constant-motion": [constant_motion(one, part) for part in one.stretches]}
 
     return [score_set(one, measured(one)) for one in test_sets]
 
@@ -55,10 +72,11 @@ def evaluate_sets(networks, test_sets):
 def oracle(edit=lambda estimate, first, second: estimate):
     """Exact, but in units of half a metre. `edit` may spoil each estimate, given the frames' indices."""
 
-    def predict(first, second, first_mask, second_mask):
-        i, j = (_index(image) for image in (first, second))
+    def predict(first, second):
+        i, j = (int(view.name.removesuffix(".jpg")) for view in (first, second))
         T = invert(POSES[i]) @ POSES[j]
-        return edit(Estimate(pose_from(T[:3, :3], 2 * T[:3, 3]), 2 * rendered_views()[i].true_range), i, j)
+        range_ = 2 * rendered_views()[i].true_range
+        return edit(Estimate(pose_from(T[:3, :3], 2 * T[:3, 3]), range_, range_), i, j)
 
     return predict
 
@@ -67,9 +85,4 @@ def careless(estimate, first, second):
     rng = np.random.default_rng([first, second])
     turn = invert(POSES[0]) @ POSES[1]
     T_first_second = estimate.T_first_second @ pose_from(turn[:3, :3], rng.normal(0, 0.03, 3))
-    return Estimate(T_first_second, np.sqrt(estimate.range_first))
-
-
-def _index(image):
-    """Goes by the upper half, so that tests may paint over the lower."""
-    return next(k for k, view in enumerate(rendered_views()) if np.array_equal(view.image[:32], image[:32]))
+    return Estimate(T_first_second, *np.sqrt([estimate.range_first] * 2))

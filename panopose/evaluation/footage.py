@@ -1,9 +1,11 @@
 """What an evaluation is given, and how much of it is used."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -16,10 +18,30 @@ MAX_FRAMES = 1000
 MAX_DRIVING_FRAMES = 10_000
 """KITTI's metrics need whole sequences."""
 STRETCH_FRAMES = 100
+WIDE_GAP = 8
+"""A wide pair's frames are so many apart."""
+TRACKED_FRAMES = 12
+"""A shorter stretch is tracked with the frames around it, since stereo needs neighbours and witnesses."""
+PICTURED_FRAMES, _NEARBY_FRAMES = 3, 20
+
+T = TypeVar("T")
+
+
+class Frames(Protocol):
+    """What an evaluation needs of a store's sequence."""
+
+    @property
+    def camera(self) -> Camera: ...
+    def names(self) -> list[str]: ...
+    def image(self, index: int, camera: Camera) -> np.ndarray: ...
+    def mask(self, index: int, camera: Camera) -> np.ndarray | None: ...
+    def true_range(self, index: int, width: int) -> np.ndarray | None: ...
 
 
 @dataclass(frozen=True)
 class View:
+    index: int
+    """In its sequence."""
     name: str
     image: np.ndarray
     """RGB, uint8, (h, w, 3)."""
@@ -31,20 +53,67 @@ class View:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Two or more consecutive frames."""
+    """Two or more consecutive frames of a sequence. Frames are named by their index in it, and are read afresh."""
 
-    length: int
-    views: Callable[[], Iterator[View]]
-    """Reads them afresh, one at a time."""
-    pictures: Callable[[], Iterator[Picture]]
-    """The same at the store's width, without truth."""
+    sequence: Frames
+    frames: range
+    unbroken: range
+    """These frames and all around them, of any split, as far as the next cuts."""
+    camera: Camera
+    """At the width at which it is scored."""
     T_world_camera: np.ndarray | None = None
     """The truth, (length, 4, 4)."""
     is_pictured: bool = False
+    """Whether its first pair is shown, and on a drive the road."""
+    pictured: tuple[int, ...] = ()
+    """The frames whose range is shown."""
+
+    @property
+    def length(self) -> int:
+        return len(self.frames)
+
+    @property
+    def firsts(self) -> range:
+        """The first frame of each pair. Range is scored on these."""
+        return self.frames[:-1]
+
+    @property
+    def tracked(self) -> range:
+        more = max(0, TRACKED_FRAMES - self.length)
+        return range(
+            max(self.frames.start - more, self.unbroken.start), min(self.frames.stop + more, self.unbroken.stop)
+        )
 
     @property
     def true_steps(self) -> np.ndarray | None:
         return None if self.T_world_camera is None else steps_of(self.T_world_camera)
+
+    @cached_property
+    def ranged(self) -> list[int]:
+        """Those of `firsts` that have a true range."""
+        return list(filter(self.has_range, self.firsts))
+
+    def has_range(self, index: int) -> bool:
+        return self.sequence.true_range(index, self.camera.width) is not None
+
+    def views(self, frames: Sequence[int] | None = None, camera: Camera | None = None) -> Iterator[View]:
+        camera, names = camera or self.camera, self.sequence.names()
+        for index in self.frames if frames is None else frames:
+            picture = self.picture(index, camera)
+            mask = np.ones(picture.image.shape[:2], bool) if picture.mask is None else picture.mask
+            yield View(index, names[index], picture.image, mask, self.sequence.true_range(index, camera.width))
+
+    def picture(self, index: int, camera: Camera | None = None) -> Picture:
+        """Without truth, and by default at the store's width."""
+        camera = camera or self.sequence.camera
+        return Picture(self.sequence.image(index, camera), self.sequence.mask(index, camera))
+
+    def pictures(self) -> Iterator[Picture]:
+        return map(self.picture, self.frames)
+
+    def reach(self, firsts: range) -> range:
+        """The frames of the pairs, consecutive and wide, that start at `firsts`."""
+        return range(firsts.start, min(firsts.stop + WIDE_GAP, self.frames.stop))
 
 
 @dataclass(frozen=True)
@@ -64,13 +133,33 @@ class HeldOutSet:
         return np.concatenate(steps) if len(steps) == len(self.stretches) else None
 
     @property
+    def has_range(self) -> bool:
+        return any(stretch.ranged for stretch in self.stretches)
+
+    @property
     def has_metres(self) -> bool:
         """Whether it is a drive with true poses, on which lengths are scored with no alignment."""
         return not self.camera.wraps and self.true_steps is not None
 
 
-def steps_of(T_world_camera: np.ndarray) -> np.ndarray:
-    return invert(T_world_camera[:-1]) @ T_world_camera[1:]
+def steps_of(T_world_camera: np.ndarray, gap: int = 1) -> np.ndarray:
+    """`T_first_second` of each pair of frames so many apart."""
+    return invert(T_world_camera[:-gap]) @ T_world_camera[gap:]
+
+
+def with_pictures(footage: HeldOutSet) -> HeldOutSet:
+    """The frames that are shown are evenly spread. One without true range gives way to a frame nearby that has it."""
+    frames = [(place, index) for place, stretch in enumerate(footage.stretches) for index in stretch.frames]
+    chosen = set[tuple[int, int]]()
+    for place, index in _spread(frames, min(PICTURED_FRAMES, len(frames))):
+        stretch = footage.stretches[place]
+        nearby = sorted(stretch.frames, key=lambda other: abs(other - index))[:_NEARBY_FRAMES]
+        chosen.add((place, next(filter(stretch.has_range, nearby), index)))
+    shown = [
+        replace(stretch, is_pictured=place == 0, pictured=tuple(sorted(index for at, index in chosen if at == place)))
+        for place, stretch in enumerate(footage.stretches)
+    ]
+    return replace(footage, stretches=shown)
 
 
 def choose_stretches(spans: Sequence[range], most: int = MAX_FRAMES) -> list[tuple[int, range]]:
@@ -104,5 +193,5 @@ def _from_every_span(chosen: list[tuple[int, range]], parts: list[tuple[int, ran
     return sorted(chosen, key=lambda one: (one[0], one[1].start))
 
 
-def _spread(parts: list[tuple[int, range]], count: int) -> list[tuple[int, range]]:
+def _spread(parts: list[T], count: int) -> list[T]:
     return [parts[(2 * k + 1) * len(parts) // (2 * count)] for k in range(count)]

@@ -24,6 +24,14 @@ def _mean_and_median(name: str, field: str, unit: str, alignment: str, count: st
     return {name.format(kind): Metric(f"{field}.{kind}", unit, alignment, count) for kind in ("mean", "median")}
 
 
+def _wide(name: str) -> dict[str, Metric]:
+    return {
+        f"{name}_rre_median_deg": Metric(f"{name}.rre_deg.median", "degrees", "none", f"{name}_pairs"),
+        f"{name}_rtae_median_deg": Metric(f"{name}.rtae_deg.median", "degrees", "none", f"{name}_pairs"),
+        f"{name}_right": Metric(f"{name}.right", "share", "none", f"{name}_pairs"),
+    }
+
+
 def _loop(name: str) -> dict[str, Metric]:
     return {
         f"{name}_rotation_median_deg": Metric(f"checks.{name}.rotation_deg.median", "degrees", "none", f"{name}_loops"),
@@ -55,11 +63,21 @@ METRICS: dict[str, Metric] = {
     "photometric_no_warp_mean": Metric("checks.photometric_no_warp.mean", "0 to 1", "none", "photometric_pairs"),
     **_loop("forward_backward"),
     **_loop("three_frame"),
+    **_wide("wide"),
+    "depth_cover": Metric("cover.mean", "share", "none", "cover_frames"),
+    "covered_depth_mre": Metric("covered_depth.mean.mre", "ratio", _PER_FRAME, "covered_depth_frames"),
+    "completed_depth_mre": Metric("completed_depth.mean.mre", "ratio", _PER_FRAME, "completed_depth_frames"),
+    "vs_stereo_single_image_mre": Metric("vs_stereo_single_image.mean.mre", "ratio", _PER_FRAME, "vs_stereo_frames"),
+    "vs_stereo_mre": Metric("vs_stereo.mean.mre", "ratio", _PER_FRAME, "vs_stereo_frames"),
+    "vs_tracker_rre_median_deg": Metric("vs_tracker.rre_deg.median", "degrees", "none", "vs_tracker_pairs"),
+    "vs_tracker_rtae_median_deg": Metric("vs_tracker.rtae_deg.median", "degrees", "none", "vs_tracker_pairs"),
+    "vs_tracker_rse_median": Metric("vs_tracker.rse.median", "ratio", "one scale per stretch", "vs_tracker_pairs"),
+    **_wide("vs_tracker_wide"),
 }
 
 COUNTS: dict[str, tuple[str, ...]] = {
-    "pairs": ("pose.pairs", "checks.pairs"),
-    "failed_pairs": ("checks.failed", "pose.failed"),
+    "pairs": ("pose.pairs", "checks.pairs", "vs_tracker.pairs"),
+    "failed_pairs": ("checks.failed", "pose.failed", "vs_tracker.failed"),
     "rre_pairs": ("pose.rre_deg.count",),
     "translation_pairs": ("pose.rtae_deg.count",),
     "pairs_without_translation": ("pose.without_translation",),
@@ -72,6 +90,14 @@ COUNTS: dict[str, tuple[str, ...]] = {
     "photometric_pairs": ("checks.photometric.count",),
     "forward_backward_loops": ("checks.forward_backward.rotation_deg.count",),
     "three_frame_loops": ("checks.three_frame.rotation_deg.count",),
+    "wide_pairs": ("wide.pairs",),
+    "wide_failed_pairs": ("wide.failed", "vs_tracker_wide.failed"),
+    "cover_frames": ("cover.count",),
+    "covered_depth_frames": ("covered_depth.frames",),
+    "completed_depth_frames": ("completed_depth.frames",),
+    "vs_stereo_frames": ("vs_stereo.frames",),
+    "vs_tracker_pairs": ("vs_tracker.rre_deg.count",),
+    "vs_tracker_wide_pairs": ("vs_tracker_wide.pairs",),
 }
 """Each is read from the first of its fields that a result has."""
 

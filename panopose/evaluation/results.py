@@ -6,10 +6,14 @@ import numpy as np
 
 from panopose.metrics.depth import DepthMetrics
 from panopose.metrics.driving import DrivingMetrics
-from panopose.metrics.poses import AbsolutePoseMetrics, RelativePoseMetrics, Summary
+from panopose.metrics.poses import AbsolutePoseMetrics, RelativePoseMetrics, Summary, WidePairMetrics
 
 TRAINED, UNTRAINED, CONSTANT_MOTION = "trained", "untrained", "constant-motion"
-FITTED, FIVE_POINT = "fitted", "five-point"
+FITTED, FIVE_POINT, STEREO = "fitted", "five-point", "stereo"
+BASE, START = "base", "start"
+"""The model that ships in the package, and the earlier run that this one went on from."""
+PRIORS = (START, BASE, UNTRAINED)
+"""The networks that a user has without this run's training."""
 EARLIER = "pre-trained"
 """The networks before they learned from labels of their own making."""
 
@@ -52,7 +56,17 @@ class Picture:
     mask: np.ndarray
     error: np.ndarray
     error_no_warp: np.ndarray
-    range_first: np.ndarray
+
+
+@dataclass(frozen=True)
+class RangePicture:
+    """One frame, for people to look at. A range is 0 where it is unknown."""
+
+    name: str
+    image: np.ndarray
+    mask: np.ndarray
+    ranges: dict[str, np.ndarray]
+    """By system, each in a unit of its own. A network's is from this image alone."""
     true_range: np.ndarray | None
 
 
@@ -65,6 +79,18 @@ class SystemResult:
     trajectory: AbsolutePoseMetrics | None = None
     depth: DepthMetrics | None = None
     single_image_depth: DepthMetrics | None = None
+    wide: WidePairMetrics | None = None
+    cover: Summary | None = None
+    """Stereo's: the share of each frame that has a range."""
+    covered_depth: DepthMetrics | None = None
+    """On the pixels that stereo covers."""
+    completed_depth: DepthMetrics | None = None
+    """Of stereo's range, once this network has completed it."""
+    vs_stereo: DepthMetrics | None = None
+    """This and the next three are agreement with what stands in for missing truth."""
+    vs_stereo_single_image: DepthMetrics | None = None
+    vs_tracker: RelativePoseMetrics | None = None
+    vs_tracker_wide: WidePairMetrics | None = None
     driving: DrivingMetrics | None = None
     checks: Checks | None = None
     path: np.ndarray | None = None
@@ -87,7 +113,9 @@ class SetResult:
     frames: int
     true_path: np.ndarray | None
     systems: dict[str, SystemResult]
+    is_drive: bool = False
     road_pictures: list[RoadPicture] = field(default_factory=list)
+    range_pictures: list[RangePicture] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

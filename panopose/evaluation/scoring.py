@@ -1,18 +1,19 @@
 """From what the systems measured on each stretch to the rows of a test set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from panopose.evaluation.footage import HeldOutSet, steps_of
-from panopose.evaluation.results import Checks, Consistency, Picture, RoadPicture, SetResult, SystemResult
+from panopose.evaluation.footage import WIDE_GAP, HeldOutSet, steps_of
+from panopose.evaluation.results import Checks, Consistency, Picture, RangePicture, RoadPicture, SetResult, SystemResult
 from panopose.geometry.pose import chain, pose_from, rotation_angle
 from panopose.metrics.alignment import align
 from panopose.metrics.depth import DepthErrors, depth_metrics
 from panopose.metrics.driving import Drive, driving_metrics
-from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics, summarise
+from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics, summarise, wide_pair_metrics
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,21 @@ class Appearance:
 
 @dataclass
 class Measured:
-    """What one system makes of one stretch."""
+    """What one system makes of one stretch, or of a part of it."""
 
     steps: np.ndarray | None = None
     """`T_first_second` of consecutive frames, all NaN for a pair that failed."""
+    wide: list[np.ndarray] = field(default_factory=list)
+    """The same for each wide pair."""
     path: np.ndarray | None = None
     """`T_world_camera`, if it is more than the chain of the steps."""
     pairs: dict[tuple[int, int], np.ndarray] | None = None
     """On a drive, `T_first_second` of each pair that has an estimate of its own."""
     needs_scale: bool = False
     """On a drive, it knows no metres, and gets the one scale that fits the test set best."""
-    depth: list[DepthErrors | None] = field(default_factory=list)
-    single_image_depth: list[DepthErrors | None] = field(default_factory=list)
+    ranges: list[tuple[str, DepthErrors | None]] = field(default_factory=list)
+    """Errors of frames, each with the field of `SystemResult` that it counts towards."""
+    cover: list[float] = field(default_factory=list)
     failed: int = 0
     appearances: list[Appearance | None] = field(default_factory=list)
     """A network's, for each pair. None for a failed one, and where the masks leave nothing to compare."""
@@ -47,30 +51,81 @@ class Measured:
     """Poses (legs, 4, 4) whose product should be the identity."""
     picture: Picture | None = None
     road_pictures: list[RoadPicture] = field(default_factory=list)
+    range_pictures: list[RangePicture] = field(default_factory=list)
+
+    def then(self, later: "Measured") -> "Measured":
+        """With the next part of its stretch."""
+        own = {one.name: getattr(self, one.name) for one in fields(self)}
+        lists = {name: value + getattr(later, name) for name, value in own.items() if isinstance(value, list)}
+        steps = [one for one in (self.steps, later.steps) if one is not None]
+        return replace(self, **lists, steps=np.concatenate(steps) if steps else None, failed=self.failed + later.failed)
 
 
-def score_set(footage: HeldOutSet, measured: Mapping[str, Sequence[Measured]]) -> SetResult:
-    """`measured` has each system's stretches in order. A system with nothing to show gets no row."""
-    rows = [_score_system(system, footage, parts) for system, parts in measured.items()]
+@dataclass(frozen=True)
+class SurePoses:
+    """The tracker's poses of a stretch, which stand in for true ones."""
+
+    T_world_camera: np.ndarray
+    part: np.ndarray
+    """Frames of one part share a world and a unit. 0 where the tracker is not sure."""
+
+    def pairs(self, gap: int) -> np.ndarray:
+        """The part of each pair so many frames apart, or 0."""
+        return self.part[gap:] * (self.part[gap:] == self.part[:-gap])
+
+
+def score_set(
+    footage: HeldOutSet, measured: Mapping[str, Sequence[Measured]], sure: Sequence[SurePoses] = ()
+) -> SetResult:
+    """`measured` has each system's stretches in order, and so has `sure`. A system with nothing to show gets no row."""
+    rows = [
+        replace(_score_system(system, footage, parts), **_against_tracker(sure, parts))
+        for system, parts in measured.items()
+    ]
+    every = [part for parts in measured.values() for part in parts]
     return SetResult(
         name=footage.name,
         fingerprint=footage.fingerprint,
         frames=sum(stretch.length for stretch in footage.stretches),
         true_path=footage.stretches[0].T_world_camera,
-        systems={row.system: row for row in rows if row.pose or row.depth or row.checks},
-        road_pictures=[picture for parts in measured.values() for picture in parts[0].road_pictures],
+        systems={row.system: row for row in rows if row.pose or row.depth or row.checks or row.cover or row.vs_tracker},
+        is_drive=not footage.camera.wraps,
+        road_pictures=[picture for part in every for picture in part.road_pictures],
+        range_pictures=[picture for part in every for picture in part.range_pictures],
     )
 
 
+def scaled_to(lengths: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """`steps`, with the one scale that fits their lengths best to those."""
+    own = np.nan_to_num(np.linalg.norm(steps[:, :3, 3], axis=1))
+    return pose_from(steps[:, :3, :3], steps[:, :3, 3] * (own @ lengths / (own @ own) if own.any() else 1))
+
+
+def _against_tracker(sure: Sequence[SurePoses], parts: Sequence[Measured]) -> dict[str, Any]:
+    """Each of the tracker's parts has a unit of its own, so a system gets a scale for each."""
+    near, wide = list[tuple[np.ndarray, np.ndarray]](), list[tuple[np.ndarray, np.ndarray]]()
+    for poses, own in zip(sure, parts, strict=False):
+        steps, pairs = steps_of(poses.T_world_camera), poses.pairs(1)
+        for rows in (pairs == part for part in np.unique(pairs[pairs > 0])):
+            if own.steps is not None:
+                near.append((steps[rows], scaled_to(np.linalg.norm(steps[rows, :3, 3], axis=1), own.steps[rows])))
+        if own.wide and (rows := poses.pairs(WIDE_GAP) > 0).any():
+            wide.append((steps_of(poses.T_world_camera, WIDE_GAP)[rows], np.stack(own.wide)[rows]))
+    return {
+        "vs_tracker": relative_pose_metrics(*map(np.concatenate, zip(*near, strict=True))) if near else None,
+        "vs_tracker_wide": wide_pair_metrics(*map(np.concatenate, zip(*wide, strict=True))) if wide else None,
+    }
+
+
 def _score_system(system: str, footage: HeldOutSet, parts: Sequence[Measured]) -> SystemResult:
-    depth = [errors for part in parts for errors in part.depth]
-    alone = [errors for part in parts for errors in part.single_image_depth]
+    frames, cover = [one for part in parts for one in part.ranges], [one for part in parts for one in part.cover]
+    ranges: dict[str, Any] = {kind: depth_metrics([one for k, one in frames if k == kind]) for kind in dict(frames)}
     result = SystemResult(
         system,
-        depth=depth_metrics(depth) if depth else None,
-        single_image_depth=depth_metrics(alone) if alone else None,
+        cover=summarise(cover) if cover else None,
         checks=_checks(parts) if parts[0].appearances else None,
         picture=parts[0].picture,
+        **ranges,
     )
     if not (steps := [part.steps for part in parts if part.steps is not None]):
         return result
@@ -89,6 +144,9 @@ def _score_system(system: str, footage: HeldOutSet, parts: Sequence[Measured]) -
         pose=relative_pose_metrics(true_steps, np.concatenate(steps)),
         trajectory=absolute_pose_metrics(compared, "sim3") if compared else None,
     )
+    if wide := [T for part in parts for T in part.wide]:
+        true_wide = np.concatenate([steps_of(true, WIDE_GAP) for true in truths])
+        result = replace(result, wide=wide_pair_metrics(true_wide, np.stack(wide)))
     if not footage.has_metres:
         return replace(result, path=align(truths[0], paths[0], "sim3"))
     drives = [Drive(true, path, part.pairs) for true, path, part in zip(truths, paths, parts, strict=True)]

@@ -1,54 +1,53 @@
-"""The systems that are evaluated. Each makes a pass over one stretch of footage, so that passes can run side by side.
+"""The systems that are evaluated, and the passes over footage that measure them and can run side by side.
 
-A pass keeps a few numbers for each pair of frames. Networks see frames at their own width, geometry at the store's.
+Networks see frames at their own width, and geometry at the store's.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress, islice, pairwise
-from typing import TypeAlias
+from itertools import islice, pairwise
 
-import cv2
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
 
-from panopose.evaluation.footage import HeldOutSet, Stretch, View, steps_of
+from panopose.evaluation import geometry
+from panopose.evaluation.footage import HeldOutSet, Stretch
+from panopose.evaluation.geometry import Tracks, nearest, range_errors
+from panopose.evaluation.networks import measure_network, predictor
 from panopose.evaluation.results import (
     CONSTANT_MOTION,
     EARLIER,
     FITTED,
     FIVE_POINT,
+    PRIORS,
+    STEREO,
     TRAINED,
     UNTRAINED,
-    Picture,
+    RangePicture,
     RoadPicture,
 )
-from panopose.evaluation.scoring import Appearance, Measured
-from panopose.geometry.camera import Camera, pixel_areas
-from panopose.geometry.pose import invert, pose_from, rotation_angle
-from panopose.geometry.warp import warp
-from panopose.inference.model import Estimate, Model
-from panopose.losses import photometric_error
+from panopose.evaluation.scoring import Measured
+from panopose.geometry.pose import invert, pose_from
+from panopose.inference.model import Model
 from panopose.methods import variants_of
-from panopose.metrics.depth import DepthErrors, depth_errors
 from panopose.metrics.driving import MAX_GAP
-from panopose.tracking.features.matching import detect, five_point_baseline
-from panopose.tracking.guide import Guide, dense_ranges
-from panopose.tracking.result import FrameRecord, Tracked
-from panopose.tracking.tracker import track_frames
+from panopose.stereo.ranges import RangeMap
 
-Pass: TypeAlias = Callable[[HeldOutSet, Stretch], dict[str, Measured]]
-"""Measures one system or more, by their names."""
-Predict: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Estimate]
-"""Two images and their two masks, as `Model.predict` takes them."""
-
-LOOP_EVERY = 4
-"""Loops cost two more predictions, so only every fourth pair starts them."""
+PANORAMA_ROWS = (TRAINED, *PRIORS, FITTED, STEREO, FIVE_POINT, CONSTANT_MOTION)
+PART_PAIRS = 48
+"""All networks see so many pairs in one pass: few enough that the backbone remembers their frames for the next."""
+REFERENCE_FRAMES = 16
+"""Without true range, stereo stands in for it in at most so many frames of a pass."""
 ROAD_PICTURES, PICTURED_GAP = 3, 5
-FAILED = np.full((4, 4), np.nan)
+
+
+@dataclass(frozen=True)
+class Pass:
+    frames: int
+    """A measure of its work."""
+    measure: Callable[[], dict[str, Measured]]
+    """One system or more, by their names."""
 
 
 def systems_of(method: str) -> list[str]:
@@ -56,28 +55,137 @@ def systems_of(method: str) -> list[str]:
     return [*(variants_of(method) or [TRAINED]), FITTED, UNTRAINED, CONSTANT_MOTION]
 
 
-def passes(footage: HeldOutSet, models: Mapping[str, Model], systems: Collection[str]) -> list[Pass]:
-    """Those of `models`, each by its system's name, and of the other `systems` that the footage's truth can score."""
-    chosen: list[Pass] = [
-        partial(_network, name, model, systems)
-        for name, model in models.items()
-        if name != EARLIER or (footage.has_metres and name in model.method.variants)
-    ]
-    if FITTED in systems and (footage.camera.wraps or footage.has_metres):
-        chosen.append(partial(_guided_tracker, models[TRAINED]) if footage.camera.wraps else _road_tracker)
-    if FIVE_POINT in systems and footage.camera.wraps and footage.true_steps is not None:
-        chosen.append(_five_point)
-    return [*chosen, constant_motion] if CONSTANT_MOTION in systems else chosen
+def tracking(
+    footage: HeldOutSet, models: Mapping[str, Model], systems: Collection[str]
+) -> Callable[[Stretch], Tracks] | None:
+    """How to track a stretch of panoramas once for all its passes, if a row or missing truth calls for that."""
+    if not footage.camera.wraps:
+        return None
+    has_poses = footage.true_steps is not None
+    if FITTED in systems and (has_poses or footage.has_range):
+        return partial(geometry.track_stretch, model=models[TRAINED])
+    is_needed = STEREO in systems or not has_poses or (models and not footage.has_range)
+    return partial(geometry.track_stretch, model=None) if is_needed else None
 
 
-def _network(
-    name: str, model: Model, systems: Collection[str], footage: HeldOutSet, stretch: Stretch
+def passes(
+    footage: HeldOutSet, stretch: Stretch, models: Mapping[str, Model], systems: Collection[str], tracks: Tracks | None
+) -> Iterator[Pass]:
+    """Those of `models`, each by its system's name, and of the other `systems`. A system's come in their order."""
+    if footage.camera.wraps:
+        for firsts in (stretch.firsts[k : k + PART_PAIRS] for k in range(0, len(stretch.firsts), PART_PAIRS)):
+            if models:
+                work = partial(_panoramas, models, systems, stretch, firsts, tracks, footage.has_range)
+                yield Pass(len(firsts) * len(models), work)
+            if FIVE_POINT in systems:
+                yield Pass(len(firsts), partial(_named, FIVE_POINT, geometry.five_point, stretch, firsts))
+    else:
+        for name, model in models.items():
+            if name != EARLIER or (footage.has_metres and name in model.method.variants):
+                yield Pass(stretch.length, partial(_drive, name, models, systems, footage, stretch))
+        if FITTED in systems and footage.has_metres:
+            yield Pass(stretch.length, partial(_named, FITTED, geometry.track_road, footage, stretch))
+    if CONSTANT_MOTION in systems:
+        yield Pass(0, partial(_named, CONSTANT_MOTION, constant_motion, footage, stretch))
+
+
+def _named(system: str, measure: Callable[..., Measured], *given: object) -> dict[str, Measured]:
+    return {system: measure(*given)}
+
+
+def _panoramas(
+    models: Mapping[str, Model],
+    systems: Collection[str],
+    stretch: Stretch,
+    firsts: range,
+    tracks: Tracks | None,
+    has_range: bool,
 ) -> dict[str, Measured]:
+    """The networks, stereo and both together. They share the backbone's features, and stereo's range."""
+    scored = [k for k in stretch.ranged if k in firsts] if has_range else firsts[:: -(-len(firsts) // REFERENCE_FRAMES)]
+    shown = [index for index in stretch.pictured if min(index, stretch.firsts[-1]) in firsts]
+    frames, stereo = sorted({*scored, *shown}), dict[int, RangeMap]()
+    if tracks and (not has_range or STEREO in systems or FITTED in systems):
+        stereo = geometry.stereo_ranges(stretch, tracks.plain, frames)
+    small = {
+        index: RangeMap(nearest(one.range, stretch.camera), nearest(one.confidence, stretch.camera))
+        for index, one in stereo.items()
+        if index in scored
+    }
+    networks = {name: model for name, model in models.items() if name in PANORAMA_ROWS}
+    rows = {name: measure_network(predictor(one, stretch), stretch, firsts, small) for name, one in networks.items()}
+    others = {STEREO: {index: stereo[index].range for index in shown}} if stereo else {}
+    is_first = stretch.frames[0] in firsts
+    if tracks and STEREO in systems:
+        rows[STEREO] = geometry.tracked_poses(stretch, tracks.plain) if is_first else Measured()
+        _score_stereo(rows[STEREO], stretch, small)
+    if tracks and tracks.guided:
+        rows[FITTED] = geometry.tracked_poses(stretch, tracks.guided) if is_first else Measured()
+    if tracks and tracks.guided and has_range:
+        guided = stereo if tracks.guided is tracks.plain else geometry.stereo_ranges(stretch, tracks.guided, frames)
+        whole = dict(geometry.completed_ranges(models[TRAINED], stretch, tracks.guided, guided))
+        _score_completed(rows[FITTED], stretch, whole, small, is_its_range=True)
+        others[FITTED] = {index: whole[index] for index in shown}
+        for name in _priors(models):
+            whole = dict(geometry.completed_ranges(models[name], stretch, tracks.plain, stereo))
+            _score_completed(rows[name], stretch, whole, small, is_its_range=False)
+    rows[TRAINED].range_pictures = list(_range_pictures(models, stretch, shown, others))
+    return rows
+
+
+def _priors(models: Mapping[str, Model]) -> list[str]:
+    """The networks that a user would turn to without this run. Nobody prefers untrained ones."""
+    found = [name for name in PRIORS if name in models]
+    return [name for name in found if name != UNTRAINED] or found
+
+
+def _score_stereo(found: Measured, stretch: Stretch, stereo: Mapping[int, RangeMap]) -> None:
+    """Its errors are of the pixels that it covers, so they stay out of the columns that are of every pixel."""
+    for view in stretch.views(list(stereo)):
+        range_ = stereo[view.index].range
+        if (scene := view.mask if view.true_range is None else view.mask & (view.true_range > 0)).any():
+            found.cover.append(float(np.mean(range_[scene] > 0)))
+        if view.true_range is not None:
+            found.ranges += range_errors("covered_depth", view.true_range * view.mask * (range_ > 0), range_)
+
+
+def _score_completed(
+    found: Measured,
+    stretch: Stretch,
+    whole: Mapping[int, np.ndarray],
+    stereo: Mapping[int, RangeMap],
+    is_its_range: bool,
+) -> None:
+    for view in stretch.views(list(stereo)):
+        assert view.true_range is not None
+        true, range_ = view.true_range * view.mask, nearest(whole[view.index], stretch.camera)
+        found.ranges += (errors := range_errors("completed_depth", true, range_))
+        if is_its_range:
+            found.ranges += [("depth", one) for _, one in errors]
+            found.ranges += range_errors("covered_depth", true * (stereo[view.index].range > 0), range_)
+
+
+def _range_pictures(
+    models: Mapping[str, Model], stretch: Stretch, frames: list[int], others: Mapping[str, Mapping[int, np.ndarray]]
+) -> Iterator[RangePicture]:
+    camera = geometry.stereo_camera(stretch)
+    for view in stretch.views(frames, camera):
+        ranges = {name: models[name].depth(view.image, camera) for name in (TRAINED, *_priors(models))}
+        ranges |= {name: found[view.index] for name, found in others.items()}
+        yield RangePicture(view.name, view.image, view.mask, ranges, view.true_range)
+
+
+def _drive(
+    name: str, models: Mapping[str, Model], systems: Collection[str], footage: HeldOutSet, stretch: Stretch
+) -> dict[str, Measured]:
+    model = models[name]
     camera, variants, own = footage.stored_camera, model.method.variants, Measured()
     if name != EARLIER:
-        own = measure_network(partial(model.predict, camera=footage.camera), footage, stretch)
+        own = measure_network(predictor(model, stretch), stretch, stretch.firsts, {})
     if name == TRAINED and variants and own.picture:
         own.road_pictures = list(_road_pictures(model, footage, stretch))
+    if name == TRAINED and not variants:
+        own.range_pictures = list(_range_pictures(models, stretch, list(stretch.pictured), {}))
     if not footage.has_metres:
         return {name: own}
     if not variants:
@@ -88,85 +196,11 @@ def _network(
         wanted |= {key: one for key, one in variants.items() if key in systems and one.fine_tuned == (name == TRAINED)}
     assert footage.camera_height
     found = model.method.odometry(stretch.pictures(), camera, footage.camera_height, list(wanted.values()), MAX_GAP)
-    rows = {name: replace(own, depth=[], single_image_depth=[])}  # its range is only that of the road's plane
+    rows = {name: replace(own, ranges=[])}  # its range is only that of the road's plane
     return {
         key: replace(rows.get(key, Measured()), steps=one.steps, path=one.T_world_camera, pairs=one.pairs)
         for key, one in zip(wanted, found, strict=True)
     }
-
-
-def measure_network(predict: Predict, footage: HeldOutSet, stretch: Stretch) -> Measured:
-    def relate(first: View, second: View) -> Estimate:
-        return predict(first.image, second.image, first.mask, second.mask)
-
-    found, steps, views, areas = Measured(), list[np.ndarray](), deque[View](maxlen=3), pixel_areas(footage.camera)
-    for index, view in enumerate(stretch.views()):
-        views.append(view)
-        if index == 0:
-            continue
-        first, estimate = views[-2], relate(views[-2], view)
-        picture = _rebuild(first, view, estimate, footage.camera) if _usable(estimate) else None
-        steps.append(estimate.T_first_second if picture else FAILED)
-        if index % LOOP_EVERY == 1:
-            found.loops.append(np.stack([steps[-1], relate(view, first).T_first_second]))
-        if index % LOOP_EVERY == 2:
-            found.loops.append(np.stack([*steps[-2:], invert(relate(views[0], view).T_first_second)]))
-        found.failed += picture is None
-        found.appearances.append(_appearance(picture, estimate, areas) if picture else None)
-        found.depth += _range_errors(first, estimate.range_first)
-        found.single_image_depth += _range_errors(first, estimate.range_first_alone)
-        # The first pair with true range, else the first of all: never one chosen for how well it went.
-        is_first = not found.picture or (found.picture.true_range is None and first.true_range is not None)
-        if stretch.is_pictured and picture and is_first:
-            found.picture = picture
-    return replace(found, steps=np.stack(steps))
-
-
-def _usable(estimate: Estimate) -> bool:
-    range_ = estimate.range_first
-    return bool(np.isfinite(estimate.T_first_second).all() and np.isfinite(range_).all() and (range_ > 0).all())
-
-
-def _rebuild(first: View, second: View, estimate: Estimate, camera: Camera) -> Picture:
-    target = _batch(first.image.transpose(2, 0, 1) / 255)
-    source = _batch(np.concatenate([second.image.transpose(2, 0, 1) / 255, second.mask[None]]))
-    warped, visible = warp(source, _batch(estimate.range_first), _batch(invert(estimate.T_first_second)), camera)
-    return Picture(
-        name=first.name,
-        first=first.image,
-        rebuilt=(warped[0, :3] * 255).round().byte().permute(1, 2, 0).numpy(),
-        mask=first.mask & second.mask & (visible & (warped[:, 3] > 0.99))[0].numpy(),
-        error=photometric_error(warped[:, :3], target, camera)[0].numpy(),
-        error_no_warp=photometric_error(source[:, :3], target, camera)[0].numpy(),
-        range_first=estimate.range_first,
-        true_range=first.true_range,
-    )
-
-
-def _batch(array: np.ndarray) -> torch.Tensor:
-    return torch.tensor(array[None], dtype=torch.float32)
-
-
-def _appearance(picture: Picture, estimate: Estimate, areas: np.ndarray) -> Appearance | None:
-    if not picture.mask.any():
-        return None
-    # The solver's corrections would hide a depth-net that has collapsed.
-    ranges = estimate.range_first if estimate.range_first_alone is None else estimate.range_first_alone
-    weights, ranges = areas * picture.mask, ranges[picture.mask].astype(np.float64)
-    return Appearance(
-        photometric=float(np.average(picture.error, weights=weights)),
-        photometric_no_warp=float(np.average(picture.error_no_warp, weights=weights)),
-        log_range_spread=float(np.log(ranges).std()),
-        turn=float(rotation_angle(estimate.T_first_second[:3, :3])),
-        parallax=float(np.linalg.norm(estimate.T_first_second[:3, 3]) / np.median(ranges)),
-    )
-
-
-def _range_errors(view: View, estimated: np.ndarray | None) -> list[DepthErrors | None]:
-    """On the pixels that have a true range and show the scene; no entry if there are none."""
-    if estimated is None or view.true_range is None or not (true := view.true_range * view.mask).any():
-        return []
-    return [depth_errors(true, estimated)]
 
 
 def _road_pictures(model: Model, footage: HeldOutSet, stretch: Stretch) -> Iterator[RoadPicture]:
@@ -180,55 +214,14 @@ def _road_pictures(model: Model, footage: HeldOutSet, stretch: Stretch) -> Itera
             yield RoadPicture(start, start + gap, images)
 
 
-def _guided_tracker(model: Model, footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
-    """What `panopose track --model` gives. Each stretch has a unit of its own, so it gets its own scale for RSE."""
-    if stretch.true_steps is None and all(view.true_range is None for view in stretch.views()):
-        return {}
-    guide = Guide(model, footage.stored_camera)
-    tracked = _tracked(footage, stretch, guide)
-    found = Measured(steps := steps_of(tracked.T_world_camera), tracked.T_world_camera)
-    lengths = np.nan_to_num(np.linalg.norm(steps[:, :3, 3], axis=1))
-    if (true := stretch.true_steps) is not None and lengths.any():
-        steps[:, :3, 3] *= lengths @ np.linalg.norm(true[:, :3, 3], axis=1) / (lengths @ lengths)
-    return {FITTED: replace(found, depth=list(_dense_errors(tracked, guide, stretch)))}
-
-
-def _dense_errors(tracked: Tracked, guide: Guide, stretch: Stretch) -> Iterator[DepthErrors | None]:
-    """Of the posed frames among those that the network is scored on."""
-    posed = np.isfinite(tracked.T_world_camera[:, 0, 0])
-    if any(view.true_range is not None for view in compress(stretch.views(), posed)):
-        ranges = dense_ranges(compress(enumerate(stretch.pictures()), posed), tracked, guide)
-        for view, (_, _, range_) in zip(compress(stretch.views(), posed[:-1]), ranges, strict=False):
-            size = view.mask.shape[::-1]
-            yield from _range_errors(view, cv2.resize(range_, size, interpolation=cv2.INTER_NEAREST_EXACT))
-
-
-def _road_tracker(footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
-    """What `panopose track` gives on a drive, with no model. A path that is not in metres has failed."""
-    tracked = _tracked(footage, stretch, None)
-    path = tracked.T_world_camera * (1 if tracked.is_metric else np.nan)
-    return {FITTED: Measured(steps_of(path), path)}
-
-
-def _tracked(footage: HeldOutSet, stretch: Stretch, guide: Guide | None) -> Tracked:
-    frames = ((FrameRecord(k, k, str(k)), picture) for k, picture in enumerate(stretch.pictures()))
-    height = None if footage.camera.wraps else footage.camera_height
-    return track_frames(frames, footage.stored_camera, guide=guide, auto_mask=False, camera_height=height)
-
-
-def _five_point(footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
-    features = (detect(picture, footage.stored_camera) for picture in stretch.pictures())
-    fits = (five_point_baseline(first, second, footage.stored_camera) for first, second in pairwise(features))
-    return {FIVE_POINT: Measured(np.stack([fit.T_first_second if fit else FAILED for fit in fits]))}
-
-
-def constant_motion(footage: HeldOutSet, stretch: Stretch) -> dict[str, Measured]:
+def constant_motion(footage: HeldOutSet, stretch: Stretch) -> Measured:
     """A baseline that sees no image: the test set's mean true step for every pair, and one range for every pixel."""
     found, sphere = Measured(), np.ones((footage.camera.height, footage.camera.width))
     if (true := footage.true_steps) is not None:
         step = pose_from(Rotation.from_matrix(true[:, :3, :3]).mean().as_matrix(), true[:, :3, 3].mean(axis=0))
         found.steps = np.tile(step, (stretch.length - 1, 1, 1))
     if not footage.has_metres:
-        for view in islice(stretch.views(), stretch.length - 1):
-            found.depth += _range_errors(view, sphere)
-    return {CONSTANT_MOTION: found}
+        for view in stretch.views(stretch.ranged):
+            assert view.true_range is not None
+            found.ranges += range_errors("depth", view.true_range * view.mask, sphere)
+    return found

@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Iterator
 from statistics import median
 
-from panopose.evaluation.metrics import counts, metric_values
-from panopose.evaluation.results import TRAINED, UNTRAINED, SetResult
+from panopose.evaluation import gains
+from panopose.evaluation.gains import MARGIN, MAX_FAILED_SHARE, Scores
+from panopose.evaluation.metrics import COUNTS, METRICS, counts, metric_values
+from panopose.evaluation.results import FITTED, FIVE_POINT, STEREO, TRAINED, UNTRAINED, SetResult
 from panopose.training.collapse import MIN_LOG_RANGE_SPREAD, MIN_MOTION
 
-MAX_FAILED_SHARE = 0.1
 MIN_IMAGE_CHANGE = 0.03
 """Below this photometric error without a warp, consecutive frames count as the same picture."""
-MARGIN = 0.02
-"""A metric is better or worse when it differs from the untrained network's by more than this share."""
 
 WITH_TRUTH = {
     "rre_median_deg": "median rotation error {:.3g}°",
@@ -45,17 +44,26 @@ def find_collapse(test_sets: list[SetResult]) -> str | None:
     return None
 
 
-def write_verdict(test_sets: list[SetResult], collapse: str | None, evaluated_on: str, available_frames: int) -> str:
-    trained, untrained = _typical_metrics(test_sets, TRAINED), _typical_metrics(test_sets, UNTRAINED)
+def write_verdict(
+    test_sets: list[SetResult], collapse: str | None, evaluated_on: str, available_frames: int, has_solver: bool = False
+) -> str:
+    """The first sentence is the judgement. `has_solver` says whether untrained networks find poses by geometry."""
+    scores, is_drive = _scores(test_sets), test_sets[0].is_drive
+    trained, untrained, where = scores[TRAINED], scores[UNTRAINED], _where(test_sets, scores, evaluated_on)
     has_truth = trained.keys() & WITH_TRUTH.keys()
     shown = {name: text for name, text in (WITH_TRUTH if has_truth else WITHOUT_TRUTH).items() if name in trained}
-    comparable = [(trained[name], untrained[name]) for name in shown if name in untrained]
-    sentences = [
-        f"The run collapsed: {collapse}. Do not use this model." if collapse else _judgement(comparable),
-        NOT_HELD_OUT.get(evaluated_on, ""),
-        _metrics_sentence(test_sets, shown, trained, untrained, evaluated_on),
-        *_caveats(test_sets, trained, available_frames),
-    ]
+    details = [_metrics_sentence(shown, trained, untrained, where)]
+    if collapse:
+        first = f"The run collapsed: {collapse}. Do not use this model."
+    elif is_drive:
+        first = _judgement([(trained[name], untrained[name]) for name in shown if name in untrained])
+    elif comparisons := list(gains.compare(scores, has_solver)):
+        first = gains.sentence(comparisons)
+        details = [f"That is on {where}.", *_of_geometry(scores, gains.stand_ins(comparisons))]
+    else:
+        why = "the other networks failed" if has_truth else "there is no truth, and geometry is sure of nothing here"
+        first = f"There is nothing to compare training with: {why}."
+    sentences = [first, NOT_HELD_OUT.get(evaluated_on, ""), *details, *_caveats(test_sets, trained, available_frames)]
     return " ".join(filter(None, sentences))
 
 
@@ -68,13 +76,19 @@ def _below(limit: float, values: Iterable[float | None]) -> bool:
     return (typical := _typical(values)) is not None and typical < limit
 
 
-def _typical_metrics(test_sets: list[SetResult], system: str) -> dict[str, float]:
-    rows = [metric_values(test_set.systems[system]) for test_set in test_sets]
-    return {name: value for name in rows[0] if (value := _typical(row[name] for row in rows)) is not None}
+def _scores(test_sets: list[SetResult]) -> dict[str, dict[str, float]]:
+    """For each system, the median of each metric that it has and the sum of each count."""
+    scores = {}
+    for system in dict.fromkeys(name for test_set in test_sets for name in test_set.systems):
+        results = [one.systems[system] for one in test_sets if system in one.systems]
+        rows, tallies = list(map(metric_values, results)), list(map(counts, results))
+        typical = {name: value for name in METRICS if (value := _typical(row[name] for row in rows)) is not None}
+        scores[system] = typical | {name: sum(tally[name] for tally in tallies) for name in COUNTS}
+    return scores
 
 
 def _judgement(errors: list[tuple[float, float]]) -> str:
-    """From the (trained, untrained) values of errors."""
+    """Of a drive, from the (trained, untrained) values of errors."""
     better = sum(after < (1 - MARGIN) * before for after, before in errors)
     worse = sum(after > (1 + MARGIN) * before for after, before in errors)
     if not errors:
@@ -86,21 +100,34 @@ def _judgement(errors: list[tuple[float, float]]) -> str:
     return "Training helped: the network beats the untrained one."
 
 
-def _metrics_sentence(
-    test_sets: list[SetResult],
-    shown: dict[str, str],
-    trained: dict[str, float],
-    untrained: dict[str, float],
-    split: str,
-) -> str:
+def _where(test_sets: list[SetResult], scores: Scores, split: str) -> str:
+    pairs = scores[TRAINED]["pairs"]
+    where = f"{pairs} {'held-out' if split == 'test' else split} pair{'s' * (pairs != 1)}"
+    return where + (f", as the median of {len(test_sets)} sequences" if len(test_sets) > 1 else "")
+
+
+def _metrics_sentence(shown: dict[str, str], trained: dict[str, float], untrained: dict[str, float], where: str) -> str:
     parts = [
         text.format(trained[name]) + (f" (untrained {untrained[name]:.3g})" if name in untrained else "")
         for name, text in shown.items()
     ]
-    pairs = _total(test_sets, "pairs")
-    where = f"{pairs} {'held-out' if split == 'test' else split} pair{'s' * (pairs != 1)}"
-    where += f", as the median of {len(test_sets)} sequences" if len(test_sets) > 1 else ""
     return f"On {where}: {', '.join(parts)}." if parts else ""
+
+
+def _of_geometry(scores: Scores, stand_ins: list[str]) -> Iterator[str]:
+    """What the comparison leaves unsaid of the systems that need no network."""
+    stereo, fitted = scores.get(STEREO, {}), scores.get(FITTED, {})
+    if stand_ins:
+        given = " and ".join(stand_ins)
+        yield f"Errors against {given} measure agreement, not accuracy: `track` gives the reference with no training."
+    if "covered_depth_mre" in stereo:
+        cover, error, whole = stereo["depth_cover"], stereo["covered_depth_mre"], fitted.get("depth_mre")
+        completed = "" if whole is None else f"; completed by the network, the error over all of them is {whole:.3g}"
+        yield f"Stereo alone covers {cover:.0%} of the pixels, with an error of {error:.3g}{completed}."
+    for name, row in {"The tracker": stereo, "Five-point": scores.get(FIVE_POINT)}.items():
+        if row and gains.loses_pairs(row):
+            helped = f" ({fitted['failed_pairs']} with the network's help)" if row is stereo and fitted else ""
+            yield f"{name} lost {row['failed_pairs']} of {row['pairs']} pairs{helped}, and so sets no best."
 
 
 def _caveats(test_sets: list[SetResult], trained: dict[str, float], available_frames: int) -> Iterator[str]:
@@ -112,11 +139,7 @@ def _caveats(test_sets: list[SetResult], trained: dict[str, float], available_fr
             yield "Its pose and depth rebuild a frame no better than leaving the next frame as it is."
     if all(test_set.true_path is None for test_set in test_sets):
         yield "The footage has no true poses, so their accuracy was not measured."
-    if failed := _total(test_sets, "failed_pairs"):
+    if failed := trained["failed_pairs"]:
         yield f"Failed pairs, which are in no metric: {failed}."
     if (frames := sum(test_set.frames for test_set in test_sets)) < available_frames:
         yield f"{frames} of the {available_frames} frames were evaluated."
-
-
-def _total(test_sets: list[SetResult], count: str) -> int:
-    return sum(counts(test_set.systems[TRAINED])[count] for test_set in test_sets)

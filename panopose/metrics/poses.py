@@ -12,6 +12,7 @@ from panopose.metrics.alignment import Alignment, align, is_posed
 STILL_SHARE = 1e-3
 """A true step below this share of the mean step is no translation. A share, since truth may have any unit."""
 ROUNDING = 1e-9
+RIGHT_ROTATION_DEG, RIGHT_DIRECTION_DEG = 2, 5
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,29 @@ def relative_pose_metrics(T_true: np.ndarray, T_estimated: np.ndarray) -> Relati
         failed=int((~solved).sum()),
         without_translation=int((solved & ~scored).sum()),
     )
+
+
+@dataclass(frozen=True)
+class WidePairMetrics:
+    """A failed pair is a miss, and wrong by 180°: otherwise a system would gain by giving up on the hard ones."""
+
+    rre_deg: Summary
+    rtae_deg: Summary
+    """Of the pairs whose true camera moves. The others are right by their rotation alone."""
+    right: float
+    """The share within `RIGHT_ROTATION_DEG` and `RIGHT_DIRECTION_DEG`."""
+    pairs: int
+    failed: int
+
+
+def wide_pair_metrics(T_true: np.ndarray, T_estimated: np.ndarray) -> WidePairMetrics:
+    solved, moves = is_posed(T_estimated), translates(T_true)
+    rotation, direction = np.full((2, len(T_true)), 180.0)
+    rotation[solved] = rotation_errors_deg(T_true[solved], T_estimated[solved])
+    direction[solved] = _direction_errors_deg(T_true[solved, :3, 3], T_estimated[solved, :3, 3])
+    right = (rotation <= RIGHT_ROTATION_DEG) & ((direction <= RIGHT_DIRECTION_DEG) | ~moves)
+    counts = len(T_true), int((~solved).sum())
+    return WidePairMetrics(summarise(rotation), summarise(direction[moves]), float(right.mean()), *counts)
 
 
 def rotation_errors_deg(T_true: np.ndarray, T_estimated: np.ndarray) -> np.ndarray:

@@ -281,3 +281,18 @@ def test_a_path_that_gives_no_rows_is_refused(tmp_path):
     for path, cause in [("none", "no such file"), ("run/config.json", "is a file"), ("", "no finished run.*run: ")]:
         with pytest.raises(PanoPoseError, match=cause):
             read_results([str(tmp_path / path)])
+
+
+def test_agreement_has_its_own_table_and_what_owes_nothing_to_a_run_appears_once():
+    def rows_of(label, error):
+        own = {"layout": None, "photometric_mean": 0.1}
+        errors = {"trained": error, "start": 0.3, "base": 0.4}
+        networks = [trial(label, None, system=name, vs_stereo_single_image_mre=e, **own) for name, e in errors.items()]
+        return [*networks, trial(label, None, system="stereo", depth_cover=0.7, layout=None)]
+
+    rows = rows_of("a", 0.1) + rows_of("b", 0.2)
+    titles = [table.layout.title for table in result_tables([complete(row) for row in rows])]
+    assert titles == ["Agreement with stereo and the tracker", "Checks that need no truth"]
+    cells = blocks(rows, "vs_stereo_single_image_mre")["walk"]
+    assert list(cells) == ["a, trained", "a, start", "b, trained", "b, start", "base", "stereo"]
+    assert [name for name, cell in cells.items() if cell.steps] == ["a, trained", "b, trained"]

@@ -103,6 +103,13 @@ def test_a_broken_model_regresses_however_good_it_looks(broken):
     assert faults(row(1), row(2, 0.1, **broken))
 
 
+def test_a_row_is_not_judged_on_a_metric_that_is_newer_than_it():
+    rule, best = Rule(0.1, ("wide_right",)), row(1, wide_right=0.9, wide_pairs=30)
+    assert faults(best, row(2, wide_right=0.7, wide_pairs=30), rule=rule)
+    assert faults(best, row(2), rule=rule)
+    assert not faults(best, row(2, wide_pairs=None), rule=rule)
+
+
 def test_footage_without_truth_is_judged_by_its_photometric_error():
     [fault] = faults(row(1, None, photometric_mean=0.1), row(2, None, photometric_mean=0.2))
     assert fault.startswith("photometric_mean")

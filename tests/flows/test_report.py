@@ -18,16 +18,16 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from panopose.config import resolve_config
-from panopose.evaluation.results import Evaluation, SkippedClip, SplitPart
+from panopose.evaluation.results import Evaluation, RangePicture, SkippedClip, SplitPart
 from panopose.evaluation.verdict import find_collapse, write_verdict
 from panopose.geometry.pose import pose_from
 from panopose.inference.model import Estimate
 from panopose.tracking.result import Segment, Status
-from panopose_flows.report.pictures import top_view
+from panopose_flows.report.pictures import range_panels, top_view
 from panopose_flows.report.run import publish_run_report
 from panopose_flows.report.track import Shown, publish_track_report
 from tests.flows.painted_room import colour_shares, painted_room
-from tests.oracle import DRIVING, POSES, careless, evaluate_sets, footage, oracle
+from tests.oracle import POSES, careless, evaluate_sets, footage, oracle, rendered_views
 from tests.true_walk import tracked_poses
 
 AWKWARD = r'<script>alert("é")</script> {{ 7 * 7 }} $\oops$'
@@ -59,6 +59,8 @@ class Page(HTMLParser):
 def publish(out, trained, truth=True, history=()):
     sets = [footage([range(4)], truth, AWKWARD), footage([range(6, 8)], truth)]
     results = evaluate_sets({"trained": trained, "untrained": oracle(careless)}, sets)
+    view = rendered_views()[0]
+    results[0].range_pictures.append(RangePicture(AWKWARD, view.image, view.mask, {"trained": view.true_range}, None))
     collapse = find_collapse(results)
     verdict = write_verdict(results, collapse, "test", 6)
     split, skipped = [SplitPart("test", AWKWARD, 0, 4)], [SkippedClip("cut.mp4", AWKWARD)]
@@ -80,7 +82,7 @@ def test_json_and_parquet_hold_the_same_rows(published):
     assert rows == metrics["results"]
     assert [row["system"] for row in rows] == ["trained", "untrained", "constant-motion"] * 2
     assert rows[0]["rre_median_deg"] < 1e-9 < rows[1]["rre_median_deg"]
-    assert all(rows[0][figure["count"]] > 0 for name, figure in metrics["figures"].items() if name not in DRIVING)
+    assert all(rows[0][one["count"]] > 0 for name, one in metrics["figures"].items() if rows[0][name] is not None)
 
 
 def test_the_report_is_one_file_in_which_names_stay_text(published):
@@ -90,7 +92,7 @@ def test_the_report_is_one_file_in_which_names_stay_text(published):
     assert "script" not in page.policy
     assert page.text.count(AWKWARD) >= 3
     assert f"{metrics['results'][1]['depth_mre']:.3f}" in page.text
-    assert (page.tags.count("img"), page.tags.count("svg")) == (2 * 8 + 1, 2)
+    assert (page.tags.count("img"), page.tags.count("svg")) == (2 + 2 * 4 + 1, 2)
     assert all(link.startswith("data:image/") for link in page.links)
 
 
@@ -186,6 +188,21 @@ def test_the_track_report_does_not_mirror_the_world(tmp_path):
 
 def picture(url):
     return np.array(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).astype(int)
+
+
+@pytest.mark.parametrize("truth", [True, False])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_ranges_of_any_unit_and_cover_get_the_same_colours(truth):
+    view = rendered_views()[0]
+    true, near = view.true_range, view.true_range < np.median(view.true_range)
+    ranges = {"trained": 7 * true, "base": true * np.nan, "stereo": 0.1 * true * near}
+    found = range_panels([RangePicture("0.jpg", view.image, view.mask, ranges, true if truth else None)])
+    panels = {title.split(",")[0]: picture(url) for title, url in found.frames[0][1].items()}
+    assert list(panels) == ["Frame", *["Truth"] * truth, "Trained", "The base model", "Stereo"]
+    assert (found.unit == "m") == truth and panels["Trained"].shape == view.image.shape
+    assert np.median(np.abs(panels["Stereo"] - panels["Trained"])[near]) < 4
+    assert panels["The base model"].max() < 50 > np.median(panels["Stereo"][~near])
+    assert not truth or np.abs(panels["Truth"] - panels["Trained"]).mean() < 1
 
 
 @pytest.mark.parametrize("storeys", [1, 2])

@@ -9,6 +9,8 @@ PLOTTED = {
     *("rre_median_deg", "rtae_median_deg", "rse_median", "are_median_deg", "ate_median"),
     *("depth_mre", "depth_rmse", "depth_delta1"),
     *("translation_median_m", "t_err_pct", "r_err_deg_per_100m", "ate_unaligned_m"),
+    *("wide_rre_median_deg", "wide_rtae_median_deg", "wide_right", "covered_depth_mre", "completed_depth_mre"),
+    *("vs_stereo_single_image_mre", "vs_tracker_rre_median_deg", "vs_tracker_rtae_median_deg", "vs_tracker_rse_median"),
     *("photometric_mean", "forward_backward_rotation_median_deg", "forward_backward_translation_median"),
 }
 
@@ -40,6 +42,32 @@ DEPTH = Layout(
     "Depth",
     f"After each frame is scaled to the true median. RMSE is in metres. {_ONE_IMAGE_NOTE}",
     _MRE | {"depth_rmse": "RMSE", "depth_rmse_log": "RMSE log"} | _DELTAS | _ONE_IMAGE,
+)
+WIDE = Layout(
+    "Wide pairs",
+    "Frames eight apart, in degrees. Right is the share within 2° of rotation and 5° of direction. "
+    "A failed pair is a miss.",
+    {"wide_rre_median_deg": "Med RRE", "wide_rtae_median_deg": "Med RTAE", "wide_right": "Right"},
+)
+BESIDE_STEREO = Layout(
+    "Depth beside stereo",
+    "Stereo covers a share of the pixels. Covered MRE is every system's on those alone. Completed MRE is on all "
+    "pixels, once that network has completed stereo's range.",
+    {"depth_cover": "Cover", "covered_depth_mre": "Covered MRE", "completed_depth_mre": "Completed MRE"},
+)
+AGREEMENT = Layout(
+    "Agreement with stereo and the tracker",
+    "Truth is missing, so these are not true errors. MRE is against stereo's sure pixels. RRE, RTAE, RSE and the "
+    "share of wide pairs that are right are against the tracker's sure poses.",
+    {
+        "vs_stereo_single_image_mre": "One-image MRE vs stereo",
+        "vs_stereo_mre": "MRE vs stereo",
+        "depth_cover": "Cover",
+        "vs_tracker_rre_median_deg": "Med RRE vs tracker",
+        "vs_tracker_rtae_median_deg": "Med RTAE vs tracker",
+        "vs_tracker_rse_median": "Med RSE vs tracker",
+        "vs_tracker_wide_right": "Wide pairs vs tracker",
+    },
 )
 BACKBONES = Layout("Depth-nets", _BOTH, _MRE | _POSE | _ONE_IMAGE, "Backbone")
 COMPONENTS = Layout("Components", _BOTH, _MRE | _POSE | _ONE_IMAGE, "Variant")
@@ -79,7 +107,7 @@ CHECKS = Layout(
 )
 
 LAYOUTS = {
-    "methods": [POSE, DEPTH],
+    "methods": [POSE, DEPTH, WIDE],
     CROSS_DATASET: [GENERALISATION],
     "depth-backbones": [BACKBONES],
     "components": [COMPONENTS],
@@ -88,7 +116,11 @@ LAYOUTS = {
 
 
 def layouts_for(name: str | None, measured: set[str]) -> list[Layout]:
-    """Only tables for which something was measured. Without truth that leaves the checks."""
-    wanted = LAYOUTS.get(name or "") or ([PAIRS, DRIFT] if measured & IN_METRES else [POSE, DEPTH, TRAJECTORY])
-    filled = [layout for layout in wanted if measured & layout.headings.keys()]
-    return filled or [CHECKS if measured & CHECKS.headings.keys() else wanted[0]]
+    """Only tables for which something was measured. Without truth that leaves agreement and the checks."""
+    plain = [PAIRS, DRIFT] if measured & IN_METRES else [POSE, DEPTH, BESIDE_STEREO, WIDE, TRAJECTORY]
+    wanted, measured = LAYOUTS.get(name or "") or plain, measured - {"depth_cover"}  # it goes with other metrics
+
+    def filled(*layouts: Layout) -> list[Layout]:
+        return [layout for layout in layouts if measured & layout.headings.keys()]
+
+    return (filled(*wanted, AGREEMENT) if filled(*wanted) else filled(AGREEMENT, CHECKS)) or wanted[:1]

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from panopose.evaluation.metrics import METRICS
-from panopose.evaluation.results import FITTED, UNTRAINED
+from panopose.evaluation.results import FITTED, PRIORS
 from panopose.methods import variants_of
 from panopose_flows.aggregate import layouts
 from panopose_flows.aggregate.layouts import CROSS_DATASET, IN_METRES, Layout, layouts_for
@@ -234,7 +234,7 @@ def _line(name: str, rows: list[Row]) -> Row:
     is_sound, is_baseline = outcomes.pop(FINISHED, 0) > 0, first["system"] in BASELINES
     scored = [row for row in rows if outcome(row) == (FINISHED if is_sound else COLLAPSED)]
     seeds = None if is_baseline else len({row["seed"] for row in scored})
-    is_trained = not is_baseline and first["system"] != UNTRAINED
+    is_trained = not is_baseline and first["system"] not in PRIORS
     steps, batch_size = (first[count] if is_trained else None for count in ("steps", "batch_size"))
     failed, pairs = (sum(row[count] or 0 for row in scored) if scored else None for count in ("failed_pairs", "pairs"))
     failures = f"{failed:,} of {pairs:,}" if pairs else str(failed or MISSING)

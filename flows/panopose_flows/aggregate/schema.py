@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from panopose.evaluation.results import CONSTANT_MOTION, FITTED, FIVE_POINT, UNTRAINED
+from panopose.evaluation.results import BASE, CONSTANT_MOTION, FITTED, FIVE_POINT, PRIORS, STEREO
 from panopose.methods import variants_of
 from panopose_flows.report.metrics_files import SCHEMA as METRICS_SCHEMA
 from panopose_flows.report.metrics_files import flattened
@@ -18,8 +18,8 @@ from panopose_flows.report.metrics_files import flattened
 FORMAT_VERSION = 1
 RESULTS = "results.parquet"
 FINISHED, FAILED, STOPPED, COLLAPSED = "finished", "failed", "stopped", "collapsed"
-BASELINES = (FIVE_POINT, CONSTANT_MOTION)
-"""Systems that owe nothing to training."""
+BASELINES = (BASE, STEREO, FIVE_POINT, CONSTANT_MOTION)
+"""Systems that owe nothing to the run that scored them."""
 
 SCHEMA = pa.schema(
     [
@@ -89,7 +89,7 @@ def outcome(row: Row) -> str:
 def is_of_trained_network(row: Row) -> bool:
     """Whether the row's system is the trained network, or builds on it."""
     variant = variants_of(row["method"]).get(row["system"])
-    return variant.fine_tuned if variant else row["system"] not in (UNTRAINED, FITTED, *BASELINES)
+    return variant.fine_tuned if variant else row["system"] not in (*PRIORS, FITTED, *BASELINES)
 
 
 def told_apart(name: str, rows: list[Row]) -> list[str]:

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from panopose.errors import PanoPoseError
+from panopose.evaluation.gains import MAX_FAILED_SHARE
 from panopose.evaluation.metrics import METRICS, TRUTH_UNIT
-from panopose.evaluation.verdict import MAX_FAILED_SHARE, WITH_TRUTH, WITHOUT_TRUTH
+from panopose.evaluation.verdict import WITH_TRUTH, WITHOUT_TRUTH
 from panopose_flows.report.tables import one_line, sign
 from panopose_storage.runs.finished import FinishedRun
 
@@ -68,7 +69,8 @@ def judge(row: pd.Series, history: pd.DataFrame, accepted: Collection[str], rule
     """`row` is one of `history`. `accepted` has the stamps of accepted models."""
     series = _of_kind(history, row)[lambda kin: kin.test_fingerprint == row.test_fingerprint]
     others = series[series.index.isin(standing(history, row, accepted).index) & (series.stamp != row.stamp)]
-    metrics = rule.metrics_of(series)
+    # A row has no count of a metric that is newer than the version that scored it.
+    metrics = [name for name in rule.metrics_of(series) if pd.notna(row[name]) or pd.notna(row[METRICS[name].count])]
     table = bests(others, metrics).reindex(metrics).assign(value=row[metrics].astype(float))
     signs, noise = np.array([sign(name) for name in metrics]), [NOISE[METRICS[name].unit] for name in metrics]
     table["limit"] = table.best + signs * np.maximum(rule.margin * table.best.abs(), noise)

@@ -16,8 +16,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 from PIL import Image
 
-from panopose.evaluation.results import Picture, RoadPicture
+from panopose.evaluation.results import (
+    BASE,
+    FITTED,
+    START,
+    STEREO,
+    TRAINED,
+    UNTRAINED,
+    Picture,
+    RangePicture,
+    RoadPicture,
+)
 from panopose.metrics.driving import DrivingMetrics
+from panopose_flows.report.ranges import ColourScale, is_known
 
 BLUE, GREY, RED = "#2563eb", "#98a2b3", "#c0262d"
 WORST_ERROR = 0.5
@@ -25,6 +36,16 @@ WORST_ERROR = 0.5
 SYSTEM_COLOURS = {
     **{"pre-trained": "#93b4f5", "trained": BLUE, "hem-test": "#c4a7f7", "hem-train-test": "#7c3aed"},
     **{"fitted": "#059669", "untrained": "#d97706", "constant-motion": GREY},
+}
+_TRUTH = "truth"
+_RANGE_TITLES = {
+    _TRUTH: "Truth",
+    TRAINED: "Trained, from this image alone",
+    START: "The starting model, from this image alone",
+    BASE: "The base model, from this image alone",
+    UNTRAINED: "Untrained, from this image alone",
+    STEREO: "Stereo, from the footage and no model",
+    FITTED: "Fitted: stereo, completed by the trained network",
 }
 _PLOT_STYLE: Any = {
     "text.parse_math": False,
@@ -109,18 +130,44 @@ def road_panels(picture: RoadPicture) -> dict[str, str]:
     return {title: _jpeg(image) for title, image in picture.images.items()}
 
 
-def depth_panels(trained: Picture, untrained: Picture | None) -> dict[str, str]:
-    """Each range map is divided by its median, and all share their colours."""
-    ranges = {"True depth": trained.true_range, "Trained network": trained.range_first}
-    if untrained and untrained.name == trained.name:
-        ranges["Untrained network"] = untrained.range_first
-    known = trained.mask if trained.true_range is None else trained.mask & (trained.true_range > 0)
-    known = known if known.any() else np.ones_like(known)
-    inverse = {title: _log_inverse_range(range_, known) for title, range_ in ranges.items() if range_ is not None}
-    reference = next(iter(inverse.values()))[known]
-    low, high = np.percentile(np.nan_to_num(reference), [1, 99]) + np.array([-0.1, 0.1])
-    panels = {title: _coloured((values - low) / (high - low), "magma") for title, values in inverse.items()}
-    return {"Frame": _jpeg(trained.first), **panels}
+@dataclass(frozen=True)
+class RangePanels:
+    frames: list[tuple[str, dict[str, str]]]
+    """Each one's name, and its images by their titles."""
+    scale: ColourScale
+    unit: str
+
+
+def range_panels(pictures: list[RangePicture]) -> RangePanels | None:
+    """In metres if every frame has truth, and else as multiples of each frame's median."""
+    if not pictures:
+        return None
+    in_metres = all(one.true_range is not None for one in pictures)
+    frames = [_aligned(one, in_metres) for one in pictures]
+    scale = ColourScale.of(ranges[_anchor(ranges)] for ranges in frames) or ColourScale(0.5, 2)
+    panels = [
+        (one.name, {"Frame": _jpeg(one.image)} | {_RANGE_TITLES[key]: _jpeg(scale.coloured(own[key])) for key in own})
+        for one, own in zip(pictures, frames, strict=True)
+    ]
+    return RangePanels(panels, scale, "m" if in_metres else "× the median")
+
+
+def _aligned(picture: RangePicture, in_metres: bool) -> dict[str, np.ndarray]:
+    """Each range with the median of the most trusted one, on the pixels that both have, as the metrics scale it."""
+    given = picture.ranges | ({} if picture.true_range is None else {_TRUTH: picture.true_range})
+    ranges = {
+        key: np.where(picture.mask & is_known(given[key]), given[key], 0) for key in _RANGE_TITLES if key in given
+    }
+    anchor = ranges[_anchor(ranges)]
+    anchor = anchor if in_metres or not anchor.any() else anchor / np.median(anchor[anchor > 0])
+    for key, range_ in ranges.items():
+        if (both := (range_ > 0) & (anchor > 0)).any():
+            ranges[key] = range_ * (np.median(anchor[both]) / np.median(range_[both]))
+    return ranges
+
+
+def _anchor(ranges: dict[str, np.ndarray]) -> str:
+    return next((key for key in (_TRUTH, STEREO) if key in ranges and ranges[key].any()), TRAINED)
 
 
 def warp_panels(picture: Picture) -> dict[str, str]:
@@ -131,10 +178,6 @@ def warp_panels(picture: Picture) -> dict[str, str]:
         "Error with no warp": _coloured(picture.error_no_warp / WORST_ERROR + hidden, "inferno"),
         "Error of the rebuilt frame": _coloured(picture.error / WORST_ERROR + hidden, "inferno"),
     }
-
-
-def _log_inverse_range(range_: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return np.log((np.median(range_[known]) or 1) / np.where(range_ > 0, range_, np.nan))
 
 
 def _coloured(values: np.ndarray, colours: str) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from panopose.config import Config
-from panopose.evaluation.results import CONSTANT_MOTION, FITTED, TRAINED, UNTRAINED, Evaluation, SetResult
+from panopose.evaluation.results import FITTED, TRAINED, UNTRAINED, Evaluation, SetResult
 from panopose_flows.report import pictures
 from panopose_flows.report.metrics_files import SCHEMA, flattened, metric_rows, metrics_json, parquet_bytes
 from panopose_flows.report.page import REPORT, number, publish, render_page
@@ -26,6 +26,11 @@ class _Layout:
 
 def _median_and_mean(metric: str, title: str, unit: str) -> dict[str, tuple[str, str]]:
     return {metric.format(kind): (title, f"{kind}{unit}") for kind in ("median", "mean")}
+
+
+def _wide(name: str) -> dict[str, tuple[str, str]]:
+    columns = {"rre_median_deg": "median rotation, °", "rtae_median_deg": "median direction, °", "right": "share right"}
+    return {f"{name}_{metric}": ("Wide pairs", heading) for metric, heading in columns.items()}
 
 
 _LAYOUTS = (
@@ -51,14 +56,20 @@ _LAYOUTS = (
         "Motion between consecutive frames",
         "How far the estimated turn (RRE), direction of travel (RTAE) and step length (RSE, where 0.05 is 5%) are "
         "from the truth. Step lengths share one fitted scale per sequence. Still pairs count for rotation only. "
-        "Trained and untrained are the network alone, and fitted is the tracker. For panoramas, five-point "
-        "is SIFT with the five-point method, which gives no step lengths.",
+        "A failed pair is in none of these.",
         {
             **_median_and_mean("rre_{}_deg", "Rotation, RRE", ", °"),
             **_median_and_mean("rtae_{}_deg", "Direction, RTAE", ", °"),
             **_median_and_mean("rse_{}", "Scale, RSE", ""),
         },
         {"pairs": "pairs", "pairs_without_translation": "still", "failed_pairs": "failed"},
+    ),
+    _Layout(
+        "Wide pairs",
+        "Frames eight apart, related with none of those between. A pair is right within 2° of rotation and 5° of "
+        "direction, so there higher is better. A failed pair is a miss, and wrong by 180°.",
+        _wide("wide"),
+        {"wide_pairs": "pairs", "wide_failed_pairs": "failed"},
     ),
     _Layout(
         "Depth",
@@ -75,6 +86,41 @@ _LAYOUTS = (
             "single_image_depth_mre": ("From one image", "MRE"),
         },
         {"depth_frames": "frames", "depth_failed_frames": "failed"},
+    ),
+    _Layout(
+        "Depth beside stereo",
+        "Stereo leaves out what it cannot measure, which is the hardest part, so its error cannot stand in the table "
+        "above. Here every system is scored on the pixels that stereo covers. The last figure is over all pixels, once "
+        "that network has completed stereo's range; for the trained one, that is the row fitted.",
+        {
+            "depth_cover": ("Stereo's pixels", "share"),
+            "covered_depth_mre": ("Stereo's pixels", "MRE"),
+            "completed_depth_mre": ("Completing stereo", "MRE"),
+        },
+        {"covered_depth_frames": "frames"},
+    ),
+    _Layout(
+        "Agreement with stereo's range",
+        "There is no true range, so these are not true errors. They are mean relative differences from stereo, on the "
+        "pixels that it matched and other frames confirm. Those are mostly textured ones, so bare walls go unchecked.",
+        {
+            "vs_stereo_single_image_mre": ("Difference, MRE", "from one image"),
+            "vs_stereo_mre": ("Difference, MRE", "with the next frame"),
+            "depth_cover": ("Stereo's pixels", "share"),
+        },
+        {"vs_stereo_frames": "frames"},
+    ),
+    _Layout(
+        "Agreement with the tracker's poses",
+        "There are no true poses, so these are not true errors. They are median differences from the tracker, where it "
+        "is sure. Wide pairs are frames eight apart, and right within 2° of rotation and 5° of direction.",
+        {
+            "vs_tracker_rre_median_deg": ("Consecutive frames", "rotation, °"),
+            "vs_tracker_rtae_median_deg": ("Consecutive frames", "direction, °"),
+            "vs_tracker_rse_median": ("Consecutive frames", "scale"),
+            **_wide("vs_tracker_wide"),
+        },
+        {"vs_tracker_pairs": "pairs", "vs_tracker_wide_pairs": "wide"},
     ),
     _Layout(
         "Trajectory",
@@ -116,7 +162,7 @@ def publish_run_report(out: Location, config: Config, evaluation: Evaluation, hi
         alarm=evaluation.collapsed,
         config=config,
         evaluation=evaluation,
-        has_guess=any(CONSTANT_MOTION in test_set.systems for test_set in evaluation.test_sets),
+        systems={system for test_set in evaluation.test_sets for system in test_set.systems},
         tables=[(layout, table) for layout in _LAYOUTS if (table := _table(layout, rows.to_pandas()))],
         examples=[example for test_set in evaluation.test_sets if (example := _example(test_set))],
         curves=pictures.loss_curves(history),
@@ -130,17 +176,20 @@ def publish_run_report(out: Location, config: Config, evaluation: Evaluation, hi
 
 def _table(layout: _Layout, rows: pd.DataFrame) -> Table | None:
     """The systems for which something was measured or failed, with the best of each test set in bold."""
+    measured = [metric for metric in layout.metrics if rows[metric].notna().any()]
+    if measured in ([], ["depth_cover"]):  # which goes with the errors on those pixels
+        return None
     test_set = [rows["test_set"], rows["test_fingerprint"]]
     has_several = rows.groupby(test_set).ngroups > 1
     columns = {("", "sequence"): rows["test_set"]} if has_several else {}
     columns["", "system"] = [Cell(system, system) for system in rows["system"]]
-    for metric, heading in layout.metrics.items():
+    for metric in measured:
         styles = ranks(sign(metric) * rows[metric], test_set).map({1: "best"}).fillna("")
-        columns[heading] = list(map(Cell, map(number, rows[metric]), styles))
+        columns[layout.metrics[metric]] = list(map(Cell, map(number, rows[metric]), styles))
     columns |= {("Count", heading): rows[count] for count, heading in layout.counts.items()}
     has_failed = rows[list(layout.counts)].filter(like="failed").any(axis=1)
     is_shown = rows[list(layout.metrics)].notna().any(axis=1) | has_failed
-    return Table(pd.DataFrame(columns)[is_shown], keys=int(has_several)) if is_shown.any() else None
+    return Table(pd.DataFrame(columns)[is_shown], keys=int(has_several))
 
 
 def _example(test_set: SetResult) -> dict[str, Any] | None:
@@ -154,8 +203,7 @@ def _example(test_set: SetResult) -> dict[str, Any] | None:
         paths = {"truth": test_set.true_path, UNTRAINED: untrained.path, **paths}
     return {
         "test_set": test_set.name,
-        "frame": trained.picture.name,
-        "depth": pictures.depth_panels(trained.picture, untrained.picture),
+        "range": pictures.range_panels(test_set.range_pictures),
         "warp": pictures.warp_panels(trained.picture),
         "view": pictures.top_view({name: path for name, path in paths.items() if path is not None}),
         "aligned": test_set.true_path is not None,
@@ -170,6 +218,7 @@ def _drive_example(test_set: SetResult) -> dict[str, Any]:
     }
     return {
         "test_set": test_set.name,
+        "range": None,
         "road": [(picture, pictures.road_panels(picture)) for picture in test_set.road_pictures],
         "gaps": pictures.gap_curves(errors) if errors else None,
         "view": pictures.top_view({name: path for name, path in paths.items() if path is not None}),

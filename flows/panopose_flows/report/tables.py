@@ -10,9 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from panopose.evaluation.metrics import METRICS
 from panopose_flows.report.page import MISSING, number
 
-HIGHER_IS_BETTER = ("depth_delta1", "depth_delta2", "depth_delta3")
+HIGHER_IS_BETTER = {name for name, metric in METRICS.items() if metric.unit == "share"}
 
 _MARKDOWN_MARKS = {"best": "**{}**", "second": "<ins>{}</ins>"}
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|~#$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)

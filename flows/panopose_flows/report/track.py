@@ -18,6 +18,7 @@ from panopose.stereo.fusion import Cloud
 from panopose.tracking.result import Segment, Status, Tracked
 from panopose_flows.report.drawing import WIDTH, Drawing, packed
 from panopose_flows.report.page import REPORT, publish, render_page
+from panopose_flows.report.ranges import UNKNOWN, ColourScale, is_known, rgb
 from panopose_storage.files import Location
 
 SCRIPTS = ("orbit.js", "quality.js", "track.js")
@@ -35,9 +36,7 @@ KINDS = {
     Status.LOST: ("#c0262d", "Too little in common with the other frames."),
 }
 """The colour and meaning of what became of a frame. Where frames share a pixel, the later kind shows."""
-PEOPLE, SKY, UNKNOWN = "#ff2d9b", "#00d5e6", "#141a24"
-RANGE_COLOURS = cv2.applyColorMap(np.linspace(240, 25, 256).astype("u1")[None], cv2.COLORMAP_TURBO)[0, :, ::-1]
-"""From near to far. Turbo's ends are left out, since they are as dark as `UNKNOWN`."""
+PEOPLE, SKY = "#ff2d9b", "#00d5e6"
 PICTURE_WIDTH = 1024
 
 
@@ -62,7 +61,7 @@ def publish_track_report(
     """Write `report.html`. `cloud` is in the first segment's world; without one the tracked points are drawn."""
     walk = tracked.segments[0] if tracked.segments else Segment(np.zeros(0, int), np.zeros((0, 4, 4)))
     drawing = Drawing(tracked, cloud) if len(walk.frames) else None
-    kinds, limits = _kinds(tracked), _range_limits(shown)
+    kinds, scale = _kinds(tracked), ColourScale.of(frame.range for frame in shown)
     counts, scripts = Counter(kinds), [_library(), _script()] if drawing else [_script()]
     page = render_page(
         "track.html",
@@ -80,8 +79,8 @@ def publish_track_report(
         drawing=drawing,
         above_width=WIDTH,
         fused=bool(cloud),
-        pictures=[_pictures(frame, *limits or (1, 2)) for frame in shown],
-        colour_scale=limits and _colour_scale(*limits),
+        pictures=[_pictures(frame, scale or ColourScale(1, 2)) for frame in shown],
+        colour_scale=scale,
         tints={
             "people": PEOPLE if any(frame.people is not None for frame in shown) else None,
             "sky": SKY if any(frame.sky is not None for frame in shown) else None,
@@ -132,51 +131,16 @@ def _gaps(tracked: Tracked, walk: Segment, kinds: list[str]) -> Iterator[dict[st
             yield {"first": frames[0].name, "last": frames[-1].name, "count": len(frames), "why": KINDS[kind][1]}
 
 
-def _range_limits(shown: Sequence[Shown]) -> tuple[float, float] | None:
-    """The ends of the one colour scale that all frames share."""
-    known = np.concatenate([np.zeros(0), *(frame.range[_is_known(frame.range)] for frame in shown)])
-    if not len(known):
-        return None
-    near, far = np.percentile(known, [0.5, 99.5]).tolist()
-    return near, max(far, 3 * near)
-
-
-def _is_known(range_: np.ndarray) -> np.ndarray:
-    return np.isfinite(range_) & (range_ > 0)
-
-
-def _along_scale(range_: np.ndarray, near: float, far: float) -> np.ndarray:
-    """From 0 to 1. Logarithmic, so that a table and the end of a street both show their shape."""
-    return np.log(np.clip(range_, near, far) / near) / np.log(far / near)
-
-
-def _colour_scale(near: float, far: float) -> dict[str, Any]:
-    steps = next(steps for most, steps in ((150, (1, 2, 5)), (3000, (1, 3)), (np.inf, (1,))) if far / near < most)
-    ticks = np.outer(10 ** np.arange(np.floor(np.log10(near)), np.log10(far)), steps).ravel()
-    ticks = ticks[(ticks >= near) & (ticks <= far)]
-    ticks = ticks if len(ticks) > 2 else np.array([float(f"{tick:.2g}") for tick in np.geomspace(near, far, 9)[1::2]])
-    return {
-        "colours": ["#" + colour.tobytes().hex() for colour in RANGE_COLOURS[::15]],
-        "ticks": list(zip(ticks, _along_scale(ticks, near, far), strict=True)),
-    }
-
-
-def _pictures(frame: Shown, near: float, far: float) -> dict[str, Any]:
+def _pictures(frame: Shown, scale: ColourScale) -> dict[str, Any]:
     """The frame with its masks tinted and outlined, and its range."""
     image = frame.image.copy()
     for mask, colour in ((frame.sky, SKY), (frame.people, PEOPLE)):
         if mask is not None:
             edge = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-            image[mask] = 0.55 * image[mask] + 0.45 * _rgb(colour)
-            image[edge > 0] = _rgb(colour)
-    known = _is_known(frame.range)
-    coloured = np.full_like(image, _rgb(UNKNOWN))
-    coloured[known] = RANGE_COLOURS[np.round(255 * _along_scale(frame.range[known], near, far)).astype(int)]
-    return {"name": frame.name, "image": _jpeg(image), "range": _jpeg(coloured), "known": float(known.mean())}
-
-
-def _rgb(colour: str) -> np.ndarray:
-    return np.frombuffer(bytes.fromhex(colour[1:]), np.uint8)
+            image[mask] = 0.55 * image[mask] + 0.45 * rgb(colour)
+            image[edge > 0] = rgb(colour)
+    known = float(is_known(frame.range).mean())
+    return {"name": frame.name, "image": _jpeg(image), "range": _jpeg(scale.coloured(frame.range)), "known": known}
 
 
 def _jpeg(image: np.ndarray) -> str:

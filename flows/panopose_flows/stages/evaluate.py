@@ -1,17 +1,29 @@
 """Evaluate a trained model on a store's held-out frames."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
-import numpy as np
-
-from panopose.evaluation.footage import MAX_DRIVING_FRAMES, MAX_FRAMES, HeldOutSet, Stretch, View, choose_stretches
+from panopose.config import build_method
+from panopose.errors import MissingWeights
+from panopose.evaluation.footage import (
+    MAX_DRIVING_FRAMES,
+    MAX_FRAMES,
+    HeldOutSet,
+    Stretch,
+    choose_stretches,
+    with_pictures,
+)
+from panopose.evaluation.geometry import Tracks, sure_poses
 from panopose.evaluation.results import (
+    BASE,
     CONSTANT_MOTION,
     EARLIER,
     FITTED,
     FIVE_POINT,
+    START,
+    STEREO,
     TRAINED,
     UNTRAINED,
     Evaluation,
@@ -20,13 +32,13 @@ from panopose.evaluation.results import (
     SplitPart,
 )
 from panopose.evaluation.scoring import Measured, score_set
-from panopose.evaluation.systems import passes, systems_of
+from panopose.evaluation.systems import PANORAMA_ROWS, passes, systems_of, tracking
 from panopose.evaluation.verdict import find_collapse, write_verdict
-from panopose.frames.picture import Picture
-from panopose.inference.model import PRE_TRAINED, Model
+from panopose.inference.model import BASE_FILE, PRE_TRAINED, Model
 from panopose.training.checkpoint import BEST
 from panopose_flows.plan import Plan
 from panopose_flows.runtime.models import load_model, state_of
+from panopose_flows.runtime.terminal import console
 from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_flows.stages.people import people_caveat
 from panopose_storage.files import Location, digest
@@ -36,7 +48,7 @@ DRIVE_WIDTH = 384
 """At which a drive's checks without truth are made."""
 SPLITS: tuple[Split, ...] = ("test", "validation", "train")
 """The first that holds frames is evaluated. A store always has some to train on."""
-EXTRAS = (FITTED, FIVE_POINT)
+EXTRAS = (BASE, FITTED, STEREO, FIVE_POINT)
 PICTURED_SETS = 3
 """Only so many test sets keep pictures, so that memory and the report stay small."""
 
@@ -45,7 +57,24 @@ def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str
     earlier = plan.folder.path / PRE_TRAINED
     pre_trained = load_model(earlier) if earlier.exists() else None
     collapse, gpus = state_of(checkpoint).collapse, plan.workers.count * plan.workers.gpu
-    return evaluate(load_model(checkpoint / BEST), plan.start, store, collapse, pre_trained, extras, gpus)
+    untrained, priors = without_training(plan, extras)
+    return evaluate(load_model(checkpoint / BEST), untrained, store, collapse, pre_trained, extras, gpus, priors)
+
+
+def without_training(plan: Plan, extras: Collection[str]) -> tuple[Model, dict[str, Model]]:
+    """The untrained networks, and by their systems' names the trained ones that the user had before the run."""
+    start, config = plan.start, plan.start.config
+    if not start.camera.wraps:
+        return start, {}
+    priors = {START: start} if plan.base and not plan.from_base else {}
+    untrained = Model(build_method(config), config) if plan.base or plan.from_base else start
+    if plan.from_base or (BASE in extras and config.preset != "tiny"):  # `tiny` downloads nothing
+        try:
+            (base := Model.load(BASE_FILE)).method.load_files()
+            priors[BASE] = base
+        except MissingWeights as error:
+            console.print(f"The base model is left out of the report. {error}")
+    return untrained, priors
 
 
 def evaluate(
@@ -56,20 +85,21 @@ def evaluate(
     pre_trained: Model | None = None,
     extras: Collection[str] = EXTRAS,
     gpus: int = 0,
+    priors: Mapping[str, Model] | None = None,
 ) -> Evaluation:
     """Score `model` beside `untrained`. `collapse` is what training found, if it stopped for that.
 
-    `extras` names the optional systems to score too.
+    `extras` names the optional systems to score too, and `priors` are further networks by their systems' names.
     """
-    models = {TRAINED: model, UNTRAINED: untrained} | ({EARLIER: pre_trained} if pre_trained else {})
+    models = {TRAINED: model, **(priors or {}), UNTRAINED: untrained} | ({EARLIER: pre_trained} if pre_trained else {})
     systems = {*extras, CONSTANT_MOTION, *(system for system, one in model.method.variants.items() if one.name)}
     footage = model_sets(store, model)
-    for one in footage[:PICTURED_SETS]:
-        one.stretches[0] = replace(one.stretches[0], is_pictured=True)
+    footage[:PICTURED_SETS] = map(with_pictures, footage[:PICTURED_SETS])
     test_sets = score_sets(models, footage, systems if model.camera.wraps else {*systems, FITTED}, gpus)
     spans = store.spans(split := evaluated_split(store))
     collapse = collapse or find_collapse(test_sets)
-    verdict = write_verdict(test_sets, collapse, split, sum(span.stop - span.start for span in spans))
+    has_solver = getattr(model.method, "solver", None) is not None
+    verdict = write_verdict(test_sets, collapse, split, sum(span.stop - span.start for span in spans), has_solver)
     return Evaluation(
         verdict=verdict + people_caveat(store, model.config.data),
         collapsed=collapse is not None,
@@ -84,22 +114,41 @@ def score_sets(
     models: Mapping[str, Model], test_sets: list[HeldOutSet], systems: Collection[str] = (), gpus: int = 0
 ) -> list[SetResult]:
     """The rows of `models`, each by its system's name, and of the other `systems`."""
-    jobs = [
-        (place, Piece(stretch.length, partial(measure, footage, stretch)))
-        for place, footage in enumerate(test_sets)
-        for measure in passes(footage, models, systems)
-        for stretch in footage.stretches
-    ]
     methods = [model.method.eval() for model in models.values()]
+    tracks = _track(models, test_sets, systems, gpus)
+    jobs = [
+        ((place, row), Piece(one.frames, one.measure))
+        for place, footage in enumerate(test_sets)
+        for row, stretch in enumerate(footage.stretches)
+        for one in passes(footage, stretch, models, systems, tracks.get((place, row)))
+    ]
     results = dict(fan_out("Evaluating", [piece for _, piece in jobs], methods, gpus))
-    measured: list[dict[str, list[Measured]]] = [{} for _ in test_sets]
-    for index, (place, _) in enumerate(jobs):
+    measured: list[dict[str, dict[int, Measured]]] = [{} for _ in test_sets]
+    for index, ((place, row), _) in enumerate(jobs):
         for system, part in results[index].items():
-            measured[place].setdefault(system, []).append(part)
-    if models and not models[TRAINED].camera.wraps:
-        order = systems_of(models[TRAINED].config.method)
-        measured = [{system: rows[system] for system in order if system in rows} for rows in measured]
-    return list(map(score_set, test_sets, measured))
+            own = measured[place].setdefault(system, {})
+            own[row] = own[row].then(part) if row in own else part
+    scored = []
+    for place, (footage, rows) in enumerate(zip(test_sets, measured, strict=True)):
+        order = PANORAMA_ROWS if footage.camera.wraps else systems_of(models[TRAINED].config.method)
+        stretches = enumerate(footage.stretches) if footage.camera.wraps and footage.true_steps is None else ()
+        sure = [sure_poses(stretch, tracks[place, row].plain) for row, stretch in stretches]
+        scored.append(score_set(footage, {name: list(rows[name].values()) for name in order if name in rows}, sure))
+    return scored
+
+
+def _track(
+    models: Mapping[str, Model], test_sets: list[HeldOutSet], systems: Collection[str], gpus: int
+) -> dict[tuple[int, int], Tracks]:
+    """By the place of a test set, and of a stretch in it."""
+    pieces = {
+        (place, row): Piece(len(stretch.tracked), partial(track, stretch))
+        for place, footage in enumerate(test_sets)
+        if (track := tracking(footage, models, systems))
+        for row, stretch in enumerate(footage.stretches)
+    }
+    guides, keys = [models[TRAINED].method] if FITTED in systems else [], list(pieces)
+    return {keys[index]: found for index, found in fan_out("Tracking test frames", [*pieces.values()], guides, gpus)}
 
 
 def evaluated_split(store: Store) -> Split:
@@ -132,30 +181,18 @@ def _pooled(sets: list[HeldOutSet]) -> HeldOutSet:
 
 
 def _held_out_set(sequence: StoredSequence, parts: list[range], width: int) -> HeldOutSet:
-    truth = sequence.true_poses()
+    truth, camera = sequence.true_poses(), sequence.camera.resized(width)
+    unbroken = [range(*ends) for ends in pairwise([0, *sequence.summary.cuts, sequence.length])]
     return HeldOutSet(
         name=sequence.name,
         fingerprint=digest(sequence.fingerprint(), [(part.start, part.stop) for part in parts]),
-        camera=sequence.camera.resized(width),
+        camera=camera,
         camera_height=sequence.camera_height,
         stored_camera=sequence.camera,
         stretches=[
-            Stretch(
-                len(part),
-                partial(_views, sequence, part, width),
-                partial(_pictures, sequence, part),
-                None if truth is None else truth[part],
-            )
+            Stretch(sequence, part, around, camera, None if truth is None else truth[part])
             for part in parts
+            for around in unbroken
+            if part.start in around
         ],
     )
-
-
-def _views(sequence: StoredSequence, part: range, width: int) -> Iterator[View]:
-    for frame in sequence.frames(width, part.start, part.stop):
-        mask = np.ones(frame.image.shape[:2], bool) if frame.mask is None else frame.mask
-        yield View(frame.name, frame.image, mask, sequence.true_range(frame.index, width))
-
-
-def _pictures(sequence: StoredSequence, part: range) -> Iterator[Picture]:
-    return (Picture(one.image, one.mask) for one in sequence.frames(sequence.camera.width, part.start, part.stop))
