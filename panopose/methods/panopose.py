@@ -32,8 +32,11 @@ SCALE_ANCHOR = 1e-3
 """Nothing else fixes the unit of range, so this weight holds a typical range near 1."""
 NEAR = 0.15
 """The step, over the typical range, at which a pair's photometric loss counts half. Wider ones hide too much."""
-FRAMES_PER_STEP, MIN_FRAMES = 1.5, 100
-"""Features and labels take time for each frame, so the steps set how many frames of long footage are drawn from."""
+FRAMES_PER_STEP, MIN_FRAMES, PLENTY_FRAMES = 1.5, 100, 3500
+"""Features and labels take time for each frame, so the steps set how many frames of long footage are drawn from.
+
+Past plenty, there is one for every two steps.
+"""
 
 
 class PanoPoseSettings(MethodSettings):
@@ -183,7 +186,8 @@ class PanoPose(Method):
     def stages(self) -> list[Stage]:
         settings = self.settings
         singles = WindowSpec(1, settings.width, singles=True)
-        most = max(round(FRAMES_PER_STEP * (settings.photometric_steps + settings.fitted_steps)), MIN_FRAMES)
+        steps = settings.photometric_steps + settings.fitted_steps
+        most = min(max(round(FRAMES_PER_STEP * steps), MIN_FRAMES), max(steps // 2, PLENTY_FRAMES))
         triplets = WindowSpec(3, settings.width, settings.parallax_deg)
         if self.backbone:
             triplets = replace(triplets, features=True, most_frames=most)

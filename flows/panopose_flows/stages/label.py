@@ -1,6 +1,5 @@
 """Fit a stage's labels to a store's training footage."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,11 +10,13 @@ from panopose.networks.dinov2 import Backbone
 from panopose.segmentation.segmenter import load_head, segments_of_features
 from panopose.tracking.result import FrameRecord
 from panopose.training.checkpoint import BEST
+from panopose.training.labels import LABEL_WIDTH
 from panopose.training.stage import Labeller, Stage
 from panopose_flows.runtime.models import load_model
 from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_flows.stages.fit import Job
 from panopose_storage.files import copy_file
+from panopose_storage.sources.record import resize_mask
 from panopose_storage.store.features import Features
 from panopose_storage.store.labels import write_labels
 from panopose_storage.store.thinning import Excerpt
@@ -41,17 +42,28 @@ def label(job: Job, stage: Stage) -> None:
 
 
 def _labels_of(piece: Excerpt, labeller: Labeller, features: Features | None) -> np.ndarray:
-    return labeller(_frames(piece, features), piece.sequence.camera)
-
-
-def _frames(piece: Excerpt, features: Features | None) -> Iterator[tuple[FrameRecord, Picture]]:
-    """With features, the sky is masked too: stereo would give a rim of it the range of the roofs."""
-    sequence, head = piece.sequence, load_head() if features else None
+    sequence, camera = piece.sequence, piece.sequence.camera
     times, names = sequence.times(), sequence.names()
-    for index in piece.indices:
-        picture = Picture(sequence.stored_image(index), sequence.training_mask(index, sequence.camera))
-        if features and head:
-            picture = picture.masked(
-                ~segments_of_features(head, features.read(sequence, [index])[0], picture.image).sky
-            )
-        yield FrameRecord(index, float(times[index]), names[index]), picture
+
+    def frame(index: int) -> tuple[FrameRecord, Picture]:
+        picture = Picture(sequence.stored_image(index), sequence.training_mask(index, camera))
+        return FrameRecord(index, float(times[index]), names[index]), picture
+
+    labels = labeller(map(frame, piece.indices), camera)
+    if features:
+        _hide_sky(labels, piece, features)
+    return labels
+
+
+def _hide_sky(labels: np.ndarray, piece: Excerpt, features: Features) -> None:
+    """Stereo gives a rim of sky the range of the roofs. Masked before stereo, it would cost the narrow buildings too.
+
+    People are hidden with it if the store sought them in only some of its frames.
+    """
+    sequence, head = piece.sequence, load_head()
+    for row, index in enumerate(piece.indices):
+        found = segments_of_features(head, features.read(sequence, [index])[0], sequence.stored_image(index))
+        hidden = found.sky | found.people if sequence.people and sequence.people.every > 1 else found.sky
+        shown = resize_mask(~hidden, sequence.camera.resized(LABEL_WIDTH))
+        labels["confidence"][row] *= shown
+        labels["range"][row] *= shown
