@@ -1,0 +1,132 @@
+"""Where cameras go in a place: a hand-held walk, or a few views that overlap."""
+
+from itertools import pairwise
+
+import cv2
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.spatial.transform import Rotation
+
+from panopose.geometry.pose import pose_from
+from panopose.render.paths import sway
+from panopose.render.places.pen import Place
+from panopose.render.scene import EYE_HEIGHT, Route
+
+CELL = 0.05
+STEP = 0.12
+HEADROOM = 0.33
+"""Nothing at a camera's height is nearer to it than this."""
+LEGROOM = 0.14
+CORNERS = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
+
+
+class Floor:
+    """A place from above, in cells of `CELL` whose indices are (x, z)."""
+
+    def __init__(self, place: Place) -> None:
+        areas, solids = np.array(place.areas), place.world.solids
+        self.origin = areas[:, ::2].min(axis=0) - 1
+        self.shape = tuple(self.cells(areas[:, 1::2].max(axis=0) + 1))
+        self.rooms = np.full(self.shape, -1)
+        for index, area in enumerate(areas):
+            (left, back), (right, front) = self.cells(area[::2]), self.cells(area[1::2])
+            self.rooms[left:right, back:front] = index
+        R_world_solid = np.array([solid.R_world_solid for solid in solids])
+        corners = (CORNERS * np.array([solid.half for solid in solids])[:, None]) @ R_world_solid.mT
+        corners += np.array([solid.centre for solid in solids])[:, None]
+        self.lows, self.highs = -corners[..., 1].max(axis=1), -corners[..., 1].min(axis=1)
+        self.outlines = np.ascontiguousarray(self.cells(corners[..., ::2])[..., ::-1], np.int32)
+
+    def cells(self, xz: np.ndarray) -> np.ndarray:
+        return np.rint((xz - self.origin) / CELL).astype(int)
+
+    def clearance(self, low: float, high: float) -> np.ndarray:
+        """The metres from each cell to the nearest solid between two heights."""
+        is_free = np.ones(self.shape, np.uint8)
+        for outline in self.outlines[(self.highs > low) & (self.lows < high)]:
+            cv2.fillConvexPoly(is_free, cv2.convexHull(outline), 0)
+        return CELL * cv2.distanceTransform(is_free, cv2.DIST_L2, cv2.DIST_MASK_5).clip(max=1e3)
+
+
+def views_of(place: Place, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`T_world_camera` (count, 4, 4) at one height, each 0.1 to 3 m from the one before and in sight of it."""
+    floor = Floor(place)
+    for height in (rng.uniform(1.2, 1.8) if rng.random() < 0.85 else rng.uniform(0.8, 2.6), EYE_HEIGHT):
+        around = floor.clearance(0.98 * height - 0.2, 1.02 * height + 0.2)
+        can_stand = (around > HEADROOM) & (floor.clearance(0.15, height) > LEGROOM) & (floor.rooms >= 0)
+        if can_stand.any():
+            break
+    free = np.argwhere(can_stand)
+    rooms = floor.rooms[can_stand]
+    # Small rooms get more views than their size would give them, and so do spots away from walls.
+    weights = np.minimum(around[can_stand], 1.0) / np.bincount(rooms)[rooms] ** 0.4
+    cells = [free[rng.choice(len(free), p=weights / weights.sum())]]
+    while len(cells) < count:
+        cells.append(_next_cell(cells[-1], free, around, rng))
+    heights = height * rng.uniform(0.98, 1.02, count)
+    centres = np.insert(floor.origin + CELL * np.array(cells), 1, -heights, axis=1)
+    most_deg = rng.choice([2, 10, 25], p=[0.7, 0.24, 0.06])
+    azimuths, tilts = rng.uniform(0, 2 * np.pi, count), np.radians(most_deg) * rng.random(count)
+    tilt = Rotation.from_rotvec(tilts[:, None] * np.stack([np.cos(azimuths), 0 * azimuths, np.sin(azimuths)], axis=1))
+    return pose_from((Rotation.from_rotvec(rng.uniform(0, 2 * np.pi, (count, 1)) * [0, 1, 0]) * tilt).as_matrix(), centres)
+
+
+def _next_cell(cell: np.ndarray, free: np.ndarray, around: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    distances = CELL * np.linalg.norm(free - cell, axis=1)
+    near = np.flatnonzero((distances >= 0.1) & (distances <= 2.95))
+    if len(near):
+        weights = distances[near] ** -1.5  # between even in the distance, and even in its logarithm
+        for other in free[rng.choice(near, 40, p=weights / weights.sum())]:
+            if around[*np.rint(np.linspace(cell, other, 60)).astype(int).T].min() > 0.15:
+                return other
+    return cell + np.array([2, 0])  # a nook with space for one: this stays within its headroom
+
+
+def walk_through(place: Place, frames: int) -> np.ndarray:
+    """`T_world_camera` (frames, 4, 4) of a hand-held lap through the rooms that can be reached, about 12 cm apart.
+
+    A shorter walk is the start of a longer one, and a long one goes round again.
+    """
+    rng, route, time = np.random.default_rng([place.world.seed, 1]), _lap(place), np.arange(frames)
+    distance = np.cumsum(STEP + 0.02 * sway(rng, time, periods=(9, 40)))
+    height = EYE_HEIGHT + 0.025 * sway(rng, time, periods=(9, 14))
+    centres = np.insert(route.position(distance), 1, -height, axis=1)
+    along = np.arange(0, distance[-1] + 5, CELL)
+    heading = ndimage.gaussian_filter1d(np.unwrap(route.heading(along)), 0.9 / CELL)
+    yaw = np.interp(distance, along, heading) + np.radians(20) * sway(rng, time, periods=(50, 120))
+    shake = np.radians(4) * np.stack([sway(rng, time, periods=(5, 16)) for _ in range(3)], axis=-1)
+    return pose_from((Rotation.from_rotvec(yaw[:, None] * [0, 1, 0]) * Rotation.from_rotvec(shake)).as_matrix(), centres)
+
+
+def _lap(place: Place) -> Route:
+    """The cheapest way around the rooms' most open spots, where it costs to pass near things or to turn back."""
+    floor = Floor(place)
+    around, below = floor.clearance(EYE_HEIGHT - 0.3, EYE_HEIGHT + 0.3), floor.clearance(0.15, EYE_HEIGHT)
+    parts = ndimage.label((around > 0.24) & (below > LEGROOM) & (floor.rooms >= 0))[0]
+    is_free = parts == np.bincount(parts[parts > 0]).argmax()
+    free, space = np.argwhere(is_free), np.minimum(around, below + 0.2)[is_free]
+    rooms = floor.rooms[is_free]
+    stops = [int(np.argmax(space * (rooms == room))) for room in np.unique(rooms) if np.sum(rooms == room) > 3 / CELL**2]
+    stops = stops or [int(space.argmax())]
+    while len(stops) < 3:
+        apart = np.linalg.norm(free[:, None] - free[stops], axis=-1).min(axis=1)
+        stops.append(int(np.argmax(apart.clip(max=6 / CELL) * space.clip(max=1))))
+    offsets = free[stops] - free[stops].mean(axis=0)
+    stops = [stops[k] for k in np.argsort(np.arctan2(*offsets.T))]
+    index = np.full(floor.shape, -1)
+    index[is_free] = np.arange(len(free))
+    moves = np.array([[0, 1], [1, 0], [1, 1], [1, -1]])
+    neighbours = index[*(free[:, None] + moves).transpose(2, 0, 1)]
+    starts, ways = np.nonzero(neighbours >= 0)
+    costs, path, trodden = 1 + (0.7 / space) ** 3, [], np.ones(floor.shape, np.uint8)
+    for start, end in pairwise([*stops, stops[0]]):
+        is_near_path = cv2.distanceTransform(trodden, cv2.DIST_L2, cv2.DIST_MASK_5)[is_free] < 0.5 / CELL
+        weights = (costs + 4 * is_near_path)[starts] * np.linalg.norm(moves, axis=1)[ways]
+        graph = sparse.csr_matrix((weights, (starts, neighbours[starts, ways])), (len(free), len(free)))
+        toward_end = sparse.csgraph.dijkstra(graph, directed=False, indices=end, return_predecessors=True)[1]
+        while start != end:
+            path.append(free[start])
+            trodden[*free[start]] = 0
+            start = toward_end[start]
+    points = floor.origin + CELL * ndimage.gaussian_filter1d(np.array(path, float), 4, axis=0, mode="wrap")
+    return Route(np.vstack([points, points[:1]]))
