@@ -23,7 +23,12 @@ INDOORS: dict[Builder, float] = {
     buildings.offices: 0.1,
     buildings.hall: 0.1,
 }
-OUTDOORS: dict[Builder, float] = {outdoors.street: 0.08, outdoors.square: 0.04, outdoors.park: 0.04, outdoors.yard: 0.03}
+OUTDOORS: dict[Builder, float] = {
+    outdoors.street: 0.08,
+    outdoors.square: 0.04,
+    outdoors.park: 0.04,
+    outdoors.yard: 0.03,
+}
 """The share of each kind of place."""
 
 

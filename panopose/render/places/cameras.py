@@ -68,7 +68,9 @@ def views_of(place: Place, count: int, rng: np.random.Generator) -> np.ndarray:
     most_deg = rng.choice([2, 10, 25], p=[0.7, 0.24, 0.06])
     azimuths, tilts = rng.uniform(0, 2 * np.pi, count), np.radians(most_deg) * rng.random(count)
     tilt = Rotation.from_rotvec(tilts[:, None] * np.stack([np.cos(azimuths), 0 * azimuths, np.sin(azimuths)], axis=1))
-    return pose_from((Rotation.from_rotvec(rng.uniform(0, 2 * np.pi, (count, 1)) * [0, 1, 0]) * tilt).as_matrix(), centres)
+    return pose_from(
+        (Rotation.from_rotvec(rng.uniform(0, 2 * np.pi, (count, 1)) * [0, 1, 0]) * tilt).as_matrix(), centres
+    )
 
 
 def _next_cell(cell: np.ndarray, free: np.ndarray, around: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -95,7 +97,9 @@ def walk_through(place: Place, frames: int) -> np.ndarray:
     heading = ndimage.gaussian_filter1d(np.unwrap(route.heading(along)), 0.9 / CELL)
     yaw = np.interp(distance, along, heading) + np.radians(20) * sway(rng, time, periods=(50, 120))
     shake = np.radians(4) * np.stack([sway(rng, time, periods=(5, 16)) for _ in range(3)], axis=-1)
-    return pose_from((Rotation.from_rotvec(yaw[:, None] * [0, 1, 0]) * Rotation.from_rotvec(shake)).as_matrix(), centres)
+    return pose_from(
+        (Rotation.from_rotvec(yaw[:, None] * [0, 1, 0]) * Rotation.from_rotvec(shake)).as_matrix(), centres
+    )
 
 
 def _lap(place: Place) -> Route:
@@ -106,7 +110,9 @@ def _lap(place: Place) -> Route:
     is_free = parts == np.bincount(parts[parts > 0]).argmax()
     free, space = np.argwhere(is_free), np.minimum(around, below + 0.2)[is_free]
     rooms = floor.rooms[is_free]
-    stops = [int(np.argmax(space * (rooms == room))) for room in np.unique(rooms) if np.sum(rooms == room) > 3 / CELL**2]
+    stops = [
+        int(np.argmax(space * (rooms == room))) for room in np.unique(rooms) if np.sum(rooms == room) > 3 / CELL**2
+    ]
     stops = stops or [int(space.argmax())]
     while len(stops) < 3:
         apart = np.linalg.norm(free[:, None] - free[stops], axis=-1).min(axis=1)

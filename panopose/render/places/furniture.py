@@ -142,7 +142,9 @@ def dining(pen: Pen, x: float, h: float, d: float) -> None:
 
 @piece((0.5, 0.5), (1, 1), (0.55, 0.55), free=0.25)
 def spare_chair(pen: Pen, x: float, h: float, d: float) -> None:
-    chair(pen.at(0, 0, d / 2, pen.any(-0.4, 0.4)), pen.paint("wood", "metal"), pen.paint("fabric", "wood"), pen.any(0, 1))
+    chair(
+        pen.at(0, 0, d / 2, pen.any(-0.4, 0.4)), pen.paint("wood", "metal"), pen.paint("fabric", "wood"), pen.any(0, 1)
+    )
 
 
 @piece((1.6, 3), (0.9, 1.45), (2, 2.2), access=0.35)
@@ -161,7 +163,9 @@ def bed(pen: Pen, x: float, h: float, d: float) -> None:
     for row in range(pen.pick(1, 2, 2)):
         pillow = pen.paint("white", cover, "fabric")
         for a in spread(-half, half, 0.75):
-            pen.plank(pillow, (a, top + 0.02, 0.42 + 0.18 * row), (a, top + 0.3, 0.14 + 0.2 * row), 0.31 - 0.07 * row, 0.06)
+            pen.plank(
+                pillow, (a, top + 0.02, 0.42 + 0.18 * row), (a, top + 0.3, 0.14 + 0.2 * row), 0.31 - 0.07 * row, 0.06
+            )
     stand = pen.paint("wood", "white")
     for side in (-1, 1) if x - half > 0.4 else ():
         at = pen.at(side * (x - 0.21))

@@ -30,7 +30,9 @@ def bush(pen: Pen, size: float) -> None:
 def car(pen: Pen) -> None:
     """It lies along x."""
     paint, is_van = pen.paint("car_paint"), pen.chance(0.2)
-    x, waist, roof = (pen.any(2.4, 2.9), 1.25, pen.any(1.9, 2.4)) if is_van else (pen.any(1.9, 2.4), 0.92, pen.any(1.4, 1.65))
+    x, waist, roof = (
+        (pen.any(2.4, 2.9), 1.25, pen.any(1.9, 2.4)) if is_van else (pen.any(1.9, 2.4), 0.92, pen.any(1.4, 1.65))
+    )
     back, front = -x * (0.98 if is_van else pen.any(0.55, 0.9)), x * (0.65 if is_van else 0.3)
     pen.box(paint, x, (0.22, waist), (-0.88, 0.88), 0.2)
     pen.box("black", (back, front), (waist - 0.05, roof - 0.04), (-0.78, 0.78), 0.12)
@@ -74,7 +76,12 @@ def _frontage(pen: Pen, half: float, storeys: int, gaps: float) -> None:
     for left, right in parts(-half, half, pen.any(8, 15)):
         if not pen.chance(gaps):
             at = pen.at((left + right) / 2, 0, -pen.pick(0, 0.1, pen.any(0, 2.5)))
-            building(at, (right - left) / 2 - 8 * gaps * pen.any(0, 0.6), max(1, storeys + pen.pick(-1, 0, 0, 1, 2)), abs(left + right) < 50)
+            building(
+                at,
+                (right - left) / 2 - 8 * gaps * pen.any(0, 0.6),
+                max(1, storeys + pen.pick(-1, 0, 0, 1, 2)),
+                abs(left + right) < 50,
+            )
 
 
 def _street_thing(pen: Pen) -> None:

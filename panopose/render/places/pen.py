@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from panopose.render.lit import paints
 from panopose.render.lit.world import Lamp, World
 from panopose.render.solids import Paint, Shape, Solid, any_colour, patchy, plain
 
+T = TypeVar("T")
 Span = tuple[float, float]
 Point = tuple[float, float, float]
 """Across, up from the floor, and ahead."""
@@ -20,7 +22,17 @@ Material = Paint | str
 
 UPRIGHT = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
 VARIANTS = {"wall": 4, "wood": 3, "fabric": 5, "picture": 6, "anything": 6, "facade": 5, "car_paint": 4, "box": 12}
-VARIANTS |= {"plastic": 3, "floor": 2, "tiles": 2, "rug": 2, "books": 2, "foliage": 2, "metal": 2, "white": 2, "pastel": 5}
+VARIANTS |= {
+    "plastic": 3,
+    "floor": 2,
+    "tiles": 2,
+    "rug": 2,
+    "books": 2,
+    "foliage": 2,
+    "metal": 2,
+    "white": 2,
+    "pastel": 5,
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ def _mixed(name: str, rng: np.random.Generator) -> Paint:
             return plain(rng, rng.uniform(185, 240, 3), 0.003)
         case "light" | "shade" | "glare":
             colour = np.array([250, 250, 255] if name == "glare" else [255, 240, rng.uniform(190, 240)])
-            return Paint(plain(rng, colour, 0).texture, glow={"light": 4, "shade": 0.8, "glare": 2}[name])
+            return Paint(plain(rng, colour, 0).texture, glow={"light": 6, "shade": 1.2, "glare": 3}[name])
         case "mirror":
             return plain(rng, (170, 180, 180), 0, gloss=0.9)
         case "units":
@@ -85,7 +97,7 @@ class Pen:
     def chance(self, share: float) -> bool:
         return self.rng.random() < share
 
-    def pick[T](self, *choices: T) -> T:
+    def pick(self, *choices: T) -> T:
         return choices[int(self.rng.random() * len(choices))]
 
     def paint(self, *materials: Material) -> Paint:
@@ -136,7 +148,9 @@ class Pen:
         x, up, z = self.outside(*point)
         return np.array([x, -up, z])
 
-    def _add(self, shape: Shape, paint: Material, centre: Point, half: Point, R: np.ndarray, rounding: float = 0) -> None:
+    def _add(
+        self, shape: Shape, paint: Material, centre: Point, half: Point, R: np.ndarray, rounding: float = 0
+    ) -> None:
         if min(half) > 2e-4:
             solid = Solid(shape, self._in_world(centre), np.array(half), R, self.paint(paint), rounding=rounding)
             self.drawing.solids.append(solid)

@@ -89,7 +89,9 @@ class Furnisher:
     def spot(self, x: float, up: Span, d: float, is_free: bool, access: float = 0) -> Pen | None:
         pen, room = self.pen, self.room
         if is_free:
-            yaw = pen.pick(0, 1, 2, 3) * math.pi / 2 + (pen.any(-0.8, 0.8) if pen.chance(0.3 if x < 0.8 else 0.08) else 0)
+            yaw = pen.pick(0, 1, 2, 3) * math.pi / 2 + (
+                pen.any(-0.8, 0.8) if pen.chance(0.3 if x < 0.8 else 0.08) else 0
+            )
             at = pen.at(pen.any(-0.65, 0.65) * room.half_x, 0, pen.any(-0.65, 0.65) * room.half_z, yaw).at(z=-d / 2)
             return at if self.claim(at, x + 0.25, up, (-0.25, d + 0.25)) else None
         wall = pen.pick(*room.walls)
@@ -106,7 +108,9 @@ class Furnisher:
         pen = self.pen
         for attempt in range(tries):
             shrunk = 1 - attempt / tries
-            width, h, d = (low + (high - low) * pen.any(0.2, 1) * shrunk for low, high in (piece.width, piece.height, piece.depth))
+            width, h, d = (
+                low + (high - low) * pen.any(0.2, 1) * shrunk for low, high in (piece.width, piece.height, piece.depth)
+            )
             low = pen.any(*piece.above)
             h = min(h, self.room.height - low - 0.03)
             if at := self.spot(width / 2, (low, low + h), d, pen.chance(piece.free), piece.access):

@@ -60,7 +60,7 @@ def draw_shell(room: Room, style: Style) -> None:
             _dress(wall.pen.at(opening.x), opening, room, style)
         if windows := [opening for opening in wall.openings if opening.kind == "window"]:
             for window in windows[:: math.ceil(len(windows) / 2)]:
-                strength = min(1.2, 0.5 * window.half * (window.high - window.low)) * math.ceil(len(windows) / 2)
+                strength = min(2, 0.9 * window.half * (window.high - window.low)) * math.ceil(len(windows) / 2)
                 centre = window.x, (window.low + window.high) / 2, 0.25
                 wall.pen.lamp(centre, DAYLIGHT * strength, min(window.half, 0.6), is_window=True)
     _lights(room, style)
@@ -98,7 +98,9 @@ def _dress(pen: Pen, opening: Opening, room: Room, style: Style) -> None:
     kind, half, low, high = opening.kind, opening.half, opening.low, opening.high
     if kind in ("door", "shut", "window", "glazing"):
         for side in (-1, 1):
-            pen.box(style.trim, (side * (half - 0.015), side * (half + style.casing)), (low, high - 0.015), (-SKIN, 0.022))
+            pen.box(
+                style.trim, (side * (half - 0.015), side * (half + style.casing)), (low, high - 0.015), (-SKIN, 0.022)
+            )
         pen.box(style.trim, half + style.casing, (high - 0.015, high + style.casing), (-SKIN, 0.022))
     if kind in ("window", "hatch", "glazing"):
         pen.box(style.trim, half + 0.06, (low - 0.03, low + 0.01), (-SKIN, pen.any(0.03, 0.12)))
