@@ -34,7 +34,7 @@ def bench_device() -> torch.device:
 
 
 def bench_config(device: torch.device, *overrides: str) -> Config:
-    """The device's default preset, as a long run of its photometric stage, with nothing to download."""
+    """The preset that fills the device, as a long run of its photometric stage, with nothing to download."""
     steady = [*ONE_LONG_STAGE, "model.pretrained=false", "train.checkpoint_every=100000", *overrides]
     return resolve_config("panopose", "paper" if device.type == "cuda" else "quick", steady)
 

@@ -47,10 +47,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train": {"batch_size": 2, "learning_rate": 2e-3, "checkpoint_every": 80, "validation_windows": 8},
     },
     "standard": {
-        "data": {"min_motion_deg": 1.5},
+        "data": {"min_motion_deg": 1.5, "evaluated_frames": 400},
         "model": BASE_NETWORKS
-        | {"frozen_layers": 2, "rotation_steps": 200, "photometric_steps": 800, "fitted_steps": 3000},
-        "train": {"batch_size": 8, "learning_rate": 1e-3, "checkpoint_every": 500, "validation_windows": 32},
+        | {"frozen_layers": 2, "rotation_steps": 200, "photometric_steps": 600, "fitted_steps": 2000},
+        "train": {"batch_size": 16, "learning_rate": 1e-3, "checkpoint_every": 500, "validation_windows": 32},
     },
     "paper": {"model": ON_DINOV2},
 }
@@ -83,8 +83,8 @@ TUNING = {
 """For networks that have learned before."""
 STEPS_PER_FRAME = 4
 MOST_QUICK_STEPS = 250
-STANDARD_STEPS_PER_ROOT = 30
-"""Times the square root of the frames, since longer footage mostly shows more of the same. Ten minutes get 4,000."""
+STANDARD_STEPS_PER_ROOT = 20
+"""Times the square root of the frames, since longer footage mostly shows more of the same. Ten minutes get 2,700."""
 ANCHORED_FRAMES = 20
 """`train.anchoring` is 1 for so many frames, and falls with their number."""
 LEAST_SHARE = 0.4

@@ -4,6 +4,7 @@ import shutil
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,8 @@ def project(tmp_path):
 def test_the_wheel_runs_the_demo(tmp_path, project):
     succeed(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, CHECKOUT)
     [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert "panopose/inference/base.safetensors" in archive.namelist()
     succeed(install(tmp_path / "venv", wheel) / "panopose", "demo", *TINY, cwd=project)
     assert names(project / "runs" / "demo") >= PUBLISHED
 

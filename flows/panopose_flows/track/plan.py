@@ -112,6 +112,8 @@ def _model(run: str, variant: str | None, clip: Clip) -> "Model":
     if model.camera.model != clip.camera.model:
         kinds = f"{model.camera.model} frames, and these are {clip.camera.model}"
         raise PanoPoseError(f"{run}: this model is for {kinds}. Use another --model, or none.")
+    if model.method.backbone:  # so that a machine that is offline is told before any work
+        model.method.backbone.load()
     return model
 
 
