@@ -35,6 +35,8 @@ class Paint:
     """The light that it gives off. At 1 it looks as a well-lit surface of its colour does."""
     fitted: bool = False
     """The texture is stretched once over each face, as on a picture, a screen or a rug."""
+    leafy: bool = False
+    """A ball of it is a shell full of gaps."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Solid:
     R_world_solid: np.ndarray
     paint: Paint
     rounding: float = 0.0
-    """The radius that a cube's edges seem to have."""
+    """The radius of a cube's edges, for the tracer."""
 
     def moved(self, R: np.ndarray, offset: Vector) -> "Solid":
         return replace(self, centre=R @ self.centre + offset, R_world_solid=R @ self.R_world_solid)

@@ -97,3 +97,16 @@ def test_range_is_unknown_wherever_a_fault_hides_the_scene():
         assert picture[known > 0].min() > 30
         hidden.append((known == 0).any())
     assert ranges.all() and 0.2 < np.mean(hidden) < 0.7
+
+
+def test_a_cube_that_is_rounded_all_the_way_is_a_ball():
+    shapes = [solids.ball((0.2, 0, 1), 0.5, GREY), replace(cube((0.2, 0, 1), (0.5,) * 3, GREY, yaw=0.4), rounding=0.5)]
+    ball, rounded = (Tracer(World([shape], [], 0)).render(np.eye(4), PANORAMA)[1] for shape in shapes)
+    assert ball.any()
+    np.testing.assert_allclose(rounded, ball, atol=1e-3)
+
+
+def test_the_sky_shows_through_leaves():
+    trees = [World([solids.ball((0, 0, 1), 0.7, replace(GREY, leafy=leafy))], [], 0) for leafy in (False, True)]
+    solid, leafy = (np.count_nonzero(Tracer(tree).render(np.eye(4), PANORAMA)[1]) for tree in trees)
+    assert 0.5 * solid < leafy < 0.9 * solid

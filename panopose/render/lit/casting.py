@@ -9,7 +9,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from panopose.jit import routine
-from panopose.render.lit.vectors import Triple, plus, triple, turned
+from panopose.render.lit.surfaces import beyond_core
+from panopose.render.lit.vectors import Triple, dot, plus, times, triple, turned
 
 WIDE = 8
 FAR = 1e9
@@ -144,11 +145,42 @@ def _range(solid: Any, origin: Triple, ray: Triple) -> float:
         square = b * b - a * (start[0] * start[0] + start[1] * start[1] + z * start[2] * start[2] - 1)
         if square < 0:
             return FAR
-        entering, leaving = max(entering, (-b - math.sqrt(square)) / a), min(leaving, (-b + math.sqrt(square)) / a)
+        near, far = (-b - math.sqrt(square)) / a, (-b + math.sqrt(square)) / a
+        if solid.leafy and solid.curved == 3:
+            if near > 0 and _is_leaf(plus(start, along, near)):
+                return near
+            return far if far > 0 and _is_leaf(plus(start, along, far)) else FAR
+        entering, leaving = max(entering, near), min(leaving, far)
     else:
         entering, leaving = _slab(start[0], along[0], entering, leaving)
         entering, leaving = _slab(start[1], along[1], entering, leaving)
+        if solid.rounding > 0 and entering <= leaving:
+            return _range_of_rounded(solid, start, along, entering)
     return entering if entering <= leaving else FAR
+
+
+@routine
+def _range_of_rounded(solid: Any, start: Triple, along: Triple, entering: float) -> float:
+    """By Newton's method, which cannot overshoot since the distance to a convex solid is convex."""
+    for _ in range(12):
+        offset = beyond_core(solid, plus(start, along, entering))
+        distance = math.sqrt(dot(offset, offset))
+        if distance < solid.rounding + 1e-5:
+            return entering
+        closing = -dot(offset, times(along, triple(solid.half))) / distance
+        if closing <= 0:
+            break
+        entering += (distance - solid.rounding) / closing
+    return FAR
+
+
+@routine
+def _is_leaf(local: Triple) -> bool:
+    """About half of a skewed grid's cells, and fewer in clumps."""
+    x, y, z = local
+    i, j, k = int(99 + 7 * x + 4 * y), int(99 + 7 * y - 4 * z), int(99 + 7 * z + 4 * x)
+    fine, coarse = (i * 7919 + j * 104729 + k * 1299709) ** 2, (i // 3 * 6007 + j // 3 * 90001 + k // 3 * 700001) ** 2
+    return (fine >> 9 & 255) + (coarse >> 9 & 255) < 265
 
 
 @routine

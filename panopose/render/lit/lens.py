@@ -43,14 +43,14 @@ def _graded(picture: np.ndarray, strength: float, rng: Random) -> np.ndarray:
     # Gains fade out towards white, which stays white.
     gain = cv2.resize(local, size)[..., None] - 1
     picture = (picture + gain * picture * (1 - picture**4) + cv2.resize(glare, size)[..., None]).clip(0, 1)
-    aim = float(np.clip(rng.normal(0.55, 0.05 + 0.04 * strength), 0.3, 0.72))
-    gamma = float(np.clip(np.log(aim) / np.log(middle), 0.45, 1.6)) ** rng.uniform(0.4, 1)
+    aim = float(np.clip(rng.normal(0.53, 0.04 + 0.035 * strength), 0.3, 0.72))
+    gamma = float(np.clip(np.log(aim) / np.log(middle), 0.55, 1.6)) ** rng.uniform(0.4, 1)
     levels = np.linspace(0, 1, 256)[:, None] ** gamma
-    levels = levels + rng.normal(0.15, 0.25 * strength) * levels * (1 - levels) * (2 * levels - 1)
-    warmth, green, exposure = rng.normal(0, strength * np.array([0.045, 0.012, 0.07]))
+    levels = levels + rng.normal(0.2, 0.2 * strength) * levels * (1 - levels) * (2 * levels - 1)
+    warmth, green, exposure = rng.normal([0.015, 0, 0], strength * np.array([0.045, 0.012, 0.07]))
     balance = np.exp(np.array([warmth, green, -warmth]) * (1 - levels**6) + exposure)
-    curves = ((levels + rng.normal(0, 0.02 * strength) * (1 - levels)) * balance).astype(np.float32)
-    saturation = np.exp(rng.normal(0, 0.22 * strength))
+    curves = ((levels + rng.normal(-0.005, 0.012 * strength) * (1 - levels)) * balance).astype(np.float32)
+    saturation = np.exp(rng.normal(0.05, 0.2 * strength))
     mixing = saturation * np.eye(3) + (1 - saturation) * np.array([0.3, 0.59, 0.11])
     return cv2.transform(cv2.LUT(cv2.convertScaleAbs(picture, alpha=255), curves[:, None]), mixing)
 
@@ -58,7 +58,7 @@ def _graded(picture: np.ndarray, strength: float, rng: Random) -> np.ndarray:
 def _seams(width: int, rng: Random) -> np.ndarray:
     """Each lens's gain, (1, width, 3)."""
     lenses = rng.choice([2, 2, 6])
-    gains = np.exp(rng.normal(0, 0.03, (lenses, 1)) + rng.normal(0, 0.008, (lenses, 3))).astype(np.float32)
+    gains = np.exp(rng.normal(0, 0.02, (lenses, 1)) + rng.normal(0, 0.008, (lenses, 3))).astype(np.float32)
     columns = np.roll(gains[np.arange(width) * lenses // width], rng.integers(width), axis=0)
     return _blurred(columns[None], width * rng.uniform(0.002, 0.02))
 

@@ -21,7 +21,9 @@ LIFT = 5e-4
 """How far above a surface its rays start."""
 SUN_RANGE = 1e4
 _BOUNCES = 5
-_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 16
+_REBOUND = 0.8
+"""Real rooms hold more that swallows light than drawn ones."""
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
 _X, _FACING, _RADIUS, _POWER, _COLOUR = 0, 3, 6, 7, 8
 """The rows of the lamps' table."""
 _PATCH = np.dtype(
@@ -49,7 +51,7 @@ def _spiral(count: int) -> np.ndarray:
     return np.stack([np.sqrt(share) * np.cos(angle), np.sqrt(share) * np.sin(angle), np.sqrt(1 - share)], axis=1)
 
 
-DIRECTIONS = _spiral(256)
+DIRECTIONS = _spiral(192)
 
 
 def lit(world: World) -> LitWorld:
@@ -58,7 +60,9 @@ def lit(world: World) -> LitWorld:
     reach = (np.abs(solids["R"]) @ solids["half"][..., None])[..., 0]
     nodes, sky = hierarchy(solids["centre"] - reach, solids["centre"] + reach), any_sky(rng)
     to_sun, sunlight = tuple(sky.to_sun), tuple(sky.sunlight * (0.4 if world.is_indoors else 1))
-    unlit = LitWorld(nodes, solids, texels, _lamp_table(world.lamps), sky.radiance, to_sun, sunlight, np.zeros((0, 3)))
+    unlit = LitWorld(
+        nodes, solids, texels, _lamp_table(world.lamps, rng), sky.radiance, to_sun, sunlight, np.zeros((0, 3))
+    )
     patches = np.zeros(solids["first_patch"][-1, 5] + solids["patches"][-1, :2].prod(), _PATCH)
     _survey(unlit, patches, np.zeros(1, STACK), np.zeros((2, len(world.lamps)), np.float32))
     from_lamps, from_day = _bounced(patches)
@@ -71,23 +75,25 @@ def lit(world: World) -> LitWorld:
         day *= (_typical(from_lamps, weights) or 1) * 3 * 5 ** rng.random()
     irradiance = from_lamps + day * from_day
     mean = weights @ (irradiance / (irradiance.mean(axis=1, keepdims=True) + 1e-9)) + 1e-30
-    balance = (mean.mean() / mean) ** rng.uniform(0.5, 0.95)
-    exposure = balance / (_typical(irradiance, weights) or 1)
+    balance = (mean.mean() / mean) ** rng.uniform(0.35, 0.9)
+    exposure = balance * (0.8 if world.is_indoors else 1.9) / (_typical(irradiance, weights) or 1)
     unlit.lamps[_COLOUR:] *= exposure[:, None]
-    fill = rng.uniform(0.04, 0.2) if world.is_indoors else 0.05  # no room is black
+    fill = rng.uniform(0.03, 0.15) if world.is_indoors else 0.25  # no room is black
     return unlit._replace(
         sky=sky.radiance * (day * exposure).astype(np.float32),
         sunlight=tuple(day * exposure * sunlight),
-        irradiance=irradiance * exposure + fill,
+        irradiance=np.where(patches["samples"][:, None] > 0, irradiance * exposure, 0.4) + fill,
     )
 
 
-def _lamp_table(lamps: Sequence[Lamp]) -> np.ndarray:
+def _lamp_table(lamps: Sequence[Lamp], rng: np.random.Generator) -> np.ndarray:
     table = np.zeros((_COLOUR + 3, len(lamps)), np.float32)
     for column, lamp in zip(table.T, lamps, strict=True):
         facing = ZERO if lamp.facing is None else lamp.facing / np.linalg.norm(lamp.facing)
-        power = np.mean(lamp.colour) + 1e-9
-        column[:] = [*lamp.position, *facing, lamp.radius, power, *(np.ones(3) * lamp.colour / power)]
+        # No two bulbs are alike, and a window's light is bluer than theirs.
+        colour = lamp.colour * np.exp(rng.normal(0.08 if lamp.facing is None else -0.08, 0.1) * np.array([1, 0, -1.3]))
+        power = colour.mean() + 1e-9
+        column[:] = [*lamp.position, *facing, lamp.radius, power, *(colour / power)]
     return table
 
 
@@ -99,7 +105,7 @@ def _bounced(patches: np.ndarray) -> list[np.ndarray]:
     shares = ((1 / samples).repeat(counts), patches["sources"][is_source], np.append(0, counts.cumsum()))
     seen = csr_array(shares, (len(patches), len(patches)))
     total = direct = np.hstack([patches["lamps"], patches["day"]]) / samples
-    albedo = np.tile(0.7 * patches["albedo"] + 0.25 * patches["albedo"].mean(axis=1, keepdims=True), 2)
+    albedo = np.tile(patches["albedo"], 2) * _REBOUND
     for _ in range(_BOUNCES):
         total = direct + seen @ (albedo * total)
     return np.hsplit(total, 2)
@@ -123,7 +129,7 @@ def _survey(world: LitWorld, patches: np.ndarray, stacks: np.ndarray, shares: np
             patch = patches[solid.first_patch[face] + place]
             patch.area = 4 * solid.half[i] * solid.half[j] / (columns * rows)
             put(patch.albedo, triple(solid.albedo))
-            count = min(max(int(60 * patch.area), _FEWEST_SAMPLES), _MOST_SAMPLES)
+            count = min(max(int(40 * patch.area), _FEWEST_SAMPLES), _MOST_SAMPLES)
             for sample in range(_MOST_SAMPLES):
                 patch.sources[sample] = -1
                 if sample < count:

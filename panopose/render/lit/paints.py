@@ -40,10 +40,10 @@ def _timber(rng: Random) -> np.ndarray:
 
 def wall(rng: Random) -> Paint:
     kind = rng.random()
-    if kind < 0.62:
+    if kind < 0.52:
         return Paint(tinted(rng.uniform(0.002, 0.012) * noise(rng, 1), whitish(rng)), rng.uniform(3, 6))
     if kind < 0.82:
-        hue = (25, 55) if rng.random() < 0.55 else (0, 230)
+        hue = (25, 55) if rng.random() < 0.65 else (0, 230)
         rgb = colour(rng, hue, (0.08, 0.35), (0.6, 0.9)) if rng.random() < 0.8 else dyed(rng)
         return Paint(tinted(rng.uniform(0.003, 0.018) * noise(rng, 1), rgb), rng.uniform(3, 6))
     if kind < 0.88:
@@ -248,9 +248,9 @@ def screen(rng: Random) -> Paint:
 
 
 def foliage(rng: Random) -> Paint:
-    rgb = colour(rng, (65, 125) if rng.random() < 0.9 else (15, 60), (0.4, 0.7), (0.28, 0.5))
+    rgb = colour(rng, (65, 125) if rng.random() < 0.9 else (15, 60), (0.3, 0.62), (0.32, 0.55))
     shade = 0.5 * np.tanh(1.5 * noise(rng, 0.5)) + 0.18 * noise(rng, 1)
-    return Paint(tinted(shade, rgb, (1.1, 1, 0.9)), rng.uniform(2, 5))
+    return Paint(tinted(shade, rgb, (1.1, 1, 0.9)), rng.uniform(2, 5), leafy=True)
 
 
 def bark(rng: Random) -> Paint:
@@ -259,7 +259,7 @@ def bark(rng: Random) -> Paint:
 
 
 def grass(rng: Random) -> Paint:
-    image = tinted(0.06 * noise(rng), colour(rng, (62, 100), (0.4, 0.7), (0.35, 0.55)))
+    image = tinted(0.06 * noise(rng), colour(rng, (58, 95), (0.3, 0.6), (0.35, 0.55)))
     image = overlaid(image, 0.4 * noise(rng) + rng.uniform(-0.5, 0.4), colour(rng, (32, 55), (0.3, 0.5), (0.4, 0.62)))
     return Paint(shaded(image, 0.14 * noise(rng, 0)), rng.uniform(3, 7))
 

@@ -55,7 +55,7 @@ def dyed(rng: Random) -> np.ndarray:
             else colour(rng, (0, 360), (0, 0.15), (0.1, 0.3))
         )
     hue = [(-12, 20), (20, 55), (70, 170), (190, 230), (0, 360)][rng.choice(5, p=[0.28, 0.17, 0.13, 0.32, 0.1])]
-    return colour(rng, hue, (0.15, 0.75), (0.25, 0.8))
+    return colour(rng, hue, (0.12, rng.choice([0.45, 0.75])), (0.25, 0.75))
 
 
 def tinted(shade: np.ndarray, rgb: np.ndarray, power: tuple[float, float, float] = (1, 1, 1)) -> np.ndarray:

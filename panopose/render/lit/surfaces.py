@@ -19,7 +19,7 @@ MOST_PATCHES = 20
 """Along one side of a face."""
 PAINT = np.dtype(
     [(name, "f8") for name in ("metres", "gloss", "glow")]
-    + [("albedo", "f8", 3), ("fitted", "i4"), ("levels", "i4"), ("first_texel", "i8")]
+    + [("albedo", "f8", 3), ("fitted", "i2"), ("leafy", "i2"), ("levels", "i4"), ("first_texel", "i8")]
 )
 SOLID = np.dtype(
     [
@@ -38,7 +38,7 @@ def tabulated(solids: Sequence[Solid]) -> tuple[np.ndarray, np.ndarray]:
     table["centre"], table["R"] = [solid.centre for solid in solids], [solid.R_world_solid for solid in solids]
     table["curved"], table["rounding"] = [solid.shape for solid in solids], [solid.rounding for solid in solids]
     table["half"] = half = np.abs([solid.half for solid in solids]).clip(min=1e-4)
-    table["rounding"] = np.minimum(table["rounding"], np.median(half, axis=1))
+    table["rounding"] = np.minimum(table["rounding"], half.min(axis=1))
     table["to_unit"] = table["R"].swapaxes(1, 2) / half[..., None]
     table["anchor"] = np.einsum("nij,ni->nj", table["R"], table["centre"])
     table["patches"] = np.where(table["curved"][:, None], 1, np.ceil(2 * half / PATCH_METRES).clip(1, MOST_PATCHES))
@@ -50,7 +50,7 @@ def tabulated(solids: Sequence[Solid]) -> tuple[np.ndarray, np.ndarray]:
     for key, paint in paints.items():
         levels = _mipmaps(paint)
         albedo = (levels[-1][0, :3] / 255) ** 2
-        rows[key] = (paint.metres, paint.gloss, paint.glow, albedo, paint.fitted, len(levels) - 1, first)
+        rows[key] = (paint.metres, paint.gloss, paint.glow, albedo, paint.fitted, paint.leafy, len(levels) - 1, first)
         texels += levels
         first += sum(map(len, levels))
     table[list(PAINT.names or ())] = np.array([rows[id(solid.paint)] for solid in solids], PAINT)
@@ -87,24 +87,25 @@ def across(face: int) -> tuple[int, int]:
 
 
 @routine
-def normal_at(solid: Any, local: Triple, face: int, rounding: float) -> Triple:
+def normal_at(solid: Any, local: Triple, face: int) -> Triple:
     axis, half = face >> 1, triple(solid.half)
     if axis < solid.curved:
         normal = local[0] / half[0], local[1] / half[1], local[2] / half[2] * (solid.curved == 3)
-    elif rounding > 0 and not solid.curved:
-        normal = (
-            _bulge(local[0], half[0], rounding),
-            _bulge(local[1], half[1], rounding),
-            _bulge(local[2], half[2], rounding),
-        )
+    elif solid.rounding > 0 and not solid.curved:
+        normal = beyond_core(solid, local)
     else:
         normal = local[0] * (axis == 0), local[1] * (axis == 1), local[2] * (axis == 2)
     return unit(turned(solid.R, normal))
 
 
 @routine
-def _bulge(local: float, half: float, rounding: float) -> float:
-    return math.copysign(max(0.0, 1 - (1 - abs(local)) * half / min(rounding, half)), local)
+def beyond_core(solid: Any, local: Triple) -> Triple:
+    """A point's offset in metres from the smaller cube that a rounded one is drawn around."""
+    return (
+        math.copysign(max(0.0, (abs(local[0]) - 1) * solid.half[0] + solid.rounding), local[0]),
+        math.copysign(max(0.0, (abs(local[1]) - 1) * solid.half[1] + solid.rounding), local[1]),
+        math.copysign(max(0.0, (abs(local[2]) - 1) * solid.half[2] + solid.rounding), local[2]),
+    )
 
 
 @routine
@@ -121,7 +122,7 @@ def albedo_at(solid: Any, texels: np.ndarray, local: Triple, face: int, ray: Tri
         v = (local[j] * solid.half[j] + solid.anchor[j]) * scale_v
     slant = 1 / max(abs(along[face >> 1]), 0.4 if solid.curved else 0.03)
     taps = min(int(slant + 0.6), 4)
-    footprint = 0.75 * width * max(1.0, slant / taps) * math.sqrt(scale_u * scale_v)
+    footprint = 0.65 * width * max(1.0, slant / taps) * math.sqrt(scale_u * scale_v)
     level = min(max(solid.levels + math.log2(footprint + 1e-12), 0.0), float(solid.levels))
     finer, colour = int(level), ZERO
     for tap in range(taps):
@@ -181,4 +182,4 @@ def point_on(solid: Any, face: int, u: float, v: float) -> tuple[Triple, Triple]
         shrink = max(abs(local[0]), abs(local[1])) / math.sqrt(dot(local, local) - local[2] ** 2 + 1e-12)
         local = local[0] * shrink, local[1] * shrink, local[2]
     point = plus(triple(solid.centre), turned(solid.R, times(local, triple(solid.half))), 1.0)
-    return point, normal_at(solid, local, face, 0.0)
+    return point, normal_at(solid, local, face)

@@ -19,13 +19,13 @@ from panopose.render.lit.surfaces import albedo_at, between_patches, locate, nor
 from panopose.render.lit.vectors import ZERO, Triple, around, dot, plus, put, scaled, times, triple, turned, unit
 from panopose.render.lit.world import World
 
-_BOUNCE_RAYS, _LAMP_RAYS = 4, 3
+_BOUNCE_RAYS, _LAMP_RAYS = 3, 2
 _BRIGHTEST_BOUNCE = 2.5
 """Brighter spots would show as blotches. Lamps stand for windows."""
 _CONTACT_METRES = 0.5
 _HAZE_METRES = 900.0
 _PIXEL = np.dtype(
-    [(name, "f4", 3) for name in ("point", "normal", "albedo", "colour")]
+    [(name, "f4", 3) for name in ("point", "normal", "albedo", "irradiance", "colour")]
     + [("range", "f4"), ("mirroring", "f4"), ("face", "i4")]
 )
 """`face` is `6 solid + face`, or -1 for the sky."""
@@ -98,7 +98,7 @@ def _look_along_row(
     phase: int,
 ) -> None:
     eye, turn = (T[0, 3], T[1, 3], T[2, 3]), _BAYER_4[y % 4, phase % 4]
-    spot = triple(DIRECTIONS[8 + 13 * turn])
+    spot = triple(DIRECTIONS[1 + 12 * turn + turn % 5])
     to_sun = unit(around(world.to_sun, (0.01 * spot[0], 0.01 * spot[1], 1.0)))
     for x in range(phase, rays.shape[1], 8):
         pixel, ray = pixels[y, x], turned(T, triple(rays[y, x]))
@@ -109,7 +109,8 @@ def _look_along_row(
             continue
         solid, point = world.solids[met], plus(eye, ray, distance)
         local, face = locate(solid, point)
-        normal, flat = normal_at(solid, local, face, solid.rounding), normal_at(solid, local, face, 0.0)
+        normal = normal_at(solid, local, face)
+        normal = scaled(normal, -math.copysign(1.0, dot(normal, ray)))  # leaves are seen from behind too
         albedo = albedo_at(solid, world.texels, local, face, ray, distance * pixel_angle)
         pixel.face, pixel.range, clear = 6 * met + face, distance, 1 / (1 + distance / _HAZE_METRES)
         put(pixel.point, scaled(ray, distance))
@@ -118,8 +119,8 @@ def _look_along_row(
             pixel.colour,
             plus(scaled(albedo, solid.glow), sky_along(world.sky, (1.0, 0.0, 0.0)), (1 - clear) * (distance > 15)),
         )
-        point = plus(point, flat, LIFT)
-        bounced, is_open = _bounced(world, stack, point, normal, flat, _BAYER_8[y % 8, phase])
+        point = plus(point, normal, LIFT)
+        bounced, is_open = _bounced(world, stack, point, normal, _BAYER_8[y % 8, phase])
         lamps = lamps_on(world, stack, shares, point, normal, (turn + 0.5) / 16, np.int64(_LAMP_RAYS))
         mirrored = ZERO
         if solid.gloss > 0:
@@ -128,7 +129,8 @@ def _look_along_row(
             pixel.mirroring = head_on + (1 - head_on) * min(0.7, 2 * solid.gloss) * (1 - facing) ** 4
             rough = 0.16 * (1 - min(solid.gloss, 1.0)) ** 3
             facet = unit(around(normal, (rough * spot[0], rough * spot[1], 1.0)))
-            onward = _above(plus(ray, facet, -2 * dot(facet, ray)), flat)
+            onward = plus(ray, facet, -2 * dot(facet, ray))
+            onward = plus(onward, normal, -2 * min(dot(onward, normal), 0.0))
             met, farther = cast(world.nodes, world.solids, stack, point, onward, FAR)
             mirrored = _radiance(world, met, plus(point, onward, farther), onward, (distance + farther) * pixel_angle)
         put(pixel.albedo, scaled(albedo, clear * (1 - pixel.mirroring)))
@@ -139,19 +141,11 @@ def _look_along_row(
 
 
 @routine
-def _above(ray: Triple, flat: Triple) -> Triple:
-    """A ray that a rounded edge sends into its own solid is mirrored out of it."""
-    return plus(ray, flat, -2 * min(dot(ray, flat), 0.0))
-
-
-@routine
-def _bounced(
-    world: LitWorld, stack: Any, point: Triple, normal: Triple, flat: Triple, turn: int
-) -> tuple[Triple, float]:
+def _bounced(world: LitWorld, stack: Any, point: Triple, normal: Triple, turn: int) -> tuple[Triple, float]:
     """The irradiance from the sky and from other surfaces, and how open the surroundings are."""
     total, is_open = ZERO, 0.0
     for draw in range(_BOUNCE_RAYS):
-        ray = _above(around(normal, triple(DIRECTIONS[4 * turn + draw])), flat)
+        ray = around(normal, triple(DIRECTIONS[_BOUNCE_RAYS * turn + draw]))
         met, distance = cast(world.nodes, world.solids, stack, point, ray, FAR)
         if met < 0:
             radiance = scaled(sky_along(world.sky, ray), 1.0 if ray[1] < 0 else 0.3)
@@ -192,6 +186,8 @@ def _blur(pixels: np.ndarray, light: np.ndarray, out: np.ndarray, dx: int, dy: i
             a, b = _likeness(pixels[y, x], pixels[y0, x0]), _likeness(pixels[y, x], pixels[y1, x1])
             # At a surface's edge the one neighbour counts twice, which keeps the pattern's sum whole.
             a, b = a * (2 - b), b * (2 - a)
+            if a + b < 0.25:  # a sliver, which would stay noisy, borrows from what lies beside it
+                a, b = a + 0.25 * (pixels[y0, x0].face >= 0), b + 0.25 * (pixels[y1, x1].face >= 0)
             share = 1 / (2 + a + b)
             own, first, second = np.float32(2 * share), np.float32(a * share), np.float32(b * share)
             for c in range(_CHANNELS):
@@ -212,7 +208,7 @@ def _shade(
     for y in range(pixels.shape[0]):
         for x in range(pixels.shape[1]):
             pixel = pixels[y, x]
-            contact = (soft[y, x, _OPEN] + 0.3) / (wide[y, x, _OPEN] + 0.3)
+            contact = (soft[y, x, _OPEN] + 0.1) / (wide[y, x, _OPEN] + 0.1)
             mirror = sharp if pixel.mirroring > 0.5 else soft
             for c in range(3):
                 irradiance = (
@@ -221,14 +217,14 @@ def _shade(
                 radiance = (
                     pixel.colour[c] + pixel.albedo[c] * irradiance + pixel.mirroring * mirror[y, x, _MIRRORED + c]
                 )
-                pixel.colour[c] = _toned(gain * radiance)
+                pixel.irradiance[c], pixel.colour[c] = irradiance, _toned(gain * radiance)
 
 
 @routine
 def _toned(radiance: float) -> float:
     """From 0 to 255, with a film's long shoulder (Reinhard et al., 2002, equation 4) and its toe."""
     level = math.sqrt(min(max(radiance, 0.0) * (1 + radiance / 36) / (1 + radiance), 1.0))
-    return 255 * level * (1 + 0.45 * (1 - level) * (2 * level - 1.3))
+    return 255 * level * (1 + 0.6 * (1 - level) * (2 * level - 1.1))
 
 
 @kernel
@@ -273,5 +269,9 @@ def _subpixel(
         row, column = y + _NEIGHBOURS[k, 0], x + _NEIGHBOURS[k, 1]
         if 0 <= row < pixels.shape[0] and 0 <= column < pixels.shape[1] and pixels[row, column].face == face:
             return triple(pixels[row, column].colour)
-    radiance = scaled(_radiance(world, met, point, ray, distance * 0.01), gain)
+    if met >= 0 and pixels[y, x].face >= 0:
+        irradiance = plus(triple(pixels[y, x].irradiance), (1.0, 1.0, 1.0), world.solids[met].glow)
+        radiance = scaled(times(triple(world.solids[met].albedo), irradiance), gain)
+    else:
+        radiance = scaled(_radiance(world, met, point, ray, distance * 0.01), gain)
     return _toned(radiance[0]), _toned(radiance[1]), _toned(radiance[2])
