@@ -18,7 +18,7 @@ from panopose.methods.panopose_presets import PRESETS, RELEASED_PRESETS, budget,
 from panopose.networks.croco import StackSettings
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize, Dinov2DepthHead
 from panopose.networks.dinov2 import COLUMNS, Backbone
-from panopose.networks.matching import matched_poses, matching_loss
+from panopose.networks.matching import matched_pose, matching_loss
 from panopose.networks.pose import PoseNet, Regressed, SolverHead
 from panopose.networks.pretrained import load_hub_weights
 from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs
@@ -241,18 +241,17 @@ class PanoPose(Method):
         return [range_.unflatten(0, (-1, count)) for range_ in ranges]
 
     def _motion(self, encoded: Encoded, masks: Tensor, ranges: Float[Tensor, "b k y x"], camera: Camera) -> Motion:
-        """With the range of both frames of a pair, the solver also starts from the pose that fits their matches."""
+        """With the range of both frames of a pair, the solver starts from the pose that fits their matches."""
         regressed = self.pose_net(encoded.layers[-1], ranges[:, 0].detach(), camera)
         if self.solver is None:
             return Motion(regressed.T_source_target, regressed.T_source_target, None)
-        guesses = regressed.T_source_target[:, :, None]
-        if regressed.similarity is not None and ranges.shape[1] == 2:
+        guess, is_matched = regressed.T_source_target, False
+        if regressed.similarity is not None and (is_matched := ranges.shape[1] == 2):
             pairs = zip(regressed.similarity, ranges, masks, strict=True)
-            matched = torch.stack([matched_poses(*pair, camera.resized(COLUMNS)) for pair in pairs])
-            guesses = torch.cat([guesses, matched[:, None]], dim=2)
+            guess = torch.stack([matched_pose(*pair, camera.resized(COLUMNS)) for pair in pairs])[:, None]
         small = self._aligned(camera)
         images, masks = _reduced(encoded.images, masks, small)
-        alignment = self.solver(images, masks, ranges[:, 0], guesses, regressed.tokens, small)
+        alignment = self.solver(images, masks, ranges[:, 0], guess, regressed.tokens, small, is_matched)
         T = regressed.T_source_target
         return Motion(alignment.T_source_target.view_as(T), T, alignment)
 

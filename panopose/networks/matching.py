@@ -68,12 +68,12 @@ def matching_loss(
 
 
 @torch.no_grad()
-def matched_poses(
+def matched_pose(
     similarity: Float[Tensor, "tokens tokens"],
     ranges: Float[Tensor, "2 y x"],
     masks: Bool[Tensor, "2 h w"],
     patches: Camera,
-) -> Float[Tensor, "k 4 4"]:
+) -> Float[Tensor, "4 4"]:
     """The likeliest `T_source_target`. Range makes each patch a point, so that any three matches give a pose."""
     rays, areas = _rays(patches, ranges.device), area_grid(patches, ranges.device).flatten()
     distances = 1 / resize(1 / ranges[:, None], patches.width, patches.wraps).flatten(1)
@@ -102,7 +102,7 @@ def matched_poses(
         # Along its ray a point moves only part of the way, since range is less sure than direction.
         aims = F.normalize(found[..., :3], dim=-1) * (0.7 * lengths + 0.3 * seen[..., None])
         T = _registered(points[0].expand_as(aims), aims, trust)
-    return T[evidence(T).nan_to_num(-torch.inf).argmax(0, keepdim=True)]
+    return T[evidence(T).nan_to_num(-torch.inf).argmax()]
 
 
 def _agreement(a: Tensor, b: Tensor) -> Tensor:

@@ -135,11 +135,15 @@ class SolverHead(nn.Module):
         images: Float[Tensor, "b n 3 h w"],
         masks: Bool[Tensor, "b n h w"],
         range_target: Float[Tensor, "b y x"],
-        guesses: Float[Tensor, "b n-1 k 4 4"],
+        guess: Float[Tensor, "b n-1 4 4"],
         tokens: Float[Tensor, "b n-1 width rows columns"],
         camera: Camera,
+        is_matched: bool = False,
     ) -> Alignment:
-        """Align the first image with each of the others; the result's batch is b × (n − 1)."""
+        """Align the first image with each of the others; the result's batch is b × (n − 1).
+
+        It starts from the guess, and from a turn on the spot. Unless the guess `is_matched`, that turn is searched for.
+        """
         patch_logits = self.patch_confidence(tokens.flatten(0, 1))
         halvings = min(int(math.log2(camera.width / COARSEST_WIDTH)), int(math.log2(camera.width & -camera.width)) - 2)
         frames, shown = images.flatten(0, 1), masks.flatten(0, 1)[:, None].float()
@@ -149,7 +153,9 @@ class SolverHead(nn.Module):
             frames, shown = resize(frames, small.width, small.wraps), resize(shown, small.width, small.wraps)
             with torch.set_grad_enabled(torch.is_grad_enabled() and halving == 0):
                 levels.insert(0, self._level(frames, shown, range_target.detach(), patch_logits, small))
-        return align(levels, self._starts(levels[0], guesses.flatten(0, 1)), self.steps)
+        guess = guess.detach().flatten(0, 1)
+        turn = guess[:, :3, :3] if is_matched else self._searched(levels[0])
+        return align(levels, torch.stack([pose_from(turn, torch.zeros_like(turn[..., 0])), guess], dim=1), self.steps)
 
     def _level(self, frames: Tensor, shown: Tensor, range_: Tensor, patch_logits: Tensor, camera: Camera) -> Level:
         """`frames` are those of all windows in a row, and `shown` is the share of each pixel that is not masked."""
@@ -174,8 +180,6 @@ class SolverHead(nn.Module):
 
     @staticmethod
     @torch.no_grad()
-    def _starts(coarsest: Level, guesses: Float[Tensor, "b k 4 4"]) -> Float[Tensor, "b k+1 4 4"]:
-        """The best rotation of a search, and the pose-net's guesses."""
+    def _searched(coarsest: Level) -> Float[Tensor, "b 3 3"]:
         target, source = coarsest.target * coarsest.confidence, coarsest.source * coarsest.source_mask
-        R_source_target = search_rotation(target, source, coarsest.camera)
-        return torch.cat([pose_from(R_source_target, torch.zeros_like(guesses[:, 0, :3, 3]))[:, None], guesses], dim=1)
+        return search_rotation(target, source, coarsest.camera)
