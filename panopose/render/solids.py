@@ -131,6 +131,16 @@ def render_solids(
     `light` points to the lamp, and its length is the depth of the shading. Gloss mirrors the panorama `surroundings`.
     """
     flat = rays.reshape(-1, 3).astype(np.float32)
+    ranges, nearest = nearest_solids(solids, flat)
+    colours = np.zeros_like(flat)
+    for index in np.unique(nearest[nearest >= 0]):
+        hits = np.flatnonzero(nearest == index)
+        colours[hits] = _colours(solids[index], flat[hits], ranges[hits], light, surroundings)
+    return colours.reshape(rays.shape), (nearest >= 0).reshape(rays.shape[:2])
+
+
+def nearest_solids(solids: list[Solid], flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The range of the first that each ray (n, 3) meets, or infinity, and its index, or -1."""
     ranges, nearest = np.full(len(flat), np.inf, np.float32), np.full(len(flat), -1, np.int16)
     for index, solid in enumerate(solids):
         tangent_squared = solid.centre @ solid.centre - solid.half @ solid.half
@@ -139,11 +149,7 @@ def render_solids(
         met = _ranges(solid, flat[candidates])
         is_nearer = met < ranges[candidates]
         ranges[candidates[is_nearer]], nearest[candidates[is_nearer]] = met[is_nearer], index
-    colours = np.zeros_like(flat)
-    for index in np.unique(nearest[nearest >= 0]):
-        hits = np.flatnonzero(nearest == index)
-        colours[hits] = _colours(solids[index], flat[hits], ranges[hits], light, surroundings)
-    return colours.reshape(rays.shape), (nearest >= 0).reshape(rays.shape[:2])
+    return ranges, nearest
 
 
 def _ranges(solid: Solid, rays: np.ndarray) -> np.ndarray:

@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Camera, pixel_rays
 from panopose.render.lit.lens import photographed
 from panopose.render.lit.tracer import Tracer
 from panopose.render.lit.world import World
 from panopose.render.places import buildings, outdoors
 from panopose.render.places.cameras import views_of, walk_through
 from panopose.render.places.pen import Drawing, Pen, Place, Rectangle
+from panopose.render.solids import nearest_solids
 
 __all__ = ["Place", "View", "any_place", "house", "plain_house", "rendered_views", "views_of", "walk_through"]
 
@@ -64,12 +65,21 @@ def rendered_views(seed: int, count: int, camera: Camera) -> list[View]:
     tracer, views = Tracer(place.world), []
     for T_world_camera in views_of(place, count, rng):
         image, exact = tracer.render(T_world_camera, camera)
+        exact = _glazed(exact, place, T_world_camera, camera)
         image, ranges = photographed(image, exact, rng)
         views.append(View(image, ranges, exact == 0, T_world_camera, float(-T_world_camera[1, 3])))
     return views
 
 
+def _glazed(ranges: np.ndarray, place: Place, T_world_camera: np.ndarray, camera: Camera) -> np.ndarray:
+    """A room ends at its windows, as it does for a scanner."""
+    rays = (pixel_rays(camera).reshape(-1, 3) @ T_world_camera[:3, :3].T).astype(np.float32)
+    panes = [pane.moved(np.eye(3), -T_world_camera[:3, 3]) for pane in place.panes]
+    glass = nearest_solids(panes, rays)[0].reshape(ranges.shape)
+    return np.where(glass < np.where(ranges > 0, ranges, np.inf), glass, ranges)
+
+
 def _drawn(build: Builder, seed: int) -> Place:
     drawing = Drawing(np.random.default_rng(seed))
     areas = build(Pen(drawing))
-    return Place(World(drawing.solids, drawing.lamps, seed, is_indoors=build not in OUTDOORS), areas)
+    return Place(World(drawing.solids, drawing.lamps, seed, is_indoors=build not in OUTDOORS), areas, drawing.panes)

@@ -40,6 +40,8 @@ class Place:
     world: World
     areas: Sequence[Rectangle]
     """The rooms, or the parts of the ground, where a camera may stand if nothing else does."""
+    panes: Sequence[Solid] = ()
+    """The glass of its windows, which the picture does not show."""
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Drawing:
     rng: np.random.Generator
     solids: list[Solid] = field(default_factory=list)
     lamps: list[Lamp] = field(default_factory=list)
+    panes: list[Solid] = field(default_factory=list)
     palette: dict[tuple[str, int], Paint] = field(default_factory=dict)
 
     def paint(self, name: str) -> Paint:
@@ -140,6 +143,10 @@ class Pen:
         R = np.array([[cy, sy * sp, sy * cp], [0, cp, -sp], [-sy, cy * sp, cy * cp]])
         centre = start[0] + x / 2, start[1] + up / 2, start[2] + z / 2
         self._add(shape, paint, centre, (wide, thick, math.hypot(x, up, z) / 2), R)
+
+    def pane(self, half: float, low: float, high: float, z: float) -> None:
+        centre, size = self._in_world((0, (low + high) / 2, z)), np.array([half, (high - low) / 2, 0.002])
+        self.drawing.panes.append(Solid(Shape.CUBE, centre, size, self.R, Paint(np.zeros((1, 1, 3)))))
 
     def lamp(self, centre: Point, colour: np.ndarray, radius: float = 0.15, is_window: bool = False) -> None:
         self.drawing.lamps.append(Lamp(self._in_world(centre), colour, radius, self.R[:, 2] if is_window else None))

@@ -121,6 +121,7 @@ def _dress(pen: Pen, opening: Opening, room: Room, style: Style) -> None:
         for up, _ in parts(low, high, style.pane * max(1.3, (high - low) / 2))[1:]:
             pen.box(style.trim, half, (up - 0.018, up + 0.018), (-0.06, -0.025))
         if kind == "window":
+            pen.pane(half, low, high, -0.05)
             _cover(pen, opening, room, style)
 
 
