@@ -119,7 +119,7 @@ def cast(
                     break
             continue
         node, bottom = nodes[np.uint64(child)], top
-        bits = _enter(node, stack, origin, inverse, reach)
+        bits: int = _enter(node, stack, origin, inverse, reach)  # type: ignore[call-arg]  # numba gives the context
         while bits:
             slot = np.uint64(_lowest_bit(bits))
             bits &= bits - 1

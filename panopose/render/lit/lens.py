@@ -87,19 +87,18 @@ def _add_logo(picture: np.ndarray, ranges: np.ndarray, rng: Random) -> None:
 def _add_carrier(picture: np.ndarray, ranges: np.ndarray, rng: Random) -> None:
     """A tripod, or someone who holds the camera."""
     carrier = (figures.on_tripod, figures.on_tripod, figures.on_stick, figures.on_head)[rng.integers(4)]
-    top, width = len(ranges) // 2, ranges.shape[1]
-    rays = pixel_rays(Equirectangular(width, len(ranges)))[top:]
+    height, width = ranges.shape
+    rays = np.roll(pixel_rays(Equirectangular(width, height)), rng.integers(width), axis=1)
     colours, is_met = render_solids(carrier(rng, 1.5), rays, np.array([0.2, -0.5, 0.1]), 255 * picture)
     cover = _blurred(is_met.astype(np.float32), 0.6)[..., None]
-    shift = rng.integers(width)
-    picture[top:] = picture[top:] * np.roll(1 - cover, shift, 1) + np.roll(_blurred(colours, 0.6), shift, 1) / 300
-    ranges[top:][np.roll(cover[..., 0], shift, 1) > 0.1] = 0
+    picture[:] = picture * (1 - cover) + _blurred(colours, 0.6) / 300
+    ranges[cover[..., 0] > 0.1] = 0
 
 
 def _recorded(picture: np.ndarray, strength: float, rng: Random) -> np.ndarray:
     """Blur or sharpening, noise and JPEG."""
     if rng.random() < 0.25 * strength:
-        picture = _blurred(picture, rng.uniform(0.4, 0.9))
+        picture = _blurred(picture, rng.uniform(0.35, 0.7))
     else:
         picture = picture + rng.uniform(0, 0.4 + 0.5 * strength) * (picture - _blurred(picture, rng.uniform(0.7, 1.5)))
     grain = 0.015 * strength * rng.random() ** 2 * rng.standard_normal(picture.shape, np.float32)

@@ -37,7 +37,7 @@ def any_sky(rng: np.random.Generator) -> Sky:
     horizon = np.array([1.6, 1.1, 0.8] if is_dusk else [1.15, 1.3, 1.5])
     radiance = zenith.astype(np.float32) * (1 - low) + horizon.astype(np.float32) * low
 
-    noise = sum(cloudy(rng, 6 << k, 6 << k, (_SIDE, _SIDE)) * 0.58**k for k in range(6))
+    noise = np.sum([cloudy(rng, 6 << k, 6 << k, (_SIDE, _SIDE)) * 0.58**k for k in range(6)], axis=0)
     spread = _SIDE * rng.uniform(0.06, 0.12) / (up + 0.2)  # a level layer, in perspective
     layer = cv2.remap(noise, x * spread + _SIDE / 2, z * spread + _SIDE / 2, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT)
     depth = layer[..., None] * (1 - low / 2) + float(cover)

@@ -23,10 +23,12 @@ _BOUNCE_RAYS, _LAMP_RAYS = 3, 2
 _BRIGHTEST_BOUNCE = 2.5
 """Brighter spots would show as blotches. Lamps stand for windows."""
 _CONTACT_METRES = 0.5
+_SATIN = 0.3
+"""With less gloss, a reflection is so blurred that it needs the whole pattern's rays."""
 _HAZE_METRES = 900.0
 _PIXEL = np.dtype(
     [(name, "f4", 3) for name in ("point", "normal", "albedo", "irradiance", "colour")]
-    + [("range", "f4"), ("mirroring", "f4"), ("face", "i4")]
+    + [("range", "f4"), ("gloss", "f4"), ("mirroring", "f4"), ("face", "i4")]
 )
 """`face` is `6 solid + face`, or -1 for the sky."""
 _BOUNCED, _OPEN, _LAMPS, _MIRRORED, _SUN, _CHANNELS = 0, 3, 4, 7, 10, 12
@@ -78,7 +80,7 @@ def _look(
 ) -> None:
     eye = T[0, 3], T[1, 3], T[2, 3]
     favour_lamps_in_sight(world, stacks[0], shares, eye)
-    # Pixels with the same place in the pattern cast parallel rays, which is quicker in a row.
+    # Pixels at one place in the pattern cast parallel rays, which are quicker one after the other.
     for y in range(rays.shape[0]):
         for phase in range(8):
             _look_along_row(world, stacks[0], shares, T, rays, pixel_angle, pixels, light, y, phase)
@@ -127,8 +129,9 @@ def _look_along_row(
             facing = min(abs(dot(normal, ray)), 1.0)
             head_on = 0.02 + 0.85 * min(solid.gloss, 1.0) ** 2
             pixel.mirroring = head_on + (1 - head_on) * min(0.7, 2 * solid.gloss) * (1 - facing) ** 4
-            rough = 0.16 * (1 - min(solid.gloss, 1.0)) ** 3
-            facet = unit(around(normal, (rough * spot[0], rough * spot[1], 1.0)))
+            pixel.gloss, rough = solid.gloss, 0.16 * (1 - min(solid.gloss, 1.0)) ** 3
+            tilt = spot if pixel.gloss > _SATIN else triple(DIRECTIONS[2 * _BAYER_8[y % 8, phase]])
+            facet = unit(around(normal, (rough * tilt[0], rough * tilt[1], 1.0)))
             onward = plus(ray, facet, -2 * dot(facet, ray))
             onward = plus(onward, normal, -2 * min(dot(onward, normal), 0.0))
             met, farther = cast(world.nodes, world.solids, stack, point, onward, FAR)
@@ -209,7 +212,7 @@ def _shade(
         for x in range(pixels.shape[1]):
             pixel = pixels[y, x]
             contact = (soft[y, x, _OPEN] + 0.1) / (wide[y, x, _OPEN] + 0.1)
-            mirror = sharp if pixel.mirroring > 0.5 else soft
+            mirror = sharp if pixel.gloss > 0.75 else soft if pixel.gloss > _SATIN else wide
             for c in range(3):
                 irradiance = (
                     contact * wide[y, x, _BOUNCED + c] + soft[y, x, _LAMPS + c] + sharp[y, x, _SUN] * sunlight[c]
