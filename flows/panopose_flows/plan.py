@@ -22,7 +22,7 @@ from panopose_flows.runtime.workers import Workers, choose_workers, default_pres
 from panopose_flows.start import choose_start, load_backbone, starting_model
 from panopose_storage.files import Location, refuse_credentials, shown, to_path
 from panopose_storage.remote.locks import locked
-from panopose_storage.rendered import write_demo_drive, write_demo_footage
+from panopose_storage.rendered import demo_place, write_demo_drive, write_demo_footage
 from panopose_storage.runs.checkpoints import CHECKPOINT
 from panopose_storage.runs.finished import finished_runs, runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path, read_record, with_defaults
@@ -185,7 +185,8 @@ def _demo_footage(request: Request, config: Config, parent: str) -> str:
     hall = output_path(parent) / "footage" / f"hall-{config.preset}"
     if not is_drive and began_as_released(request, config.preset) and hall.exists():  # 0.1.0's demo
         return str(hall)
-    console.print(f"Rendering a {'drive down a street' if is_drive else 'walk through a hall'}.")
+    footage = "drive down a street" if is_drive else f"walk through a {demo_place(config.preset)}"
+    console.print(f"Rendering a {footage}.")
     with locked(folder := output_path(parent) / "footage"):
         return str((write_demo_drive if is_drive else write_demo_footage)(folder, config.preset))
 

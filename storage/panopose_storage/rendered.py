@@ -1,5 +1,6 @@
 """Rendered footage on disk, with its truth: a walk as a folder of frames, a drive in KITTI's layout."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -10,12 +11,15 @@ from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.geometry.pose import invert
 from panopose.prefetch import in_threads
 from panopose.render import Scene, hall, render_frame, walk
+from panopose.render.lit.world import World
 from panopose.render.paths import avenue, drive
 from panopose_storage.files import Location, replacing, write_file
 from panopose_storage.trajectory import write_tum
 
 DEMO_SEED = 0
-DEMO_SIZES = {"tiny": (16, 128), "quick": (160, 512), "standard": (160, 1024), "paper": (160, 1024)}
+DEMO_HOUSE = 0
+"""The seeds of the hall and of the house. The base model has seen neither."""
+DEMO_SIZES = {"tiny": (16, 128), "quick": (120, 512), "standard": (120, 1024), "paper": (120, 1024)}
 DRIVE_SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
 """Frames and their width, for each preset."""
 FRAME_RATE = 10
@@ -25,24 +29,37 @@ RENDER_THREADS = 4
 RANGE_STEPS_PER_METRE = 256
 
 
+def demo_place(preset: str) -> str:
+    """`tiny` walks through a hall, whose renderer need not be compiled."""
+    return "hall" if preset == "tiny" else "house"
+
+
 def write_demo_footage(folder: Location, preset: str) -> Location:
     """Render the demo's walk into a folder below `folder`, unless it is there already, and return that."""
     frames, width = DEMO_SIZES[preset]
-    footage = folder / f"hall-{preset}"
+    footage = folder / f"{demo_place(preset)}-{preset}"
     if not (footage if isinstance(footage, Path) else footage / POSES).exists():
         partial = footage.with_name(f".partial-{footage.name}") if isinstance(footage, Path) else footage
-        scene = hall(DEMO_SEED)
-        write_footage(partial, scene, walk(scene, frames), Equirectangular(width, width // 2))
+        camera = Equirectangular(width, width // 2)
+        if demo_place(preset) == "hall":
+            scene = hall(DEMO_SEED)
+            write_footage(partial, scene, walk(scene, frames), camera)
+        else:
+            from panopose.render.places import house, walk_through
+
+            place = house(DEMO_HOUSE)
+            write_footage(partial, place.world, walk_through(place, frames), camera)
         if isinstance(partial, Path):
             partial.rename(str(footage))  # only whole footage gets its name
     return footage
 
 
-def write_footage(folder: Location, scene: Scene, T_world_camera: np.ndarray, camera: Camera) -> None:
+def write_footage(folder: Location, scene: Scene | World, T_world_camera: np.ndarray, camera: Camera) -> None:
     """Render a frame for each pose, and write `frames/`, `depth/` and `poses.txt`."""
+    render = _renderer(scene)
 
     def write_frame(index: int) -> None:
-        image, ranges = render_frame(scene, T_world_camera[index], camera)
+        image, ranges = render(T_world_camera[index], camera)
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 95])[1]
         png = cv2.imencode(".png", (ranges * RANGE_STEPS_PER_METRE).round().astype(np.uint16))[1]
         (folder / "frames" / f"{index:06d}.jpg").write_bytes(jpeg.tobytes())
@@ -53,6 +70,14 @@ def write_footage(folder: Location, scene: Scene, T_world_camera: np.ndarray, ca
     in_threads(write_frame, range(len(T_world_camera)), RENDER_THREADS)
     with replacing(folder / POSES) as partial:
         write_tum(partial, np.arange(len(T_world_camera), dtype=float), T_world_camera)
+
+
+def _renderer(scene: Scene | World) -> Callable[[np.ndarray, Camera], tuple[np.ndarray, np.ndarray]]:
+    if isinstance(scene, Scene):
+        return lambda T_world_camera, camera: render_frame(scene, T_world_camera, camera)
+    from panopose.render.lit.tracer import Tracer  # it imports numba
+
+    return Tracer(scene).render
 
 
 def write_demo_drive(folder: Location, preset: str) -> Location:

@@ -1,6 +1,6 @@
 """Where cameras go in a place: a hand-held walk, or a few views that overlap."""
 
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import cv2
 import numpy as np
@@ -59,7 +59,8 @@ def views_of(place: Place, count: int, rng: np.random.Generator) -> np.ndarray:
     free = np.argwhere(can_stand)
     rooms = floor.rooms[can_stand]
     # Small rooms get more views than their size would give them, and so do spots away from walls.
-    weights = np.minimum(around[can_stand], 1.0) / np.bincount(rooms)[rooms] ** 0.4
+    weights = np.minimum(around[can_stand], 2.0) ** 0.7
+    weights *= np.bincount(rooms)[rooms] ** 0.4 / np.bincount(rooms, weights)[rooms]
     cells = [free[rng.choice(len(free), p=weights / weights.sum())]]
     while len(cells) < count:
         cells.append(_next_cell(cells[-1], free, around, rng))
@@ -85,11 +86,11 @@ def _next_cell(cell: np.ndarray, free: np.ndarray, around: np.ndarray, rng: np.r
 
 
 def walk_through(place: Place, frames: int) -> np.ndarray:
-    """`T_world_camera` (frames, 4, 4) of a hand-held lap through the rooms that can be reached, about 12 cm apart.
+    """`T_world_camera` (frames, 4, 4) of a hand-held lap through several rooms, about 12 cm apart.
 
-    A shorter walk is the start of a longer one, and a long one goes round again.
+    A longer walk takes in more rooms, and goes round again when its lap is done.
     """
-    rng, route, time = np.random.default_rng([place.world.seed, 1]), _lap(place), np.arange(frames)
+    rng, route, time = np.random.default_rng([place.world.seed, 1]), _lap(place, STEP * frames), np.arange(frames)
     distance = np.cumsum(STEP + 0.02 * sway(rng, time, periods=(9, 40)))
     height = EYE_HEIGHT + 0.025 * sway(rng, time, periods=(9, 14))
     centres = np.insert(route.position(distance), 1, -height, axis=1)
@@ -102,23 +103,31 @@ def walk_through(place: Place, frames: int) -> np.ndarray:
     )
 
 
-def _lap(place: Place) -> Route:
-    """The cheapest way around the rooms' most open spots, where it costs to pass near things or to turn back."""
+def _lap(place: Place, length: float) -> Route:
+    """Around the most open spots of three rooms, and of as many more as `length` allows."""
     floor = Floor(place)
     around, below = floor.clearance(EYE_HEIGHT - 0.3, EYE_HEIGHT + 0.3), floor.clearance(0.15, EYE_HEIGHT)
     parts = ndimage.label((around > 0.24) & (below > LEGROOM) & (floor.rooms >= 0))[0]
     is_free = parts == np.bincount(parts[parts > 0]).argmax()
-    free, space = np.argwhere(is_free), np.minimum(around, below + 0.2)[is_free]
-    rooms = floor.rooms[is_free]
-    stops = [
-        int(np.argmax(space * (rooms == room))) for room in np.unique(rooms) if np.sum(rooms == room) > 3 / CELL**2
-    ]
-    stops = stops or [int(space.argmax())]
+    free, space, rooms = np.argwhere(is_free), np.minimum(around, below + 0.2)[is_free], floor.rooms[is_free]
+    roomy = np.flatnonzero(np.bincount(rooms) * CELL**2 > 3)
+    stops = list({int(space.argmax()), *(int(np.argmax(space * (rooms == room))) for room in roomy)})
+    stops.sort(key=lambda stop: float(np.linalg.norm(free[stop] - free[space.argmax()])))
     while len(stops) < 3:
         apart = np.linalg.norm(free[:, None] - free[stops], axis=-1).min(axis=1)
         stops.append(int(np.argmax(apart.clip(max=6 / CELL) * space.clip(max=1))))
-    offsets = free[stops] - free[stops].mean(axis=0)
-    stops = [stops[k] for k in np.argsort(np.arctan2(*offsets.T))]
+    laps = (_tour(floor, is_free, space, stops[:count]) for count in range(3, len(stops) + 1))
+    return [next(laps), *takewhile(lambda lap: lap.length <= length, laps)][-1]
+
+
+def _tour(floor: Floor, is_free: np.ndarray, space: np.ndarray, stops: list[int]) -> Route:
+    """The cheapest closed way by `stops`, where it costs to pass near things or to turn back.
+
+    `space` and `stops` count the free cells only.
+    """
+    free = np.argwhere(is_free)
+    order = np.argsort(np.arctan2(*(free[stops] - free[stops].mean(axis=0)).T))
+    stops = [stops[k] for k in np.roll(order, -order.argmin())]
     index = np.full(floor.shape, -1)
     index[is_free] = np.arange(len(free))
     moves = np.array([[0, 1], [1, 0], [1, 1], [1, -1]])

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from panopose.render.places.furniture import cabinet, chair, clutter, dining, legs, piece, screen, shelves
 from panopose.render.places.pen import Material, Pen, Point, parts, spread
 
@@ -16,6 +18,11 @@ def _worktop(pen: Pen, x: float, d: float) -> None:
 def _tap(pen: Pen, up: float) -> None:
     pen.post("metal", 0, (up, up + 0.25), 0.1, 0.014)
     pen.rod("metal", (0, up + 0.25, 0.1), (0, up + 0.21, 0.27), 0.012)
+
+
+@piece((0.4, 1.2), (0.92, 0.92), (0.6, 0.6))
+def counter(pen: Pen, x: float, h: float, d: float) -> None:
+    _worktop(pen, x, d)
 
 
 @piece((1.2, 3), (0.92, 0.92), (0.6, 0.6), access=0.7)
@@ -119,10 +126,10 @@ def railing(pen: Pen, paint: Material, start: Point, end: Point, spacing: float 
         pen.post(paint, x, (up - 0.08, up + 0.91), z, 0.015)
 
 
-def stairs(pen: Pen, x: float, h: float, d: float) -> None:
-    """A flight along the wall, up to a landing."""
+def stairs(pen: Pen, x: float, h: float, d: float, way: int) -> None:
+    """A flight along the wall, up to a landing at `way` × `x`."""
     tread, side = pen.paint("wood", "wood", "carpet", "stone"), pen.paint("white", "white", "wood")
-    steps, way, is_open = round(h / 0.18), pen.pick(-1, 1), pen.chance(0.3)
+    steps, is_open = round(h / 0.18), pen.chance(0.3)
     run = (2 * x - 0.5) / steps
     for k in range(steps):
         left, up = k * run - x, (k + 1) * h / steps
@@ -133,6 +140,20 @@ def stairs(pen: Pen, x: float, h: float, d: float) -> None:
     if is_open:
         pen.plank(side, (-way * x, -0.05, d - 0.04), (way * (x - 0.5), h - 0.1, d - 0.04), 0.025, 0.1)
     railing(pen, pen.paint(side, "black", "wood"), (-way * x, 0.1, d - 0.04), (way * (x - 0.5), h + 0.1, d - 0.04))
+
+
+def stairwell(pen: Pen, x: float, h: float, d: float, wall: Material) -> None:
+    """Stairs that lead down, and the railing around their hole."""
+    way, below, paint = pen.pick(-1, 1), pen.at(up=-h), pen.paint("white", "wood", "black")
+    stairs(below, x, h - 0.01, min(d, 1.05), way)
+    below.box("floor", x, -0.1, d)
+    for z in ((-0.1, 0.005), (d - 0.005, d + 0.1)):
+        below.box(wall, x, h - 0.02, z)
+    for side in (-1, 1):
+        below.box(wall, (side * (x - 0.005), side * (x + 0.1)), h - 0.02, d)
+    railing(pen, paint, (-x, 0, d), (x, 0, d))
+    railing(pen, paint, (-way * x, 0, 0), (-way * x, 0, d))
+    pen.lamp((0, -0.6, d / 2), np.full(3, 0.15))
 
 
 def _swivel_chair(pen: Pen) -> None:

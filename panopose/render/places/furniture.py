@@ -51,6 +51,13 @@ def clutter(pen: Pen, x: float, up: float, d: float, per_metre: float = 3) -> No
                 at.ball("foliage", (0, 0.1 + size, 0), 1.3 * size)
 
 
+def heap(pen: Pen, radius: float) -> None:
+    """Crumpled cloth."""
+    for cloth in [pen.paint("fabric"), pen.paint("fabric", "white")] * 3:
+        half = radius * pen.any(0.4, 0.8), pen.any(0.04, 0.12), radius * pen.any(0.2, 0.5)
+        pen.at(yaw=pen.any(0, 6.3)).ball(cloth, (0, 0.02, radius * pen.any(0, 0.6)), half)
+
+
 def legs(pen: Pen, paint: Material, x: float, h: float, d: float, thick: float = 0.025) -> None:
     for a in (thick + 0.02 - x, x - thick - 0.02):
         for z in (thick + 0.02, d - thick - 0.02):
@@ -166,6 +173,8 @@ def bed(pen: Pen, x: float, h: float, d: float) -> None:
             pen.plank(
                 pillow, (a, top + 0.02, 0.42 + 0.18 * row), (a, top + 0.3, 0.14 + 0.2 * row), 0.31 - 0.07 * row, 0.06
             )
+    if pen.chance(0.3):
+        heap(pen.at(0, top, 0.6 * d), half)
     stand = pen.paint("wood", "white")
     for side in (-1, 1) if x - half > 0.4 else ():
         at = pen.at(side * (x - 0.21))
@@ -249,14 +258,19 @@ def floor_lamp(pen: Pen, x: float, h: float, d: float) -> None:
 
 @piece((0.3, 0.7), (0.25, 0.7), (0.3, 0.6), free=0.2)
 def oddment(pen: Pen, x: float, h: float, d: float) -> None:
-    """A bin, a bag, a pouffe or a carton."""
-    match pen.pick("bin", "bag", "pouffe", "carton"):
+    """A bin, a bag, a pouffe, cartons or a heap of clothes."""
+    match pen.pick("bin", "bag", "pouffe", "carton", "heap", "stack"):
         case "bin":
             pen.post(pen.pick("plastic", "metal", "black"), 0, h, d / 2, min(x, d / 2))
         case "bag":
             pen.ball("fabric", (0, 0.35 * h, d / 2), (x, 0.5 * h, d / 2))
         case "pouffe":
             pen.box(pen.pick("fabric", "leather"), x, 0.42, d, 0.08)
+        case "heap":
+            heap(pen.at(z=d / 2), x)
+        case "stack":
+            for low, high in parts(0, 2 * h, 0.3):
+                pen.at(yaw=pen.any(-0.2, 0.2)).box("anything", x * pen.any(0.6, 1), (low, high), d, 0.01)
         case "carton":
             pen.at(yaw=pen.any(-0.2, 0.2)).box("anything", x, h, d, 0.01)
 
@@ -269,6 +283,19 @@ def picture(pen: Pen, x: float, h: float, d: float) -> None:
         pen.box("white", x - border, (border, h - border), (0.025, 0.027))
         border += 0.07
     pen.box("picture", x - border, (border, h - border), (0.025, 0.03))
+
+
+@piece((1.2, 2.4), (0.7, 1.1), (0.04, 0.04), above=(1.05, 1.2))
+def pictures(pen: Pen, x: float, h: float, d: float) -> None:
+    for left, right in parts(-x, x, pen.any(0.4, 0.7)):
+        for low, high in parts(0, h, 0.55):
+            picture.draw(pen.at((left + right) / 2, low), (right - left) * pen.any(0.33, 0.45), 0.85 * (high - low), d)
+
+
+@piece((0.5, 1.3), (0.8, 1.4), (0.04, 0.04), above=(0.6, 1))
+def mirror(pen: Pen, x: float, h: float, d: float) -> None:
+    pen.box(pen.pick("wood", "metal", "white"), x, h, 0.03)
+    pen.box("mirror", x - 0.05, (0.05, h - 0.05), d)
 
 
 @piece((0.5, 1.4), (0.4, 0.7), (0.22, 0.22), above=(1.2, 1.5))

@@ -9,15 +9,15 @@ KERB = 0.12
 GROUND = 150
 
 
-def tree(pen: Pen, height: float, clumps: int = 16) -> None:
-    leaves, crown, fork = pen.paint("foliage"), height * pen.any(0.2, 0.4), height * pen.any(0.3, 0.5)
+def tree(pen: Pen, height: float, clumps: int = 24) -> None:
+    leaves, crown, fork = pen.paint("foliage"), height * pen.any(0.22, 0.45), height * pen.any(0.15, 0.45)
     pen.rod("bark", (0, -0.2, 0), (pen.any(-0.2, 0.2), 0.8 * height, pen.any(-0.2, 0.2)), height * pen.any(0.012, 0.03))
     for k in range(clumps):
         branch, share = pen.at(yaw=pen.any(0, 6.3)), pen.any(0.15, 1)
         end = 0, fork + share * (height - fork), crown * pen.any(0.3, 1) * (1.2 - share**2)
         size = crown * pen.any(0.5, 1.1) * clumps**-0.33
-        branch.ball(leaves, end, (size, size * pen.any(0.5, 0.9), size))
-        if k % 3 == 0:
+        branch.ball(leaves, end, (size, size * pen.any(0.6, 1.1), size))
+        if k % 5 == 0:
             branch.rod("bark", (0, fork, 0), end, height * 0.007)
 
 
@@ -117,6 +117,9 @@ def _around(pen: Pen, near: float, far: float) -> Pen:
 def surround(pen: Pen, radius: float) -> None:
     """The ground, trees and houses around what lies within `radius` of the pen."""
     pen.box(pen.pick("grass", "grass", "paving"), GROUND, (-1, -0.02), (-GROUND, GROUND))
+    fence, height = pen.paint("foliage", "foliage", "wood", "brick"), pen.any(1.5, 3)
+    for k in range(pen.pick(0, 2, 4, 4)):
+        pen.at(yaw=k * math.pi / 2).box(fence, radius + 3, height, (radius + 2, radius + 3), 0.3)
     for _ in range(pen.pick(5, 10, 14)):
         tree(_around(pen, radius + 4, radius + 18), pen.any(4, 10), 6)
     for _ in range(pen.pick(2, 5, 8)):
@@ -152,12 +155,12 @@ def street(pen: Pen) -> list[Rectangle]:
 
 
 def square(pen: Pen) -> list[Rectangle]:
-    x, z, storeys = pen.any(7, 28), pen.any(7, 22), pen.pick(2, 3, 4, 6)
-    pen.box(pen.pick("paving", "paving", "asphalt", "stone"), GROUND, (-1, 0), (-GROUND, GROUND))
+    x, z, storeys = pen.any(6, 24), pen.any(5, 18), pen.pick(2, 3, 4, 6)
+    pen.box(pen.pick("paving", "paving", "asphalt", "concrete"), GROUND, (-1, 0), (-GROUND, GROUND))
     for k in range(4):
         _frontage(pen.at(yaw=k * math.pi / 2).at(z=-(z, x)[k % 2]), (x, z)[k % 2], storeys, gaps=0.12)
     is_car_park = pen.chance(0.3)
-    for _ in range(round(pen.any(0.3, 1.2) * (x + z))):
+    for _ in range(round(pen.any(0.5, 1.6) * (x + z))):
         at = pen.at(pen.any(-x, x) * 0.9, 0, pen.any(-z, z) * 0.9, pen.pick(0, 1, 2, 3) * math.pi / 2)
         match pen.pick("thing", "thing", "tree", "car" if is_car_park else "table", "car" if is_car_park else "statue"):
             case "thing":
@@ -178,14 +181,18 @@ def park(pen: Pen) -> list[Rectangle]:
     pen.box("grass", GROUND, (-1, 0), (-GROUND, GROUND))
     path = pen.any(0.6, 2)
     pen.box(pen.pick("paving", "asphalt", "concrete"), 80, 0.01, (-path, path))
-    trees = pen.pick(8, 25, 50, 80)
+    trees = pen.pick(8, 25, 45, 65)
     for _ in range(trees):
         at = _around(pen, 0, 26)
         if abs(at.origin[2]) > path + 0.5:
             tree(at, pen.any(5, 16))
             bush(_around(at, 1, 4), pen.any(0.2, 1.1))
-    for _ in range(35):
-        tree(_around(pen, 28, 60), pen.any(9, 18), 6)
+    for _ in range(40):
+        far = _around(pen, 28, 60)
+        tree(far, pen.any(9, 18), 6)
+        far.ball("foliage", (4, 0, 0), (pen.any(3, 8), pen.any(2, 6), 3))
+    for _ in range(pen.pick(0, 2, 4)):
+        _around(pen, 40, 60).ball("grass", (0, 0, 0), (40, pen.any(2, 14), 22))
     for _ in range(pen.pick(0, 3, 6)):
         _street_thing(pen.at(pen.any(-15, 15), 0, -path - 0.6))
         building(_around(pen, 25, 60), pen.any(4, 10), pen.pick(1, 2, 5), is_near=False)
@@ -195,7 +202,7 @@ def park(pen: Pen) -> list[Rectangle]:
 def yard(pen: Pen) -> list[Rectangle]:
     """Behind a house, within a fence."""
     x, z, fence, height = pen.any(3, 9), pen.any(3, 8), pen.paint("wood", "brick", "foliage", "white"), pen.any(1, 2.4)
-    surround(pen.at(up=0.02), math.hypot(x, z) - 3)
+    surround(pen.at(up=0.02), math.hypot(x, z))
     house = pen.at(z=-z)
     building(house, x + 1, pen.pick(1, 2, 2, 3))
     house.box(pen.pick("paving", "wood", "tiles"), x, 0.015, terrace := pen.any(2.5, 5))

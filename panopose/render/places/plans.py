@@ -10,6 +10,8 @@ from panopose.render.places.pen import Material, Pen, Rectangle, Span, parts
 
 SKIN = 0.07
 """Each room has its own half of a wall, so that the two faces can differ."""
+WINDOWS = {"closet": 0, "kitchen": 0.6, "bathroom": 0.6, "shop": 0.4, "church": 1.5}
+"""How much likelier than in other rooms they are."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Room:
         self.area, self.kind, self.height = area, kind, height
         self.wall_paint: Material = "white"
         self.floor_paint: Material = "floor"
+        self.well: Rectangle | None = None
+        """A hole in the floor, where stairs lead down."""
         left, right, back, front = area
         self.half_x, self.half_z = (right - left) / 2 - SKIN, (front - back) / 2 - SKIN
         self.pen = pen.at((left + right) / 2, 0, (back + front) / 2)
@@ -125,7 +129,7 @@ def connect(pen: Pen, rooms: list[Room], loops: float, shut: float, openness: fl
         start, end = border.span
         middle, room_for, ceiling = (start + end) / 2, (end - start) / 2 - SKIN, min(first.height, second.height)
         if pen.chance(openness if is_public else openness / 8):
-            border.pierce("open", middle, room_for - 0.002, 0, ceiling - pen.pick(0, 0, pen.any(0.1, 0.25)) - 0.001)
+            border.pierce("open", middle, room_for + 0.001, 0, ceiling - pen.pick(0, 0, pen.any(0.1, 0.25)) - 0.001)
             second.wall_paint, second.floor_paint = first.wall_paint, pen.pick(first.floor_paint, second.floor_paint)
             continue
         kind, half, high = "shut" if pen.chance(shut) else "door", pen.any(0.39, 0.48), door_height
@@ -137,7 +141,7 @@ def connect(pen: Pen, rooms: list[Room], loops: float, shut: float, openness: fl
         x = middle + slack * pen.pick(-0.95, 0.95, pen.any(-1, 1))
         border.pierce(kind, x, half, 0, high)
         low, high = max((start, x - half), (x + half, end), key=lambda span: span[1] - span[0])
-        if high - low > 1.5 and pen.chance(0.25 * (is_public or "office" in (first.kind, second.kind))):
+        if high - low > 1.5 and pen.chance(openness / 3) and (is_public or "office" in (first.kind, second.kind)):
             kind, sill = ("hatch", 1.0) if "kitchen" in (first.kind, second.kind) else ("glazing", pen.pick(0.1, 0.9))
             border.pierce(kind, (low + high) / 2, (high - low) / 2 - 0.3, sill, door_height)
 
@@ -148,7 +152,7 @@ def add_windows(pen: Pen, rooms: list[Room], share: float) -> None:
     for room in rooms:
         for wall in room.walls:
             for span in wall.outer_spans():
-                is_lit, is_glazed = pen.chance(share * (room.kind != "closet")), pen.chance(0.2)
+                is_lit, is_glazed = pen.chance(share * WINDOWS.get(room.kind, 1)), pen.chance(0.15)
                 for start, end in parts(*span, spacing * max(1, room.height / 4)):
                     x, most = (start + end) / 2, (end - start) / 2 - 0.25
                     top = min(room.height - drop, max(2.2, 0.8 * room.height))

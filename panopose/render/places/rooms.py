@@ -1,18 +1,24 @@
 """What stands in each kind of room, and where there is space for it."""
 
 import math
+from collections.abc import Sequence
+from itertools import product
 
 from panopose.render.places import fittings as built
 from panopose.render.places import furniture as loose
 from panopose.render.places.furniture import Piece
 from panopose.render.places.pen import Pen, Span, parts, spread
-from panopose.render.places.plans import Room
+from panopose.render.places.plans import Room, Wall
+
+Bounds = tuple[float, float, float, float, float, float]
+"""The least and the greatest x, z and height."""
 
 TRIES = 14
-ROWS_BUDGET = 2400
-"""Rows of furniture stop once a place has this many solids."""
+ROWS_BUDGET = 2200
+"""Rows and lines of furniture stop once a place has this many solids."""
 
-_ORNAMENTS = {loose.picture: 2.5, loose.wall_fitting: 2, loose.plant: 0.5, loose.oddment: 1, loose.radiator: 0.4}
+_ORNAMENTS = {loose.pictures: 0.4, loose.picture: 2.5, loose.mirror: 0.2, loose.wall_fitting: 2.5}
+_ORNAMENTS |= {loose.plant: 0.6, loose.oddment: 1.6, loose.radiator: 0.4}
 _STORAGE = {loose.shelves: 1.2, loose.wardrobe: 0.5, loose.dresser: 0.6}
 _SEATING = {loose.armchair: 1.3, loose.table: 1, loose.floor_lamp: 0.7}
 _PUBLIC = {built.board: 1, loose.spare_chair: 1, **_ORNAMENTS}
@@ -23,22 +29,39 @@ CONTENTS: dict[str, tuple[list[Piece], dict[Piece, float]]] = {
     ),
     "bedroom": (
         [loose.bed, loose.dresser],
-        {loose.wardrobe: 0.8, built.desk: 0.3, loose.armchair: 0.5, loose.wall_shelf: 0.4, **_ORNAMENTS},
+        {
+            loose.wardrobe: 1,
+            built.desk: 0.4,
+            loose.armchair: 0.6,
+            loose.wall_shelf: 0.5,
+            loose.shelves: 0.4,
+            **_ORNAMENTS,
+        },
     ),
     "kitchen": (
-        [built.kitchen, built.sink, built.fridge],
-        {built.kitchen: 0.7, built.island: 0.9, loose.dining: 0.5, loose.wall_shelf: 0.6, loose.oddment: 1},
+        [built.kitchen],
+        {built.island: 1.2, loose.dining: 0.6, loose.wall_shelf: 1, **_ORNAMENTS},
     ),
     "dining": ([loose.dining], {loose.dresser: 1.2, loose.shelves: 0.5, loose.spare_chair: 0.6, **_ORNAMENTS}),
     "study": ([built.desk, loose.shelves], {loose.sofa: 0.4, loose.wall_shelf: 0.7, **_STORAGE, **_ORNAMENTS}),
     "bathroom": (
         [built.vanity, built.toilet],
-        {built.bath: 1.5, built.shower: 1, built.towel: 2, loose.oddment: 0.6, loose.wall_fitting: 1},
+        {
+            built.bath: 1.5,
+            built.shower: 1.2,
+            built.towel: 3,
+            loose.picture: 0.6,
+            loose.oddment: 0.6,
+            loose.wall_fitting: 1,
+        },
     ),
     "closet": ([], {loose.coats: 1.5, loose.shelves: 1.5, built.washer: 0.6, loose.oddment: 2}),
     "corridor": ([], {loose.table: 0.5, loose.coats: 0.2, built.board: 0.1, **_ORNAMENTS}),
     "entrance": ([], {loose.table: 1, loose.coats: 0.5, loose.spare_chair: 0.7, loose.dresser: 0.5, **_ORNAMENTS}),
-    "office": ([built.desk, built.desk], {built.desk: 1, **_STORAGE, **_PUBLIC}),
+    "office": (
+        [built.desk, built.desk],
+        {built.desk: 1.5, loose.wall_shelf: 1.2, built.cubicle: 0.3, **_STORAGE, **_PUBLIC},
+    ),
     "meeting": ([built.meeting, built.board], {loose.television: 0.4, loose.dresser: 0.4, **_PUBLIC}),
     "lobby": ([], {loose.lounge: 0.8, built.sink: 0.3, built.seats: 0.4, **_SEATING, **_PUBLIC}),
     "open office": ([], {**_STORAGE, **_PUBLIC}),
@@ -52,6 +75,18 @@ CONTENTS: dict[str, tuple[list[Piece], dict[Piece, float]]] = {
     "plain": ([], {loose.block: 2.5, loose.picture: 2}),
 }
 """The pieces that make the room what it is, and how many of the others a room of 20 m² has."""
+WITH_RUGS = ("living", "bedroom", "dining", "study", "entrance", "corridor")
+LINED = {
+    "office": (0.35, (built.desk, loose.shelves, loose.dresser)),
+    "open office": (0.3, (built.desk, loose.shelves, loose.wardrobe)),
+    "study": (0.25, (loose.shelves, loose.dresser)),
+    "closet": (0.5, (loose.coats, loose.shelves)),
+    "shop": (0.7, (loose.shelves, loose.coats)),
+    "warehouse": (0.4, (built.crates, loose.shelves, loose.table)),
+    "living": (0.07, (loose.shelves, loose.dresser)),
+    "bedroom": (0.1, (loose.wardrobe, loose.dresser)),
+}
+"""The share of a room's walls that are lined, and with what."""
 ROWS = {
     "open office": (built.desk, built.cubicle),
     "classroom": (built.school_desk,),
@@ -67,7 +102,7 @@ class Furnisher:
 
     def __init__(self, room: Room) -> None:
         self.room, self.pen = room, room.pen
-        self.taken: list[tuple[float, ...]] = []
+        self.taken: list[Bounds] = []
         for wall in room.walls:
             for opening in wall.openings:
                 at, up = wall.pen.at(opening.x), (opening.low, opening.high)
@@ -117,10 +152,26 @@ class Furnisher:
                 piece.draw(at, width / 2, h, d)
                 return
 
+    def line(self, wall: Wall, pieces: Sequence[Piece]) -> None:
+        """Fill a wall from end to end. Where the first of `pieces` does not fit, the next may."""
+        pen, start = self.pen, 0.005 - wall.half
+        while start < wall.half and len(pen.drawing.solids) < ROWS_BUDGET:
+            for piece, share in product(pieces, (pen.any(0.6, 1), 0.5, 0.25, 0)):
+                x = (piece.width[0] + share * (piece.width[1] - piece.width[0])) / 2
+                at, d = wall.pen.at(start + x, 0, 0.002), piece.depth[0]
+                h = min(pen.any(*piece.height), self.room.height - 0.03)
+                if self.claim(at, x, (0, h), (0, d)):
+                    piece.draw(at, x, h, d)
+                    start += 2 * x
+                    break
+            else:
+                start += 0.1
+            start += 0.005
+
     def add_rows(self, piece: Piece) -> None:
         pen, room = self.pen, self.room
         x, h, d = pen.any(*piece.width) / 2, pen.any(*piece.height), pen.any(*piece.depth)
-        aisle, gap = pen.any(0.7, 1.4), pen.any(0.45, 0.7) if d < 0.7 else pen.any(0.6, 1.4)
+        aisle, gap = pen.any(0.7, 1.4), pen.any(0.4, 0.6) if d < 0.7 else pen.any(0.4, 1.1)
         long, short = max(room.half_x, room.half_z), min(room.half_x, room.half_z)
         rows = pen.at(yaw=math.pi / 2 * (room.half_x > room.half_z))
         for z in spread(1 - long, long - 2, d + gap):
@@ -134,8 +185,25 @@ class Furnisher:
         x, d = 0.66 * h + 0.25, self.pen.any(0.85, 1.2)
         for _ in range(2 * TRIES):
             if at := self.spot(x, (0, h + 1), d, is_free=False):
-                built.stairs(at, x, h, d)
+                built.stairs(at, x, h, d, self.pen.pick(-1, 1))
                 return
+
+    def add_stairwell(self) -> None:
+        for attempt in range(2 * TRIES):
+            x, d = self.pen.any(1.3, 1.9), self.pen.any(0.9, 2.2 if attempt < TRIES else 1)
+            if at := self.spot(x, (0, 2), d, is_free=False):
+                built.stairwell(at, x, 1.45 * x, d, self.room.wall_paint)
+                self.room.well = _bounds(at, x, (0, 0), (0, d))[:4]
+                return
+
+    def add_pilasters(self) -> None:
+        pen, room = self.pen, self.room
+        paint, x, d = pen.paint(room.wall_paint, "white", "stone"), pen.any(0.15, 0.35), pen.any(0.1, 0.45)
+        for wall in room.walls:
+            wall.pen.box(paint, wall.half, (0.92 * room.height, 0.97 * room.height), d + 0.05)
+            for a, _ in parts(-wall.half, wall.half, 0.6 * room.height)[1:]:
+                if self.claim(at := wall.pen.at(a), x, (0, room.height), (0, d)):
+                    at.box(paint, x, room.height, d)
 
     def add_pillars(self) -> None:
         pen, room = self.pen, self.room
@@ -172,32 +240,44 @@ class Furnisher:
                 corner.box(room.wall_paint, cut / math.sqrt(2), room.height, -0.04)
 
 
-def furnish(room: Room, fullness: float) -> None:
+def furnish(room: Room, fullness: float, is_upstairs: bool) -> None:
     """`fullness` is 0 for a bare room, 1 for a usual one and 2 for a crowded one."""
     furnisher, pen, size = Furnisher(room), room.pen, room.square_metres
     if room.kind != "plain":
-        if room.kind == "entrance" or (room.kind in ("living", "hall", "lobby") and pen.chance(0.25)):
+        if is_upstairs and room.kind in ("entrance", "living", "dining", "lobby") and pen.chance(0.5):
+            furnisher.add_stairwell()
+        elif room.kind == "entrance" or (room.kind in ("living", "hall", "lobby") and pen.chance(0.25)):
             furnisher.add_stairs()
         if room.height > 4.8 and pen.chance(0.5):
             furnisher.add_gallery()
         if size > 60 and pen.chance(0.5):
             furnisher.add_pillars()
+        if size > 40 and room.height > 3.2 and pen.chance(0.5):
+            furnisher.add_pilasters()
         if size > 8 and room.kind != "corridor":
             furnisher.add_jogs()
     needed, usual = CONTENTS[room.kind]
+    if room.kind == "kitchen":
+        furnisher.add(built.fridge, 3 * TRIES)
+        for wall in sorted(room.walls, key=lambda wall: len(wall.openings))[: pen.pick(1, 2, 2, 3)]:
+            furnisher.line(wall, (built.kitchen, built.sink, built.counter))
     for piece in needed if fullness > 0.2 or room.kind in ("kitchen", "bathroom") else []:
         furnisher.add(piece, 3 * TRIES)
     if room.kind in ROWS and fullness > 0.2:
         furnisher.add_rows(pen.pick(*ROWS[room.kind]))
+    for wall in room.walls if room.kind in LINED else []:
+        share, pieces = LINED[room.kind]
+        if pen.chance(share * fullness):
+            furnisher.line(wall, (pen.pick(*pieces), *pieces))
     for piece, count in usual.items():
-        for _ in range(int(count * fullness * max(size / 20, 0.5) ** 0.6 + pen.any(0, 1))):
+        for _ in range(int(count * fullness * max(size / 20, 0.6) ** 0.7 + pen.any(0, 1))):
             furnisher.add(piece)
-    if room.kind in ("living", "bedroom", "dining", "study", "entrance", "corridor") and pen.chance(0.5 * fullness):
+    if room.kind in WITH_RUGS and not room.well and pen.chance(0.4 * fullness):
         x, z = (min(half * pen.any(0.45, 0.75), 2) for half in (room.half_x, room.half_z))
         pen.box("rug", x, 0.012, (-z, z))
 
 
-def _bounds(pen: Pen, x: float, up: Span, z: Span) -> tuple[float, ...]:
+def _bounds(pen: Pen, x: float, up: Span, z: Span) -> Bounds:
     across, _, ahead = pen.outside(0, 0, (z[0] + z[1]) / 2)
     cos, sin, half = abs(pen.cos), abs(pen.sin), (z[1] - z[0]) / 2
     wide, deep = cos * x + sin * half, sin * x + cos * half

@@ -48,7 +48,6 @@ def any_style(pen: Pen, is_plain: bool = False, is_public: bool = False) -> Styl
 def draw_shell(room: Room, style: Style) -> None:
     pen, x, z = room.pen, room.half_x + SKIN, room.half_z + SKIN
     top = room.height + _ceiling(room, style)
-    pen.box(room.floor_paint, x, (-0.2, 0), (-z, z))
     pen.box(style.ceiling, x, (top, top + 0.1), (-z, z))
     dado = pen.paint("wood", "white", "tiles") if not style.is_plain and pen.chance(0.12) else None
     for wall in room.walls:
@@ -64,6 +63,17 @@ def draw_shell(room: Room, style: Style) -> None:
                 centre = window.x, (window.low + window.high) / 2, 0.25
                 wall.pen.lamp(centre, DAYLIGHT * strength, min(window.half, 0.6), is_window=True)
     _lights(room, style)
+
+
+def draw_floor(pen: Pen, room: Room) -> None:
+    """`pen` is in the place's frame."""
+    left, right, back, front = room.area
+    slabs = [room.area]
+    if room.well:
+        a, b, c, d = room.well
+        slabs = [(left, a, back, front), (b, right, back, front), (a, b, back, c), (a, b, d, front)]
+    for slab in slabs:
+        pen.box(room.floor_paint, slab[:2], (-0.2, 0), slab[2:])
 
 
 def _wall(wall: Wall, paint: Material, dado: Material | None, top: float, style: Style) -> None:
@@ -84,7 +94,7 @@ def _wall(wall: Wall, paint: Material, dado: Material | None, top: float, style:
         pen.box(paint, (left, right), (opening.high, top), -SKIN)
         if opening.kind == "arch":
             rise = min(opening.half, 0.4)
-            for a, b in pairwise(np.linspace(0, np.pi / 2, 9)):
+            for a, b in pairwise(np.linspace(0, np.pi / 2, 14)):
                 low = opening.high - rise * (1 - math.sin((a + b) / 2))
                 for side in (-opening.half, opening.half):
                     x = opening.x + side * math.cos(a), opening.x + side * math.cos(b)
@@ -137,7 +147,7 @@ def _leaf(pen: Pen, width: float, height: float, style: Style) -> None:
 def _cover(pen: Pen, window: Opening, room: Room, style: Style) -> None:
     """Curtains, blinds, or a pane that is too bright to see through."""
     half, low, high = window.half, window.low, window.high
-    if pen.chance(0.35):
+    if pen.chance(0.25):
         pen.box("glare", half, (low, high), (-0.075, -0.068))
     if pen.chance(0.3):
         bottom = pen.any(low, high - 0.2)
@@ -205,7 +215,7 @@ def _lights(room: Room, style: Style) -> None:
         if not style.is_plain:
             _fixture(pen.at(a, height, b, pen.any(0, 6)), kind, drop, height / 2.7)
     if kind in ("panels", "tubes", "spots") and not style.is_plain:
-        spacing = max(pen.any(1.5, 2.8), math.sqrt(room.square_metres / 40))
+        spacing = max(pen.any(1.8, 3), math.sqrt(room.square_metres / 40))
         long, wide = (pen.pick(0.3, 0.6), 0.3) if kind == "panels" else (0.65, 0.06)
         for a in spread(-x, x, spacing):
             for b in spread(-z, z, spacing):
