@@ -24,7 +24,7 @@ HALLS = {
 
 def home(pen: Pen, is_for_walk: bool = False) -> list[Rectangle]:
     """For a walk it is fully furnished, and all of its rooms can be entered."""
-    scale = pen.any(1.1, 1.25) if is_for_walk else pen.any(0.8, 1.25)
+    scale = pen.any(0.95, 1.1) if is_for_walk else 0.72 + 0.55 * pen.any(0, 1) ** 1.5
     height = 2.3 + 1.2 * pen.any(0, 1) ** 1.7
     width, depth, hallway = pen.any(3.6, 6.2) * scale, pen.any(6.2, 9.5) * scale, pen.any(1.06, 1.6)
     length, middle = pen.any(3.5, 8) * scale, depth * pen.any(0.38, 0.5)
@@ -35,9 +35,9 @@ def home(pen: Pen, is_for_walk: bool = False) -> list[Rectangle]:
     if pen.chance(0.7):
         wings = [(0, length, 0, middle), (0, length * pen.pick(1, pen.any(0.6, 1)), middle + hallway, depth + 0.5)]
         rooms.append(Room(pen, (0, length, middle, middle + hallway), "corridor", height))
-    for area in (area for wing in wings for area in divided(pen, wing, (7 * scale, 24 * scale))):
-        kind = pen.pick("bedroom", "bedroom", "bedroom", "bedroom", "study", "dining", "entrance", "bathroom")
-        if size_of(area) < 8 or min(area[1] - area[0], area[3] - area[2]) < 2.4:
+    for area in (area for wing in wings for area in divided(pen, wing, (8 * scale, 24 * scale))):
+        kind = pen.pick("bedroom", "bedroom", "bedroom", "bedroom", "study", "dining", "entrance")
+        if size_of(area) < 7 or min(area[1] - area[0], area[3] - area[2]) < 2.25:
             kind = pen.pick("bathroom", "bathroom", "bathroom", "closet")
         rooms.append(Room(pen, area, kind, height))
     wall, floor = pen.paint("wall", "wall", "white"), pen.paint("floor")
@@ -51,8 +51,8 @@ def home(pen: Pen, is_for_walk: bool = False) -> list[Rectangle]:
         if pen.chance({"living": 0.15, "entrance": 0.5}.get(room.kind, 0)):
             room.height = height * pen.any(1.2, 2.1)
     connect(pen, rooms, loops=0.6 if is_for_walk else 0.1, shut=0 if is_for_walk else 0.25, openness=0.45)
-    add_windows(pen, rooms, 0.65)
-    fullness = 1.5 if is_for_walk else pen.pick(0.1, 0.6, 0.8, 1, 1, 1.3, 1.3, 1.6, 2, 2.5)
+    add_windows(pen, rooms, 0.55)
+    fullness = 1.8 if is_for_walk else pen.pick(0.1, 0.6, 1, 1, 1.3, 1.3, 1.6, 1.6, 2, 2.5, 3, 3.5)
     return _built(pen, rooms, any_style(pen), fullness, is_upstairs=not is_for_walk and pen.chance(0.4))
 
 
@@ -109,7 +109,7 @@ def _public(pen: Pen, rooms: list[Room], floor: Material, shut: float) -> list[R
         room.floor_paint = floor
     connect(pen, rooms, loops=0.05, shut=shut, openness=0.3)
     add_windows(pen, rooms, 0.55)
-    fullness = pen.pick(0.15, 0.7, 1, 1, 1.4, 1.4, 2)
+    fullness = pen.pick(0.15, 0.7, 1, 1, 1.4, 1.4, 2, 2.5)
     return _built(pen, rooms, any_style(pen, is_public=True), fullness, is_upstairs=pen.chance(0.4))
 
 

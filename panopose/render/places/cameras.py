@@ -51,16 +51,17 @@ class Floor:
 def views_of(place: Place, count: int, rng: np.random.Generator) -> np.ndarray:
     """`T_world_camera` (count, 4, 4) at one height, each 0.1 to 3 m from the one before and in sight of it."""
     floor = Floor(place)
-    for height in (rng.uniform(1.2, 1.8) if rng.random() < 0.85 else rng.uniform(0.8, 2.6), EYE_HEIGHT):
+    for height in (rng.uniform(1.2, 1.8) if rng.random() < 0.88 else rng.uniform(0.8, 2.6), EYE_HEIGHT):
         around = floor.clearance(0.98 * height - 0.2, 1.02 * height + 0.2)
-        can_stand = (around > HEADROOM) & (floor.clearance(0.15, height) > LEGROOM) & (floor.rooms >= 0)
+        below = floor.clearance(0.15, height)
+        can_stand = (around > HEADROOM) & (below > LEGROOM) & (floor.rooms >= 0)
         if can_stand.any():
             break
     free = np.argwhere(can_stand)
     rooms = floor.rooms[can_stand]
-    # Small rooms get more views than their size would give them, and so do spots away from walls.
-    weights = np.minimum(around[can_stand], 2.0) ** 0.7
-    weights *= np.bincount(rooms)[rooms] ** 0.4 / np.bincount(rooms, weights)[rooms]
+    # Small rooms get more views than their size would give them, and so do spots by furniture but away from walls.
+    weights = (around.clip(max=2) ** 0.7 * (1 + 2 * (below < (around - 0.2).clip(max=0.6))))[can_stand]
+    weights *= np.bincount(rooms)[rooms] ** 0.5 / np.bincount(rooms, weights)[rooms]
     cells = [free[rng.choice(len(free), p=weights / weights.sum())]]
     while len(cells) < count:
         cells.append(_next_cell(cells[-1], free, around, rng))
@@ -104,15 +105,15 @@ def walk_through(place: Place, frames: int) -> np.ndarray:
 
 
 def _lap(place: Place, length: float) -> Route:
-    """Around the most open spots of three rooms, and of as many more as `length` allows."""
+    """Around the most open spots of the first room and the two nearest, and of as many more as `length` allows."""
     floor = Floor(place)
     around, below = floor.clearance(EYE_HEIGHT - 0.3, EYE_HEIGHT + 0.3), floor.clearance(0.15, EYE_HEIGHT)
     parts = ndimage.label((around > 0.24) & (below > LEGROOM) & (floor.rooms >= 0))[0]
     is_free = parts == np.bincount(parts[parts > 0]).argmax()
     free, space, rooms = np.argwhere(is_free), np.minimum(around, below + 0.2)[is_free], floor.rooms[is_free]
     roomy = np.flatnonzero(np.bincount(rooms) * CELL**2 > 3)
-    stops = list({int(space.argmax()), *(int(np.argmax(space * (rooms == room))) for room in roomy)})
-    stops.sort(key=lambda stop: float(np.linalg.norm(free[stop] - free[space.argmax()])))
+    stops = [int(np.argmax(space * (rooms == room))) for room in roomy] or [int(space.argmax())]
+    stops = [stops[k] for k in np.argsort(np.linalg.norm(free[stops] - free[stops[0]], axis=1))]
     while len(stops) < 3:
         apart = np.linalg.norm(free[:, None] - free[stops], axis=-1).min(axis=1)
         stops.append(int(np.argmax(apart.clip(max=6 / CELL) * space.clip(max=1))))

@@ -167,7 +167,7 @@ def _swivel_chair(pen: Pen) -> None:
         pen.box("black", (x - 0.025, x + 0.025), (0.65, 0.68), (-0.24, 0.1))
 
 
-@piece((1.1, 2), (0.74, 0.76), (1.25, 1.45), free=0.15)
+@piece((1, 2.1), (0.74, 0.76), (1.2, 1.45), free=0.15)
 def desk(pen: Pen, x: float, h: float, d: float) -> None:
     top = pen.paint("units")
     pen.box(top, x, (h - 0.035, h), d - 0.6)

@@ -29,11 +29,11 @@ def piece(
     return lambda draw: Piece(draw, width, height, depth, free, above, access)
 
 
-def clutter(pen: Pen, x: float, up: float, d: float, per_metre: float = 3) -> None:
+def clutter(pen: Pen, x: float, up: float, d: float, per_metre: float = 4) -> None:
     """Small things on a surface."""
     for _ in range(pen.rng.poisson(per_metre * 2 * x * pen.any(0, 1.4))):
         at = pen.at(pen.any(-x, x) * 0.85, up, d * pen.any(0.25, 0.7), pen.any(-0.6, 0.6))
-        paint, size = pen.paint("anything", "anything", "plastic", "white", "metal"), pen.any(0.03, 0.1)
+        paint, size = pen.paint("anything", "anything", "plastic", "white", "metal"), pen.any(0.03, 0.12)
         match pen.pick("bottle", "vase", "box", "papers", "bowl", "plant"):
             case "bottle":
                 at.post(paint, 0, pen.any(0.08, 0.28), 0, size / 2)
@@ -105,6 +105,8 @@ def _seat(pen: Pen, x: float, h: float, d: float) -> None:
     for left, right in parts(arm - x, x - arm, 0.7):
         pen.box(cloth, (left, right), (0.3, 0.46), (0.18, d), 0.07)
         pen.box(cloth, (left, right), (0.46, h), (0.12, 0.33), 0.09)
+        if pen.chance(0.12):
+            heap(pen.at((left + right) / 2, 0.46, 0.6), 0.35)
         if pen.chance(0.6):
             pen.at(pen.any(left + 0.15, right - 0.15), 0.62, 0.4, pen.any(-0.5, 0.5)).ball(
                 "fabric", (0, 0, 0), (0.24, 0.21, 0.1)
@@ -115,7 +117,7 @@ armchair = piece((0.75, 1), (0.75, 1.05), (0.75, 0.9), free=0.5, access=0.3)(_se
 sofa = piece((1.5, 2.4), (0.75, 0.95), (0.85, 1), free=0.3, access=0.4)(_seat)
 
 
-@piece((1.8, 3), (0.75, 0.95), (1.9, 2.2), free=0.35)
+@piece((1.7, 3.1), (0.75, 0.95), (1.75, 2.2), free=0.35)
 def lounge(pen: Pen, x: float, h: float, d: float) -> None:
     """A sofa with a low table, and at times a second one at right angles."""
     _seat(pen, x, h, 0.92)
@@ -134,7 +136,7 @@ def table(pen: Pen, x: float, h: float, d: float) -> None:
     else:
         pen.box(paint, x, (h - pen.any(0.03, 0.09), h), d, 0.01)
         legs(pen, pen.paint(paint, paint, "metal"), x, h - 0.03, d, pen.any(0.015, 0.04))
-    clutter(pen, x * 0.8, h, d, 2.5)
+    clutter(pen, x * 0.8, h, d)
 
 
 @piece((1.0, 2.4), (0.74, 0.78), (1.7, 2), free=1)
@@ -154,11 +156,11 @@ def spare_chair(pen: Pen, x: float, h: float, d: float) -> None:
     )
 
 
-@piece((1.6, 3), (0.9, 1.45), (2, 2.2), access=0.35)
+@piece((1.2, 3.2), (0.9, 1.45), (1.95, 2.2), access=0.35)
 def bed(pen: Pen, x: float, h: float, d: float) -> None:
     """With its bedside tables."""
     frame, cover = pen.paint("wood", "fabric", "white"), pen.paint("fabric", "fabric", "white")
-    half, top = max(0.48, x - 0.5), pen.any(0.48, 0.7)
+    half, top = x - 0.5 if x > 1.1 else min(x - 0.05, 0.8), pen.any(0.48, 0.7)
     pen.box(frame, half + 0.04, h, 0.07, 0.02)
     pen.box(frame, half, (pen.pick(0, 0.15), 0.32), (0.07, d - 0.02))
     pen.box("white", half - 0.01, (0.32, top - 0.02), (0.07, d - 0.04), 0.08)
@@ -185,6 +187,7 @@ def bed(pen: Pen, x: float, h: float, d: float) -> None:
 @piece((0.8, 2.4), (1.8, 2.25), (0.5, 0.65), access=0.5)
 def wardrobe(pen: Pen, x: float, h: float, d: float) -> None:
     cabinet(pen, pen.paint("wood", "wood", "white", "plastic"), x, (0.02, h), d)
+    clutter(pen, x, h, d, 1.5)
 
 
 @piece((0.7, 1.9), (0.7, 1.2), (0.38, 0.52), access=0.4)
@@ -202,6 +205,7 @@ def shelves(pen: Pen, x: float, h: float, d: float) -> None:
     paint, has_books = pen.paint("wood", "wood", "white", "metal"), pen.chance(0.7)
     pen.box(paint, x, h, 0.015)
     pen.box(paint, x, (h, h + 0.02), d)
+    clutter(pen, x, h + 0.02, d, 2)
     bays = parts(-x, x, max(0.8, x / 2))
     for a in [*(left for left, _ in bays), x]:
         pen.box(paint, (a - 0.012, a + 0.012), h, (0.015, d + 0.002))
@@ -249,6 +253,15 @@ def plant(pen: Pen, x: float, h: float, d: float) -> None:
     for _ in range(14):
         leaf, up = pen.at(yaw=pen.any(0, 6.3)), pen.any(pot + 0.2 * (h - pot), h)
         leaf.ball(leaves, (0, up, x * pen.any(0.2, 0.6)), (pen.any(0.04, 0.12), pen.any(0.03, 0.14), x * 0.45))
+
+
+@piece((0.4, 1.1), (0.6, 1.7), (0.3, 0.45))
+def leaning(pen: Pen, x: float, h: float, d: float) -> None:
+    """Boards, frames and brooms against a wall."""
+    for _ in range(pen.pick(1, 2, 3)):
+        a, half = pen.any(-0.5, 0.5) * x, pen.pick(0.015, x / 2)
+        top = a + pen.any(-0.05, 0.05), h * pen.any(0.6, 1), 0.03
+        pen.plank(pen.pick("wood", "anything"), (a, 0, d * pen.any(0.5, 1)), top, half, 0.015)
 
 
 @piece((0.4, 0.4), (1.4, 1.8), (0.4, 0.4))

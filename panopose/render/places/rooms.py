@@ -18,14 +18,14 @@ ROWS_BUDGET = 2200
 """Rows and lines of furniture stop once a place has this many solids."""
 
 _ORNAMENTS = {loose.pictures: 0.4, loose.picture: 2.5, loose.mirror: 0.2, loose.wall_fitting: 2.5}
-_ORNAMENTS |= {loose.plant: 0.6, loose.oddment: 1.6, loose.radiator: 0.4}
+_ORNAMENTS |= {loose.plant: 0.6, loose.oddment: 1.6, loose.leaning: 0.3, loose.radiator: 0.4}
 _STORAGE = {loose.shelves: 1.2, loose.wardrobe: 0.5, loose.dresser: 0.6}
 _SEATING = {loose.armchair: 1.3, loose.table: 1, loose.floor_lamp: 0.7}
 _PUBLIC = {built.board: 1, loose.spare_chair: 1, **_ORNAMENTS}
 CONTENTS: dict[str, tuple[list[Piece], dict[Piece, float]]] = {
     "living": (
         [loose.lounge, loose.television],
-        {loose.fireplace: 0.4, loose.sofa: 0.6, loose.dining: 0.3, **_SEATING, **_STORAGE, **_ORNAMENTS},
+        {loose.sofa: 0.9, loose.fireplace: 0.4, loose.dining: 0.3, **_SEATING, **_STORAGE, **_ORNAMENTS},
     ),
     "bedroom": (
         [loose.bed, loose.dresser],
@@ -39,7 +39,7 @@ CONTENTS: dict[str, tuple[list[Piece], dict[Piece, float]]] = {
         },
     ),
     "kitchen": (
-        [built.kitchen],
+        [],
         {built.island: 1.2, loose.dining: 0.6, loose.wall_shelf: 1, **_ORNAMENTS},
     ),
     "dining": ([loose.dining], {loose.dresser: 1.2, loose.shelves: 0.5, loose.spare_chair: 0.6, **_ORNAMENTS}),
@@ -84,7 +84,7 @@ LINED = {
     "shop": (0.7, (loose.shelves, loose.coats)),
     "warehouse": (0.4, (built.crates, loose.shelves, loose.table)),
     "living": (0.07, (loose.shelves, loose.dresser)),
-    "bedroom": (0.1, (loose.wardrobe, loose.dresser)),
+    "bedroom": (0.08, (loose.wardrobe, loose.dresser)),
 }
 """The share of a room's walls that are lined, and with what."""
 ROWS = {
@@ -106,9 +106,13 @@ class Furnisher:
         for wall in room.walls:
             for opening in wall.openings:
                 at, up = wall.pen.at(opening.x), (opening.low, opening.high)
-                self.taken.append(_bounds(at, opening.half + 0.1, up, (0, 0.2)))
+                self.taken.append(_bounds(at, opening.half + 0.1, up, (-0.1, 0)))  # nothing hangs there
+                low = (
+                    0 if opening.kind in ("door", "shut", "gap", "arch") else 1.1
+                )  # a sofa may stand before the others
+                self.taken.append(_bounds(at, opening.half + 0.06, (low, opening.high), (0, 0.2)))
                 if opening.low == 0:
-                    self.taken.append(_bounds(at, min(opening.half + 0.1, 0.6), up, (0, 1)))
+                    self.taken.append(_bounds(at, min(opening.half + 0.03, 0.55), up, (0, 0.85)))
 
     def claim(self, pen: Pen, x: float, up: Span, z: Span) -> bool:
         left, right, back, front, low, high = bounds = _bounds(pen, x, up, z)
@@ -131,7 +135,9 @@ class Furnisher:
             return at if self.claim(at, x + 0.25, up, (-0.25, d + 0.25)) else None
         wall = pen.pick(*room.walls)
         slack = wall.half - x - 0.005
-        at = wall.pen.at(slack * pen.pick(-1, 1, *[pen.any(-1, 1)] * (12 if up[0] else 3)), up[0], 0.002)
+        at = wall.pen.at(
+            slack * pen.pick(-1, 1, *[pen.any(-1, 1)] * (12 if up[0] else 3)), up[0], -0.002 if up[0] else 0.002
+        )
         if slack < 0 or not self.claim(at, x, (up[0], min(up[1], 0.45)) if access else up, (0, d + access)):
             return None
         if access and not self.claim(at, x, (0.45, max(up[1], 0.5)), (0, d)):
@@ -148,7 +154,7 @@ class Furnisher:
             )
             low = pen.any(*piece.above)
             h = min(h, self.room.height - low - 0.03)
-            if at := self.spot(width / 2, (low, low + h), d, pen.chance(piece.free), piece.access):
+            if at := self.spot(width / 2, (low, low + h), d, pen.chance(piece.free), piece.access * shrunk):
                 piece.draw(at, width / 2, h, d)
                 return
 
@@ -254,15 +260,16 @@ def furnish(room: Room, fullness: float, is_upstairs: bool) -> None:
             furnisher.add_pillars()
         if size > 40 and room.height > 3.2 and pen.chance(0.5):
             furnisher.add_pilasters()
-        if size > 8 and room.kind != "corridor":
-            furnisher.add_jogs()
     needed, usual = CONTENTS[room.kind]
     if room.kind == "kitchen":
-        furnisher.add(built.fridge, 3 * TRIES)
+        furnisher.add(built.kitchen, 5 * TRIES)
+        furnisher.add(built.fridge, 5 * TRIES)
         for wall in sorted(room.walls, key=lambda wall: len(wall.openings))[: pen.pick(1, 2, 2, 3)]:
             furnisher.line(wall, (built.kitchen, built.sink, built.counter))
     for piece in needed if fullness > 0.2 or room.kind in ("kitchen", "bathroom") else []:
-        furnisher.add(piece, 3 * TRIES)
+        furnisher.add(piece, 5 * TRIES)
+    if size > 8 and room.kind not in ("corridor", "plain"):
+        furnisher.add_jogs()
     if room.kind in ROWS and fullness > 0.2:
         furnisher.add_rows(pen.pick(*ROWS[room.kind]))
     for wall in room.walls if room.kind in LINED else []:

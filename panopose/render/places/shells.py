@@ -34,7 +34,7 @@ def any_style(pen: Pen, is_plain: bool = False, is_public: bool = False) -> Styl
     return Style(
         trim=trim,
         door=pen.paint(trim, trim, "wood", "plastic" if is_public else "white"),
-        ceiling=pen.paint("white" if is_plain else "ceiling"),
+        ceiling=pen.paint("white" if is_plain else "ceiling", "ceiling" if is_public else "white"),
         skirting=pen.pick(0, 0.07, 0.1, 0.1, 0.16),
         casing=pen.any(0.04, 0.11),
         cornice=pen.pick(0, 0, pen.any(0.04, 0.12)) * (not is_plain),
@@ -161,8 +161,8 @@ def _cover(pen: Pen, window: Opening, room: Room, style: Style) -> None:
         hem, drawn = pen.pick(0.03, 0.03, max(0.03, low - 0.15)), pen.pick(0.35, 0.5, 0.6, half + 0.2)
         pen.rod("metal", (-half - 0.22, rail, 0.12), (half + 0.22, rail, 0.12), 0.012)
         for side in (-1, 1):
-            for x in spread(half + 0.2 - drawn, half + 0.2, max(0.1, drawn / 8)):
-                pen.post(cloth, side * x, (hem, rail), pen.any(0.1, 0.14), max(0.06, drawn / 14))
+            for x in spread(half + 0.2 - drawn, half + 0.2, max(0.07, drawn / 12)):
+                pen.post(cloth, side * x, (hem, rail), pen.any(0.1, 0.14), max(0.045, drawn / 20))
 
 
 def _ceiling(room: Room, style: Style) -> float:
@@ -214,6 +214,9 @@ def _lights(room: Room, style: Style) -> None:
         pen.lamp((a, height - drop - 0.45, b), style.light * strength, 0.25)
         if not style.is_plain:
             _fixture(pen.at(a, height, b, pen.any(0, 6)), kind, drop, height / 2.7)
+    for _ in range(pen.pick(0, 1, 2) * (not style.is_plain)):  # vents and smoke alarms
+        vent = pen.at(x * pen.any(-0.8, 0.8), height, z * pen.any(-0.8, 0.8))
+        vent.box("white", pen.any(0.06, 0.25), -0.03, pen.any(0.12, 0.3), 0.02)
     if kind in ("panels", "tubes", "spots") and not style.is_plain:
         spacing = max(pen.any(1.8, 3), math.sqrt(room.square_metres / 40))
         long, wide = (pen.pick(0.3, 0.6), 0.3) if kind == "panels" else (0.65, 0.06)
