@@ -9,13 +9,18 @@ PRINT_VERSION := -c 'import sys; assert sys.version_info >= (3, 11); print("%d.%
 PRESENT := $(shell $(BIN)/python -c 'import pip' 2>/dev/null && $(BIN)/python $(PRINT_VERSION))
 WANTED := $(if $(filter file,$(origin PYTHON)),$(PRESENT),$(shell $(PYTHON) $(PRINT_VERSION) || true))
 
-.PHONY: venv install chromium demo wheel test test-slow test-long test-cluster pins lint
+.PHONY: venv install chromium demo base wheel test test-slow test-long test-cluster pins lint
 
 install: $(INSTALLED) $(if $(shell command -v micromamba),.tools) chromium
 	$(BIN)/panopose fetch-weights
 
 demo: $(INSTALLED)
 	$(BIN)/panopose demo --preset quick
+
+# Rebuilds the model that the package ships. After a change to the renderer, remove runs/base first.
+base: $(INSTALLED)
+	$(BIN)/panopose train-base --out runs/base
+	cp runs/base/base.safetensors panopose/inference/base.safetensors
 
 # What `ray up` installs on the nodes.
 wheel: $(INSTALLED)

@@ -294,6 +294,21 @@ def bench(
         bench(name, source, as_json)
 
 
+@app.command(sort_key=8)
+def train_base(
+    *,
+    out: Annotated[str, Parameter(help="The folder for the work and for base.safetensors. Running again resumes.")],
+    places: Annotated[int | None, Parameter(help="How many places to render, with four views of each: 800.")] = None,
+    overrides: Overrides = None,
+    overwrite: Annotated[bool, Parameter(help="Train again. What was rendered is kept.")] = False,
+) -> None:
+    """Rebuild the base model from rendered places."""
+    from panopose_flows import commands
+
+    with plain_failures(out):
+        commands.train_base(Request([], out, overrides=overrides or [], overwrite=overwrite), places)
+
+
 def _command(name: str, request: Request) -> int:
     from panopose_flows import commands
 

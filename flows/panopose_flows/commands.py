@@ -33,6 +33,17 @@ def run(request: Request) -> Outcome:
     return outcome
 
 
+def train_base(request: Request, places: int | None) -> None:
+    from panopose_flows.stages.base import (
+        plan_base,  # it imports Ray, which the other commands' checks need not wait for
+    )
+
+    plan, rendered = plan_base(request, places)
+    with plan.folder.claim(), _servers(plan.folder.path / LOG) as flows:
+        file = flows.run_as(flows.train_base, request, flows.run_base, plan, rendered)
+    conclude(f"The base model has learned from {rendered.count} rendered places.", [file])
+
+
 def preprocess(request: Request) -> None:
     settings, footage = plan_store(request, request.out)
     path = to_path(output_path(request.out))

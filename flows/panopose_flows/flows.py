@@ -20,6 +20,7 @@ from panopose_flows.request import Kind, Request, Texts, listed
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.tasks import dated_folder, reported, staged
 from panopose_flows.runtime.workers import count_gpus
+from panopose_flows.stages.base import build_base, plan_base
 from panopose_flows.stages.fit import Job
 from panopose_flows.stages.forecast import announce_run, announce_trials
 from panopose_flows.stages.people import choose_masks, mask_people
@@ -28,6 +29,7 @@ from panopose_flows.stages.run import train_and_publish
 from panopose_flows.studies.plan import StudyPlan, gather_rows, plan_study, study_outcome
 from panopose_flows.studies.search import label_trials, run_trials
 from panopose_storage.files import Location, shown, to_path
+from panopose_storage.places import Places
 from panopose_storage.runs.finished import runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path
 from panopose_storage.store import Store
@@ -64,6 +66,12 @@ def run_preprocessing(settings: DataSettings, footage: Intake, out: str) -> Stor
             store = staged(mask_people)(store, settings, count_gpus())
     get_run_logger().info(f"The store is {shown(store.path)}")
     return store
+
+
+def run_base(plan: Plan, places: Places) -> Location:
+    with ray_cluster():
+        check_shared(plan.folder.path, [])
+        return build_base(plan, places, staged)
 
 
 def run_report(folder: OutputFolder, found: Found) -> Outcome:
@@ -116,6 +124,15 @@ def train(
         with plan.folder.claim():
             outcome = plan.begin()
             return _run_concluded(outcome, plan.folder.path) if outcome else run_training(plan, footage)
+
+
+@flow(name="train-base")
+def train_base(out: str, places: int | None = None, overrides: Texts = None, overwrite: bool = False) -> str:
+    """Render places, and train the base model on their exact range and poses."""
+    with reported(out):
+        plan, rendered = plan_base(Request([], out, overrides=listed(overrides), overwrite=overwrite), places)
+        with plan.folder.claim():
+            return shown(run_base(plan, rendered))
 
 
 @flow(name="ablate")
