@@ -9,8 +9,8 @@ import numpy as np
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths
+from panopose.jit import kernel
 from panopose.stereo.ranges import RangeMap
-from panopose.stereo.sphere import kernel
 from panopose.stereo.stereo import FILLED
 from panopose.tracking.guide import Guide, Network
 from panopose.tracking.result import Tracked

@@ -10,13 +10,12 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.geometry.rays import normalised
 from panopose.geometry.reframing import look_up
-from panopose.stereo.filling import Filling
+from panopose.stereo.filling import Filling, Superpixels
 from panopose.stereo.neighbours import Viewpoints
 from panopose.stereo.planes import Points, propose, through_tracked
 from panopose.stereo.ranges import RangeMap
 from panopose.stereo.refinement import Match, Refiner
 from panopose.stereo.sphere import Sphere, sphere_of, turned
-from panopose.stereo.superpixels import Superpixels
 from panopose.stereo.sweep import Neighbour, Steps, Sweep
 from panopose.tracking.result import Segment
 
