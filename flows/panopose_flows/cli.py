@@ -298,7 +298,7 @@ def bench(
 def train_base(
     *,
     out: Annotated[str, Parameter(help="The folder for the work and for base.safetensors. Running again resumes.")],
-    places: Annotated[int | None, Parameter(help="How many places to render, with four views of each: 800.")] = None,
+    places: Annotated[int | None, Parameter(help="How many places to render, with three views of each: 1100.")] = None,
     overrides: Overrides = None,
     overwrite: Annotated[bool, Parameter(help="Train again. What was rendered is kept.")] = False,
 ) -> None:

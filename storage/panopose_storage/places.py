@@ -25,7 +25,9 @@ from panopose_storage.store.split import Part
 if TYPE_CHECKING:
     from panopose.render.places import View
 
-FIRST_SEED, VIEWS = 1_000_000, 4
+VIEWS = 3
+"""Of each place. More places teach more than more views."""
+FIRST_SEED = 1_000_000
 """Lower seeds are left to the demo and to tests, whose places the base model must not have seen."""
 VALIDATION_SHARE = 0.02
 FARTHEST = 40

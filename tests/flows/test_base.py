@@ -12,7 +12,7 @@ from panopose_flows.request import Request
 from panopose_flows.stages.base import build_base, plan_base
 from panopose_flows.stages.fit import train_networks
 from panopose_storage.files import to_path
-from panopose_storage.places import FARTHEST, SKY_CONFIDENCE, exact_labels
+from panopose_storage.places import FARTHEST, SKY_CONFIDENCE, VIEWS, exact_labels
 from panopose_storage.store import Store, update
 from panopose_storage.store.manifest import Manifest, Summary, write_attributes
 from tests.flows.running import PANOPOSE, succeed
@@ -62,10 +62,10 @@ def test_the_command_makes_a_small_model_and_renders_once(tmp_path):
     assert {weights.dtype for weights in load_file(file).values()} == {np.dtype(np.float16)}
     assert model.config.model.fitted_steps == 2 and "/" not in model.config.model_dump_json()
     [sequence] = Store.open(tmp_path / "store").sequences
-    assert (sequence.summary.cuts, sequence.true_poses(), sequence.true_range(0, 512)) == ([4], None, None)
+    assert (sequence.summary.cuts, sequence.true_poses(), sequence.true_range(0, 512)) == ([VIEWS], None, None)
     assert (model.depth(sequence.stored_image(0)) > 0).all()
 
-    assert len(before := kept()) == 2 + 8 + 2
+    assert len(before := kept()) == 2 * (1 + VIEWS + 1)
     plan, places = plan_base(Request([], str(tmp_path), overrides=["train.learning_rate=1e-4"], overwrite=True), 2)
     with plan.folder.claim(), pytest.raises(KeyboardInterrupt):
         build_base(plan, places, until_training)

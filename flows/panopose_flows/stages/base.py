@@ -20,7 +20,7 @@ from panopose_storage.places import VIEWS, Places, check_holds_only_places, stor
 from panopose_storage.runs.folder import OutputFolder, output_path
 from panopose_storage.store.labels import write_labels
 
-PLACES = 800
+PLACES = 1100
 SIZES = {
     "model.fitted_steps": 3000,
     "train.batch_size": 8,
