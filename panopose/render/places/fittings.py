@@ -47,7 +47,7 @@ def kitchen(pen: Pen, x: float, h: float, d: float) -> None:
         cabinet(pen.at((left + right) / 2), pen.paint("units"), (right - left) / 2, (1.42, h), 0.35)
 
 
-@piece((1.2, 2.6), (0.92, 0.92), (1.1, 1.4), free=1, access=0.4)
+@piece((1.2, 2.6), (0.92, 0.92), (1.1, 1.4), free=0.9, access=0.4)
 def island(pen: Pen, x: float, h: float, d: float) -> None:
     _worktop(pen.at(z=0.45), x, d - 0.45)
     seat = pen.paint("wood", "leather", "black")
@@ -190,7 +190,7 @@ def cubicle(pen: Pen, x: float, h: float, d: float) -> None:
     desk.draw(pen.at(0.03, 0, 0.05), x - 0.03, 0.75, d - 0.05)
 
 
-@piece((2.2, 4.5), (0.74, 0.76), (2, 2.4), free=1)
+@piece((1.6, 4.5), (0.74, 0.76), (1.8, 2.4), free=0.9)
 def meeting(pen: Pen, x: float, h: float, d: float) -> None:
     dining.draw(pen, x, h, d)
 

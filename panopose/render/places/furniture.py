@@ -139,7 +139,7 @@ def table(pen: Pen, x: float, h: float, d: float) -> None:
     clutter(pen, x * 0.8, h, d)
 
 
-@piece((1.0, 2.4), (0.74, 0.78), (1.7, 2), free=1)
+@piece((0.9, 2.5), (0.74, 0.78), (1.6, 2), free=0.8)
 def dining(pen: Pen, x: float, h: float, d: float) -> None:
     table.draw(pen.at(z=0.4), x, h, d - 0.8)
     frame, style = pen.paint("wood", "wood", "black", "white", "metal"), pen.any(0, 1)

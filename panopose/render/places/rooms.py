@@ -131,8 +131,9 @@ class Furnisher:
             yaw = pen.pick(0, 1, 2, 3) * math.pi / 2 + (
                 pen.any(-0.8, 0.8) if pen.chance(0.3 if x < 0.8 else 0.08) else 0
             )
-            at = pen.at(pen.any(-0.65, 0.65) * room.half_x, 0, pen.any(-0.65, 0.65) * room.half_z, yaw).at(z=-d / 2)
-            return at if self.claim(at, x + 0.25, up, (-0.25, d + 0.25)) else None
+            across, ahead = (pen.any(-0.75, 0.75) * max(0, half - min(x, d / 2)) for half in (room.half_x, room.half_z))
+            at = pen.at(across, 0, ahead, yaw).at(z=-d / 2)
+            return at if self.claim(at, x + 0.12, up, (-0.12, d + 0.12)) else None
         wall = pen.pick(*room.walls)
         slack = wall.half - x - 0.005
         at = wall.pen.at(
