@@ -15,7 +15,7 @@ from panopose_storage.files import to_path
 from panopose_storage.store import update
 from panopose_storage.store.draft import Draft
 from panopose_storage.store.intake import take_in
-from panopose_storage.store.stream import read_windows
+from panopose_storage.store.training.stream import read_windows
 from panopose_storage.trajectory import write_kitti
 from tests.drives import CAMERA, plain_drive
 from tests.flows.planning import plan_run

@@ -24,9 +24,9 @@ from panopose_flows.stages.label import label
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.files import stamps
 from panopose_storage.rendered import write_footage
-from panopose_storage.store.features import FRAME_BYTES, Features
-from panopose_storage.store.stream import read_windows, stream_windows
-from panopose_storage.store.thinning import excerpts
+from panopose_storage.store.training.features import FRAME_BYTES, Features
+from panopose_storage.store.training.stream import read_windows, stream_windows
+from panopose_storage.store.training.thinning import excerpts
 
 CAMERA, STREET = Equirectangular(256, 128), street(1)
 POSES = walk(STREET, 8)

@@ -18,7 +18,7 @@ from panopose_flows.stages.fit import Job
 from panopose_flows.stages.label import label
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.rendered import write_footage
-from panopose_storage.store.stream import stream_windows
+from panopose_storage.store.training.stream import stream_windows
 from tests.walks import CAMERA, HALL, plain_walk
 
 SMALL = CAMERA.resized(LABEL_WIDTH)

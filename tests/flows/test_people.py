@@ -27,8 +27,8 @@ from panopose_flows.stages.people import choose_masks, mask_people, people_cavea
 from panopose_flows.stages.preprocess import build_store
 from panopose_flows.studies.search import trial_folder
 from panopose_storage.store import Store, draft
-from panopose_storage.store.labels import Labels
-from panopose_storage.store.stream import read_windows, stream_windows
+from panopose_storage.store.training.labels import Labels
+from panopose_storage.store.training.stream import read_windows, stream_windows
 from tests.clips import images, write_folder
 from tests.flows.planning import plan_study
 from tests.kitti_trees import frames as sliding

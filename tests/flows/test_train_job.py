@@ -23,7 +23,7 @@ from panopose_flows.runtime.workers import Workers, choose_workers, count_gpus
 from panopose_flows.stages.fit import Job, rank_training, train_worker
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.runs.checkpoints import Checkpoints
-from panopose_storage.store.stream import read_windows
+from panopose_storage.store.training.stream import read_windows
 from tests.flows.running import names
 
 ONE_STEP = ["model.rotation_steps=0", "model.photometric_steps=1", "model.fitted_steps=0", "train.batch_size=3"]

@@ -22,8 +22,8 @@ from panopose_storage.rendered import write_demo_drive, write_demo_footage
 from panopose_storage.store import update
 from panopose_storage.store.draft import Draft
 from panopose_storage.store.intake import take_in
-from panopose_storage.store.labels import Labels, write_labels
-from panopose_storage.store.stream import read_windows
+from panopose_storage.store.training.labels import Labels, write_labels
+from panopose_storage.store.training.stream import read_windows
 from tests import drives, walks
 
 CURVES = {

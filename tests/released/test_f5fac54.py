@@ -25,7 +25,7 @@ from panopose_flows.track import track
 from panopose_storage.files import to_path
 from panopose_storage.runs.finished import finished_runs
 from panopose_storage.store import Store
-from panopose_storage.store.stream import read_windows
+from panopose_storage.store.training.stream import read_windows
 from tests.flows.running import PANOPOSE, PUBLISHED, TINY, call, names, refusal, succeed
 from tests.released.archive import RUN_OPTIONS, unpacked
 

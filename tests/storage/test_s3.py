@@ -27,7 +27,7 @@ from panopose_storage.sources import open_source
 from panopose_storage.store import Store, update
 from panopose_storage.store.draft import Draft
 from panopose_storage.store.intake import take_in
-from panopose_storage.store.labels import Labels, write_labels
+from panopose_storage.store.training.labels import Labels, write_labels
 from tests.clips import write_video
 from tests.s3 import BUCKET
 

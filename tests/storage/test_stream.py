@@ -15,8 +15,8 @@ from panopose.settings import DataSettings
 from panopose.training.windows import WindowSpec
 from panopose_flows.runtime.compat import rest_data_scheduler
 from panopose_flows.stages.preprocess import build_store
-from panopose_storage.store.sampling import shuffled, spaced
-from panopose_storage.store.stream import read_windows, stream_windows
+from panopose_storage.store.training.sampling import shuffled, spaced
+from panopose_storage.store.training.stream import read_windows, stream_windows
 from tests.clips import images, write_folder
 
 FRAMES = images(7) + images(9, seed=1) + images(2, seed=2)

@@ -10,11 +10,11 @@ from panopose.training.labels import LABEL
 from panopose.training.windows import WindowSpec
 from panopose_storage.files import to_path
 from panopose_storage.store import Store
-from panopose_storage.store.labels import Labels, write_labels
 from panopose_storage.store.manifest import Manifest, Summary
-from panopose_storage.store.sampling import Sampler
 from panopose_storage.store.split import Part
-from panopose_storage.store.thinning import excerpts
+from panopose_storage.store.training.labels import Labels, write_labels
+from panopose_storage.store.training.sampling import Sampler
+from panopose_storage.store.training.thinning import excerpts
 
 PAIRS = WindowSpec(2, 64, (1.5, 60), labels=True, log_uniform=True, most_frames=400)
 

@@ -22,8 +22,8 @@ from panopose.training.windows import WindowSpec
 from panopose_flows.bench.footage import write_walks
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.store import Store
-from panopose_storage.store.sampling import Sampler
-from panopose_storage.store.stream import stream_windows
+from panopose_storage.store.training.sampling import Sampler
+from panopose_storage.store.training.stream import stream_windows
 
 SOURCE_WIDTH, WIDTH = 5376, 1024
 FRAMES_PER_CORE = 200

@@ -15,7 +15,7 @@ from panopose_flows.runtime.ray_train import on_workers
 from panopose_flows.runtime.workers import Workers
 from panopose_flows.stages.fit import Job, rank_training
 from panopose_flows.stages.preprocess import build_store
-from panopose_storage.store.stream import read_windows
+from panopose_storage.store.training.stream import read_windows
 
 WARM_UP, BARE_WARM_UP, STEPS = 25, 3, 30
 """The job's lasts until the stream's buffer is full. It then reads as fast as it trains, far from its end."""

@@ -18,7 +18,7 @@ from panopose_flows.start import starting_model
 from panopose_storage.files import Location
 from panopose_storage.places import VIEWS, Places, check_holds_only_places, store_places
 from panopose_storage.runs.folder import OutputFolder, output_path
-from panopose_storage.store.labels import write_labels
+from panopose_storage.store.training.labels import write_labels
 
 PLACES = 1100
 SIZES = {

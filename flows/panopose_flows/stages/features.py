@@ -13,8 +13,8 @@ from panopose.training.stage import Stage
 from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_flows.stages.fit import Job
 from panopose_storage.store import StoredSequence
-from panopose_storage.store.features import Features
-from panopose_storage.store.thinning import excerpts
+from panopose_storage.store.training.features import Features
+from panopose_storage.store.training.thinning import excerpts
 
 BATCH_FRAMES = 16
 

@@ -30,9 +30,9 @@ from panopose_storage.remote.locks import guard_of
 from panopose_storage.remote.mirror import mirrored
 from panopose_storage.runs.checkpoints import Checkpoints
 from panopose_storage.store import Split, Store
-from panopose_storage.store.features import Features
-from panopose_storage.store.labels import Labels
-from panopose_storage.store.stream import read_windows, stream_windows
+from panopose_storage.store.training.features import Features
+from panopose_storage.store.training.labels import Labels
+from panopose_storage.store.training.stream import read_windows, stream_windows
 
 if TYPE_CHECKING:
     from panopose_flows.plan import Plan

@@ -17,9 +17,9 @@ from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_flows.stages.fit import Job
 from panopose_storage.files import copy_file
 from panopose_storage.sources.record import resize_mask
-from panopose_storage.store.features import Features
-from panopose_storage.store.labels import write_labels
-from panopose_storage.store.thinning import Excerpt
+from panopose_storage.store.training.features import Features
+from panopose_storage.store.training.labels import write_labels
+from panopose_storage.store.training.thinning import Excerpt
 
 
 def label(job: Job, stage: Stage) -> None:

@@ -18,9 +18,9 @@ from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.files import shown
 from panopose_storage.store import Split, Store, StoredSequence
-from panopose_storage.store.features import Features
-from panopose_storage.store.labels import Labels
-from panopose_storage.store.thinning import Excerpt, excerpts, summed_parallax
+from panopose_storage.store.training.features import Features
+from panopose_storage.store.training.labels import Labels
+from panopose_storage.store.training.thinning import Excerpt, excerpts, summed_parallax
 
 CACHE_BYTES = 128 * 2**20
 

@@ -11,7 +11,7 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose_storage.files import Location, shown, stamps, write_file
 from panopose_storage.store import StoredSequence
-from panopose_storage.store.thinning import Excerpt
+from panopose_storage.store.training.thinning import Excerpt
 
 FRAME_BYTES = 800_000
 

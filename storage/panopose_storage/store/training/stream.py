@@ -16,9 +16,9 @@ from ray.exceptions import RayTaskError
 from panopose.errors import PanoPoseError
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.store import Split, Store
-from panopose_storage.store.features import FRAME_BYTES, Features
-from panopose_storage.store.labels import Labels
-from panopose_storage.store.sampling import Batches, Sampler, unmasked
+from panopose_storage.store.training.features import FRAME_BYTES, Features
+from panopose_storage.store.training.labels import Labels
+from panopose_storage.store.training.sampling import Batches, Sampler, unmasked
 
 _TASK_BYTES = 16 * 2**20
 _MAX_TASK_STEPS = 64

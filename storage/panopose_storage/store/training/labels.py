@@ -14,7 +14,7 @@ from upath import UPath
 from panopose.training.windows import WindowSpec
 from panopose_storage.files import Location, digest, matching, write_file
 from panopose_storage.store import Store, StoredSequence
-from panopose_storage.store.thinning import EXCERPT_FRAMES, Excerpt, excerpts
+from panopose_storage.store.training.thinning import EXCERPT_FRAMES, Excerpt, excerpts
 
 VERSION = 2
 PIECE_FRAMES = 300
