@@ -30,7 +30,9 @@ def no_downloads(monkeypatch):
 
 @pytest.fixture
 def planned(walk, tmp_path):
-    return lambda *overrides, **options: plan_run([walk], str(tmp_path / "run"), overrides=list(overrides), **options)
+    """The walk is known to be a sphere, and checking that would take most of the time."""
+    out, known = str(tmp_path / "run"), {"projection": "equirectangular"}
+    return lambda *overrides, **options: plan_run([walk], out, overrides=list(overrides), **known, **options)
 
 
 @pytest.fixture
@@ -101,6 +103,11 @@ def test_a_setting_that_changes_the_networks_starts_from_nothing(planned, settin
     assert min(model.rotation_steps, model.photometric_steps, model.fitted_steps) >= 20
 
 
+def test_a_gpu_takes_standard_from_the_base_model(planned, gpu):
+    plan = planned()
+    assert (plan.start.config.preset, plan.from_base) == ("standard", True)
+
+
 def test_tiny_and_studies_never_start_from_the_base_model(planned, walk, tmp_path):
     assert not planned(preset="tiny").from_base
     for trial in plan_study("components", [walk], str(tmp_path), cpu=True).trials:
@@ -140,8 +147,8 @@ def test_crocos_checkpoint_fits_the_gpus_default_and_gets_a_low_rate():
     assert standard.model.budget("standard", 1000, False)["train.learning_rate"] == paper.train.learning_rate
 
 
+@pytest.mark.slow
 def test_a_gpus_default_is_standard_where_all_methods_have_it(planned, walk, tmp_path, gpu):
-    assert (planned().start.config.preset, planned().from_base) == ("standard", True)
     assert planned("model.channels=4", method="sfmlearner").start.config.preset == "paper"
     for study, preset in [("components", "standard"), ("methods", "paper")]:
         assert plan_study(study, [walk], str(tmp_path)).folder.record["preset"] == preset

@@ -36,6 +36,7 @@ def test_its_presets_are_known_whole(saved):
     assert config.model_dump(mode="json") == with_defaults(saved, unsaved_settings(config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RELEASED["trials"])
 def test_its_trials_keep_their_names(case):
     study, preset = case.split()
