@@ -88,11 +88,6 @@ class Stretch:
     def true_steps(self) -> np.ndarray | None:
         return None if self.T_world_camera is None else steps_of(self.T_world_camera)
 
-    @cached_property
-    def ranged(self) -> list[int]:
-        """Those of `firsts` that have a true range."""
-        return list(filter(self.has_range, self.firsts))
-
     def has_range(self, index: int) -> bool:
         return self.sequence.true_range(index, self.camera.width) is not None
 
@@ -132,9 +127,9 @@ class HeldOutSet:
         steps = [known for stretch in self.stretches if (known := stretch.true_steps) is not None]
         return np.concatenate(steps) if len(steps) == len(self.stretches) else None
 
-    @property
+    @cached_property
     def has_range(self) -> bool:
-        return any(stretch.ranged for stretch in self.stretches)
+        return any(stretch.has_range(index) for stretch in self.stretches for index in stretch.firsts)
 
     @property
     def has_metres(self) -> bool:

@@ -50,6 +50,8 @@ class Comparison:
     baseline: str
     """In words."""
     best: float
+    is_harm: bool = False
+    """Whether the baseline is what training started from, and is better at what only a network gives."""
 
     @property
     def outcome(self) -> int:
@@ -70,8 +72,8 @@ class Comparison:
         return f"{self.topic.words}{share} {self.figures}"
 
 
-def compare(scores: Scores, has_solver: bool) -> Iterator[Comparison]:
-    """Each topic that the trained network and a baseline were both measured on."""
+def compare(scores: Scores, has_solver: bool, origin: str) -> Iterator[Comparison]:
+    """Each topic that the trained network and a baseline were both measured on. Training started from `origin`."""
     for topic in (ONE_IMAGE, FOOTAGE, *POSES, WIDE):
         own = scores.get(topic.own, {})
         if (metric := next((one for one in (topic.metric, topic.stand_in) if one in own), None)) is None:
@@ -80,8 +82,10 @@ def compare(scores: Scores, has_solver: bool) -> Iterator[Comparison]:
         # A median leaves out the pairs that failed, so it flatters a system that gave up on many.
         others = {name: value for name, value in others.items() if not (topic in POSES and loses_pairs(scores[name]))}
         if others:
-            best = (max if topic is WIDE else min)(others, key=others.__getitem__)
-            yield Comparison(topic, metric == topic.metric, own[metric], _name(best, topic, has_solver), others[best])
+            is_harm = topic is ONE_IMAGE and own[metric] > (1 + MARGIN) * others.get(origin, own[metric])
+            best = origin if is_harm else (max if topic is WIDE else min)(others, key=others.__getitem__)
+            name = _name(best, topic, has_solver)
+            yield Comparison(topic, metric == topic.metric, own[metric], name, others[best], is_harm)
 
 
 def loses_pairs(row: Mapping[str, float]) -> bool:
@@ -101,9 +105,9 @@ def stand_ins(comparisons: list[Comparison]) -> list[str]:
 
 
 def sentence(comparisons: list[Comparison]) -> str:
-    """The gains, then what got worse that only the network gives, then the rest."""
+    """The gains, then the harm, then the rest."""
     gained = [one for one in comparisons if one.outcome > 0]
-    harmed = [one for one in comparisons if one.outcome < 0 and one.topic is ONE_IMAGE]
+    harmed = [one for one in comparisons if one.is_harm]
     cuts = [f"of {one.change}" for one in gained if one.topic is not WIDE]
     gains = [f"cut the error {_listed(cuts, 'and')}"] if cuts else []
     gains += [f"got more wide pairs right {one.figures}" for one in gained if one.topic is WIDE]
@@ -115,14 +119,15 @@ def sentence(comparisons: list[Comparison]) -> str:
 
 
 def _nothing(comparisons: list[Comparison]) -> str:
-    parts = []
-    for baseline in dict.fromkeys(one.baseline for one in comparisons):
+    parts, baselines = [], dict.fromkeys(one.baseline for one in comparisons)
+    form = "to {}, where {} {}" if len(baselines) < 3 else "to {} ({} {})"
+    for baseline in baselines:
         own = [one for one in comparisons if one.baseline == baseline]
         topics = [one.topic for one in own]
         words = ("poses" if one in POSES and set(POSES) <= set(topics) else one.words for one in topics)
         who = baseline if baseline.startswith((STEREO, FIVE_POINT)) else f"the {baseline}"
         standing = "is best" if all(one.outcome for one in own) else "is as good"
-        parts.append(f"to {_listed(list(dict.fromkeys(words)), 'or')}, where {who} {standing}")
+        parts.append(form.format(_listed(list(dict.fromkeys(words)), "or"), who, standing))
     return f"added nothing {_listed(parts, 'or', comma=',')}" if parts else ""
 
 

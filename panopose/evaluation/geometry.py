@@ -1,7 +1,7 @@
 """What geometry makes of a stretch: the tracker, stereo and five-point. None of them is shown any truth."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,13 +16,16 @@ from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.inference.model import Estimate, Model
 from panopose.metrics.depth import DepthErrors, depth_errors
+from panopose.networks.dinov2 import Backbone
 from panopose.prefetch import in_threads
+from panopose.segmentation.segmenter import load_head, segments_of_features
 from panopose.settings import DEPTH_WIDTH
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.features.matching import Features, detect, five_point_baseline
 from panopose.tracking.guide import Guide
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose.tracking.tracker import track_frames
+from panopose.training.batch import image_tensor
 from panopose.training.labels import pose_labels
 
 FAILED = np.full((4, 4), np.nan)
@@ -124,7 +127,7 @@ def _each(function: Callable[[int], RangeMap], places: list[int]) -> dict[int, R
 
 def completed_ranges(
     model: Model, stretch: Stretch, tracked: Tracked, stereo: Mapping[int, RangeMap]
-) -> Iterator[tuple[int, np.ndarray]]:
+) -> dict[int, np.ndarray]:
     """What `track --model --export depth` makes of each frame of `stereo`. It is 0 in a frame that has no pose."""
     from panopose.stereo.completion import Completion
 
@@ -138,9 +141,29 @@ def completed_ranges(
     for segment in tracked.segments:
         own = Completion(model, replace(tracked, segments=[segment]), camera, partial(picture, int(segment.frames[0])))
         completions |= dict.fromkeys((start + segment.frames).tolist(), own)
-    for index, found in stereo.items():
-        completion = completions.get(index)
-        yield index, (completion.complete(index - start, picture, found) if completion else found).range
+    return {
+        index: (completions[index].complete(index - start, picture, found) if index in completions else found).range
+        for index, found in stereo.items()
+    }
+
+
+class SceneFinder:
+    """Exports leave out people and the sky, whose rim stereo gives the range of the roofs. So must a reference.
+
+    It reads the features that networks on the backbone ask for anyway. Raises `MissingWeights` without DINOv2.
+    """
+
+    def __init__(self, beside: Model) -> None:
+        self._beside, self._backbone, self._head = beside, Backbone(), load_head()
+        self._backbone.load()
+
+    def __call__(self, stretch: Stretch, index: int) -> np.ndarray:
+        """True on the scene, at the size of `stereo_camera`."""
+        image = stretch.sequence.image(index, stretch.camera)
+        features = self._backbone(image_tensor(image[None], next(self._beside.method.parameters()).device))
+        shown = stretch.sequence.image(index, stereo_camera(stretch))
+        found = segments_of_features(self._head, features[0].cpu().numpy(), shown)
+        return ~(found.people | found.sky)
 
 
 def sure_range(stereo: RangeMap) -> np.ndarray:

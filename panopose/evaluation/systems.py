@@ -3,7 +3,7 @@
 Networks see frames at their own width, and geometry at the store's.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise
@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from panopose.evaluation import geometry
 from panopose.evaluation.footage import HeldOutSet, Stretch
-from panopose.evaluation.geometry import Tracks, nearest, range_errors
+from panopose.evaluation.geometry import SceneFinder, Tracks, nearest, range_errors
 from panopose.evaluation.networks import measure_network, predictor
 from panopose.evaluation.results import (
     CONSTANT_MOTION,
@@ -33,6 +33,7 @@ from panopose.inference.model import Model
 from panopose.methods import variants_of
 from panopose.metrics.driving import MAX_GAP
 from panopose.stereo.ranges import RangeMap
+from panopose.tracking.result import Tracked
 
 PANORAMA_ROWS = (TRAINED, *PRIORS, FITTED, STEREO, FIVE_POINT, CONSTANT_MOTION)
 PART_PAIRS = 48
@@ -69,14 +70,19 @@ def tracking(
 
 
 def passes(
-    footage: HeldOutSet, stretch: Stretch, models: Mapping[str, Model], systems: Collection[str], tracks: Tracks | None
+    footage: HeldOutSet,
+    stretch: Stretch,
+    models: Mapping[str, Model],
+    systems: Collection[str],
+    tracks: Tracks | None,
+    find_scene: SceneFinder | None,
 ) -> Iterator[Pass]:
     """Those of `models`, each by its system's name, and of the other `systems`. A system's come in their order."""
     if footage.camera.wraps:
+        panoramas = _Panoramas(models, systems, stretch, footage.has_range, tracks, find_scene)
         for firsts in (stretch.firsts[k : k + PART_PAIRS] for k in range(0, len(stretch.firsts), PART_PAIRS)):
             if models:
-                work = partial(_panoramas, models, systems, stretch, firsts, tracks, footage.has_range)
-                yield Pass(len(firsts) * len(models), work)
+                yield Pass(len(firsts) * len(models), partial(panoramas.measure, firsts))
             if FIVE_POINT in systems:
                 yield Pass(len(firsts), partial(_named, FIVE_POINT, geometry.five_point, stretch, firsts))
     else:
@@ -93,44 +99,82 @@ def _named(system: str, measure: Callable[..., Measured], *given: object) -> dic
     return {system: measure(*given)}
 
 
-def _panoramas(
-    models: Mapping[str, Model],
-    systems: Collection[str],
-    stretch: Stretch,
-    firsts: range,
-    tracks: Tracks | None,
-    has_range: bool,
-) -> dict[str, Measured]:
+@dataclass(frozen=True)
+class _Panoramas:
     """The networks, stereo and both together. They share the backbone's features, and stereo's range."""
-    scored = [k for k in stretch.ranged if k in firsts] if has_range else firsts[:: -(-len(firsts) // REFERENCE_FRAMES)]
-    shown = [index for index in stretch.pictured if min(index, stretch.firsts[-1]) in firsts]
-    frames, stereo = sorted({*scored, *shown}), dict[int, RangeMap]()
-    if tracks and (not has_range or STEREO in systems or FITTED in systems):
-        stereo = geometry.stereo_ranges(stretch, tracks.plain, frames)
-    small = {
-        index: RangeMap(nearest(one.range, stretch.camera), nearest(one.confidence, stretch.camera))
-        for index, one in stereo.items()
-        if index in scored
-    }
-    networks = {name: model for name, model in models.items() if name in PANORAMA_ROWS}
-    rows = {name: measure_network(predictor(one, stretch), stretch, firsts, small) for name, one in networks.items()}
-    others = {STEREO: {index: stereo[index].range for index in shown}} if stereo else {}
-    is_first = stretch.frames[0] in firsts
-    if tracks and STEREO in systems:
-        rows[STEREO] = geometry.tracked_poses(stretch, tracks.plain) if is_first else Measured()
-        _score_stereo(rows[STEREO], stretch, small)
-    if tracks and tracks.guided:
-        rows[FITTED] = geometry.tracked_poses(stretch, tracks.guided) if is_first else Measured()
-    if tracks and tracks.guided and has_range:
-        guided = stereo if tracks.guided is tracks.plain else geometry.stereo_ranges(stretch, tracks.guided, frames)
-        whole = dict(geometry.completed_ranges(models[TRAINED], stretch, tracks.guided, guided))
-        _score_completed(rows[FITTED], stretch, whole, small, is_its_range=True)
-        others[FITTED] = {index: whole[index] for index in shown}
-        for name in _priors(models):
-            whole = dict(geometry.completed_ranges(models[name], stretch, tracks.plain, stereo))
-            _score_completed(rows[name], stretch, whole, small, is_its_range=False)
-    rows[TRAINED].range_pictures = list(_range_pictures(models, stretch, shown, others))
-    return rows
+
+    models: Mapping[str, Model]
+    systems: Collection[str]
+    stretch: Stretch
+    has_range: bool
+    """Whether the test set has true range."""
+    tracks: Tracks | None
+    find_scene: SceneFinder | None
+
+    def measure(self, firsts: range) -> dict[str, Measured]:
+        stretch, tracks, every = self.stretch, self.tracks, -(-len(firsts) // REFERENCE_FRAMES)
+        scored = list(filter(stretch.has_range, firsts) if self.has_range else firsts[::every])
+        shown = [index for index in stretch.pictured if min(index, stretch.firsts[-1]) in firsts]
+        found = dict[int, RangeMap]()
+        if tracks and (not self.has_range or STEREO in self.systems or FITTED in self.systems):
+            found = geometry.stereo_ranges(stretch, tracks.plain, sorted({*scored, *shown}))
+        # True range says by itself what is scene.
+        scenes = {index: self._scene(index) for index in (shown if self.has_range else {*scored, *shown})}
+        stereo = {index: self._scored(found[index], self.has_range or scenes[index]) for index in scored if found}
+
+        networks = {name: predictor(model, stretch) for name, model in self.models.items() if name in PANORAMA_ROWS}
+        rows = {name: measure_network(predict, stretch, firsts, stereo) for name, predict in networks.items()}
+        ranges = {STEREO: {index: one.range for index, one in found.items()}} if found else {}
+        if tracks and STEREO in self.systems:
+            rows[STEREO] = self._poses(tracks.plain, firsts)
+            self._score_stereo(rows[STEREO], stereo, scenes)
+        if tracks and tracks.guided:
+            rows[FITTED] = self._poses(tracks.guided, firsts)
+        if tracks and tracks.guided and self.has_range:
+            is_same = tracks.guided is tracks.plain
+            guided = found if is_same else geometry.stereo_ranges(stretch, tracks.guided, list(found))
+            ranges[FITTED] = geometry.completed_ranges(self.models[TRAINED], stretch, tracks.guided, guided)
+            self._score_completed(rows, FITTED, ranges[FITTED], stereo)
+            for name in _priors(self.models):
+                whole = geometry.completed_ranges(self.models[name], stretch, tracks.plain, found)
+                self._score_completed(rows, name, whole, stereo)
+        for index, picture in zip(shown, _range_pictures(self.models, stretch, shown), strict=True):
+            others = {name: own[index] * scenes[index] for name, own in ranges.items()}
+            rows[TRAINED].range_pictures.append(replace(picture, ranges=picture.ranges | others))
+        return rows
+
+    def _scene(self, index: int) -> np.ndarray:
+        camera = geometry.stereo_camera(self.stretch)
+        return self.find_scene(self.stretch, index) if self.find_scene else np.ones((camera.height, camera.width), bool)
+
+    def _scored(self, found: RangeMap, scene: np.ndarray | bool) -> RangeMap:
+        """At the size at which it is scored."""
+        return RangeMap(*(nearest(one * scene, self.stretch.camera) for one in (found.range, found.confidence)))
+
+    def _poses(self, tracked: Tracked, firsts: range) -> Measured:
+        """The first pass brings those of the whole stretch."""
+        return geometry.tracked_poses(self.stretch, tracked) if self.stretch.frames[0] in firsts else Measured()
+
+    def _score_stereo(self, row: Measured, stereo: Mapping[int, RangeMap], scenes: Mapping[int, np.ndarray]) -> None:
+        """Its errors are of the pixels that it covers, so they stay out of the columns that are of every pixel."""
+        for view in self.stretch.views(list(stereo)):
+            range_, true = stereo[view.index].range, view.true_range
+            scene = nearest(scenes[view.index].view(np.uint8), self.stretch.camera) if true is None else true
+            if (wanted := view.mask & (scene > 0)).any():
+                row.cover.append(float(np.mean(range_[wanted] > 0)))
+            if true is not None:
+                row.ranges += range_errors("covered_depth", true * view.mask * (range_ > 0), range_)
+
+    def _score_completed(
+        self, rows: dict[str, Measured], name: str, whole: Mapping[int, np.ndarray], stereo: Mapping[int, RangeMap]
+    ) -> None:
+        for view in self.stretch.views(list(stereo)):
+            assert view.true_range is not None
+            true, range_ = view.true_range * view.mask, nearest(whole[view.index], self.stretch.camera)
+            rows[name].ranges += (errors := range_errors("completed_depth", true, range_))
+            if name == FITTED:  # this is its own range
+                rows[name].ranges += [("depth", one) for _, one in errors]
+                rows[name].ranges += range_errors("covered_depth", true * (stereo[view.index].range > 0), range_)
 
 
 def _priors(models: Mapping[str, Model]) -> list[str]:
@@ -139,39 +183,10 @@ def _priors(models: Mapping[str, Model]) -> list[str]:
     return [name for name in found if name != UNTRAINED] or found
 
 
-def _score_stereo(found: Measured, stretch: Stretch, stereo: Mapping[int, RangeMap]) -> None:
-    """Its errors are of the pixels that it covers, so they stay out of the columns that are of every pixel."""
-    for view in stretch.views(list(stereo)):
-        range_ = stereo[view.index].range
-        if (scene := view.mask if view.true_range is None else view.mask & (view.true_range > 0)).any():
-            found.cover.append(float(np.mean(range_[scene] > 0)))
-        if view.true_range is not None:
-            found.ranges += range_errors("covered_depth", view.true_range * view.mask * (range_ > 0), range_)
-
-
-def _score_completed(
-    found: Measured,
-    stretch: Stretch,
-    whole: Mapping[int, np.ndarray],
-    stereo: Mapping[int, RangeMap],
-    is_its_range: bool,
-) -> None:
-    for view in stretch.views(list(stereo)):
-        assert view.true_range is not None
-        true, range_ = view.true_range * view.mask, nearest(whole[view.index], stretch.camera)
-        found.ranges += (errors := range_errors("completed_depth", true, range_))
-        if is_its_range:
-            found.ranges += [("depth", one) for _, one in errors]
-            found.ranges += range_errors("covered_depth", true * (stereo[view.index].range > 0), range_)
-
-
-def _range_pictures(
-    models: Mapping[str, Model], stretch: Stretch, frames: list[int], others: Mapping[str, Mapping[int, np.ndarray]]
-) -> Iterator[RangePicture]:
+def _range_pictures(models: Mapping[str, Model], stretch: Stretch, frames: Sequence[int]) -> Iterator[RangePicture]:
     camera = geometry.stereo_camera(stretch)
     for view in stretch.views(frames, camera):
         ranges = {name: models[name].depth(view.image, camera) for name in (TRAINED, *_priors(models))}
-        ranges |= {name: found[view.index] for name, found in others.items()}
         yield RangePicture(view.name, view.image, view.mask, ranges, view.true_range)
 
 
@@ -185,7 +200,7 @@ def _drive(
     if name == TRAINED and variants and own.picture:
         own.road_pictures = list(_road_pictures(model, footage, stretch))
     if name == TRAINED and not variants:
-        own.range_pictures = list(_range_pictures(models, stretch, list(stretch.pictured), {}))
+        own.range_pictures = list(_range_pictures(models, stretch, stretch.pictured))
     if not footage.has_metres:
         return {name: own}
     if not variants:
@@ -221,7 +236,7 @@ def constant_motion(footage: HeldOutSet, stretch: Stretch) -> Measured:
         step = pose_from(Rotation.from_matrix(true[:, :3, :3]).mean().as_matrix(), true[:, :3, 3].mean(axis=0))
         found.steps = np.tile(step, (stretch.length - 1, 1, 1))
     if not footage.has_metres:
-        for view in stretch.views(stretch.ranged):
+        for view in stretch.views(list(filter(stretch.has_range, stretch.firsts))):
             assert view.true_range is not None
             found.ranges += range_errors("depth", view.true_range * view.mask, sphere)
     return found

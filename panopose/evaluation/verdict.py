@@ -45,9 +45,17 @@ def find_collapse(test_sets: list[SetResult]) -> str | None:
 
 
 def write_verdict(
-    test_sets: list[SetResult], collapse: str | None, evaluated_on: str, available_frames: int, has_solver: bool = False
+    test_sets: list[SetResult],
+    collapse: str | None,
+    evaluated_on: str,
+    available_frames: int,
+    has_solver: bool = False,
+    origin: str = UNTRAINED,
 ) -> str:
-    """The first sentence is the judgement. `has_solver` says whether untrained networks find poses by geometry."""
+    """The first sentence is the judgement.
+
+    `has_solver` says whether untrained networks find poses by geometry. Training started from the system `origin`.
+    """
     scores, is_drive = _scores(test_sets), test_sets[0].is_drive
     trained, untrained, where = scores[TRAINED], scores[UNTRAINED], _where(test_sets, scores, evaluated_on)
     has_truth = trained.keys() & WITH_TRUTH.keys()
@@ -57,7 +65,7 @@ def write_verdict(
         first = f"The run collapsed: {collapse}. Do not use this model."
     elif is_drive:
         first = _judgement([(trained[name], untrained[name]) for name in shown if name in untrained])
-    elif comparisons := list(gains.compare(scores, has_solver)):
+    elif comparisons := list(gains.compare(scores, has_solver, origin)):
         first = gains.sentence(comparisons)
         details = [f"That is on {where}.", *_of_geometry(scores, gains.stand_ins(comparisons))]
     else:
@@ -119,7 +127,7 @@ def _of_geometry(scores: Scores, stand_ins: list[str]) -> Iterator[str]:
     stereo, fitted = scores.get(STEREO, {}), scores.get(FITTED, {})
     if stand_ins:
         given = " and ".join(stand_ins)
-        yield f"Errors against {given} measure agreement, not accuracy: `track` gives the reference with no training."
+        yield f"Errors against {given} are agreement, not accuracy, and that reference needs no training."
     if "covered_depth_mre" in stereo:
         cover, error, whole = stereo["depth_cover"], stereo["covered_depth_mre"], fitted.get("depth_mre")
         completed = "" if whole is None else f"; completed by the network, the error over all of them is {whole:.3g}"

@@ -16,7 +16,7 @@ from panopose_flows.stages import fan_out
 from panopose_flows.stages.evaluate import EXTRAS, evaluate, held_out_sets, model_sets, score_sets, without_training
 from panopose_flows.stages.preprocess import build_store
 from panopose_storage.rendered import write_demo_footage, write_footage
-from panopose_storage.store import Span
+from panopose_storage.store import Span, StoredSequence
 from panopose_storage.store.split import Part
 from panopose_storage.trajectory import read_tum
 
@@ -94,6 +94,13 @@ def test_two_frames_without_truth_are_scored_against_geometry_from_the_frames_ar
     assert rows["five-point"]["vs_tracker_rre_median_deg"] < 1 and rows["trained"]["vs_stereo_single_image_mre"] > 0.1
     assert [name for name, value in rows["stereo"].items() if value is not None] == ["depth_cover"]
     assert all(row[name] is None for row in rows.values() for name in ("rre_median_deg", "depth_mre"))
+
+
+def test_what_is_not_scene_is_no_reference(store, model, monkeypatch):
+    monkeypatch.setattr(StoredSequence, "true_range", lambda *_: None)
+    monkeypatch.setattr(evaluate_stage, "_scene_finder", lambda *_: lambda *_: np.zeros((64, 128), bool))
+    [found] = score_sets({"trained": model}, model_sets(store, model), ["stereo"])
+    assert found.systems["stereo"].cover is found.systems["trained"].vs_stereo is None
 
 
 def test_a_short_stretch_is_not_tracked_across_a_cut(store):

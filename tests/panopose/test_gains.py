@@ -10,8 +10,8 @@ def row(one_image=None, completed=None, poses=(None,) * 3, wide=None, failed=0, 
     return {name: value for name, value in values.items() if value is not None} | {"pairs": 20, "failed_pairs": failed}
 
 
-def said(has_solver=True, **rows):
-    return sentence(list(compare({name.replace("_", "-"): one for name, one in rows.items()}, has_solver)))
+def said(has_solver=True, origin="untrained", **rows):
+    return sentence(list(compare({name.replace("_", "-"): one for name, one in rows.items()}, has_solver, origin)))
 
 
 def test_poses_that_the_tracker_gives_anyway_are_no_gain():
@@ -49,10 +49,12 @@ def test_filling_stereos_holes_is_a_gain_only_over_what_another_network_fills_th
     )
 
 
-def test_harm_is_said_against_the_best_earlier_model():
-    assert said(trained=row(0.11), start=row(0.1), base=row(0.105), untrained=row(0.5)) == (
+def test_harm_is_only_against_what_training_started_from():
+    rows = {"trained": row(0.11), "base": row(0.05), "untrained": row(0.5)}
+    assert said(**rows, start=row(0.1), origin="start") == (
         "Training raised the error of range from one image by 10% (0.11, starting model 0.1)."
     )
+    assert said(**rows) == "Training added nothing to range from one image, where the base model is best."
 
 
 def test_a_tracker_that_lost_many_pairs_sets_no_best():

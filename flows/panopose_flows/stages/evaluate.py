@@ -1,6 +1,7 @@
 """Evaluate a trained model on a store's held-out frames."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -15,7 +16,7 @@ from panopose.evaluation.footage import (
     choose_stretches,
     with_pictures,
 )
-from panopose.evaluation.geometry import Tracks, sure_poses
+from panopose.evaluation.geometry import SceneFinder, Tracks, sure_poses
 from panopose.evaluation.results import (
     BASE,
     CONSTANT_MOTION,
@@ -58,7 +59,8 @@ def score(plan: Plan, checkpoint: Location, store: Store, extras: Collection[str
     pre_trained = load_model(earlier) if earlier.exists() else None
     collapse, gpus = state_of(checkpoint).collapse, plan.workers.count * plan.workers.gpu
     untrained, priors = without_training(plan, extras)
-    return evaluate(load_model(checkpoint / BEST), untrained, store, collapse, pre_trained, extras, gpus, priors)
+    model, origin = load_model(checkpoint / BEST), BASE if plan.from_base else START if START in priors else UNTRAINED
+    return evaluate(model, untrained, store, collapse, pre_trained, extras, gpus, priors, origin)
 
 
 def without_training(plan: Plan, extras: Collection[str]) -> tuple[Model, dict[str, Model]]:
@@ -68,7 +70,7 @@ def without_training(plan: Plan, extras: Collection[str]) -> tuple[Model, dict[s
         return start, {}
     priors = {START: start} if plan.base and not plan.from_base else {}
     untrained = Model(build_method(config), config) if plan.base or plan.from_base else start
-    if plan.from_base or (BASE in extras and config.preset != "tiny"):  # `tiny` downloads nothing
+    if plan.from_base or (BASE in extras and _may_download(start)):
         try:
             (base := Model.load(BASE_FILE)).method.load_files()
             priors[BASE] = base
@@ -86,10 +88,12 @@ def evaluate(
     extras: Collection[str] = EXTRAS,
     gpus: int = 0,
     priors: Mapping[str, Model] | None = None,
+    origin: str = UNTRAINED,
 ) -> Evaluation:
     """Score `model` beside `untrained`. `collapse` is what training found, if it stopped for that.
 
     `extras` names the optional systems to score too, and `priors` are further networks by their systems' names.
+    Training started from the system `origin`.
     """
     models = {TRAINED: model, **(priors or {}), UNTRAINED: untrained} | ({EARLIER: pre_trained} if pre_trained else {})
     systems = {*extras, CONSTANT_MOTION, *(system for system, one in model.method.variants.items() if one.name)}
@@ -99,7 +103,9 @@ def evaluate(
     spans = store.spans(split := evaluated_split(store))
     collapse = collapse or find_collapse(test_sets)
     has_solver = getattr(model.method, "solver", None) is not None
-    verdict = write_verdict(test_sets, collapse, split, sum(span.stop - span.start for span in spans), has_solver)
+    verdict = write_verdict(
+        test_sets, collapse, split, sum(span.stop - span.start for span in spans), has_solver, origin
+    )
     return Evaluation(
         verdict=verdict + people_caveat(store, model.config.data),
         collapsed=collapse is not None,
@@ -115,12 +121,12 @@ def score_sets(
 ) -> list[SetResult]:
     """The rows of `models`, each by its system's name, and of the other `systems`."""
     methods = [model.method.eval() for model in models.values()]
-    tracks = _track(models, test_sets, systems, gpus)
+    tracks, find_scene = _track(models, test_sets, systems, gpus), _scene_finder(models.get(TRAINED), test_sets)
     jobs = [
         ((place, row), Piece(one.frames, one.measure))
         for place, footage in enumerate(test_sets)
         for row, stretch in enumerate(footage.stretches)
-        for one in passes(footage, stretch, models, systems, tracks.get((place, row)))
+        for one in passes(footage, stretch, models, systems, tracks.get((place, row)), find_scene)
     ]
     results = dict(fan_out("Evaluating", [piece for _, piece in jobs], methods, gpus))
     measured: list[dict[str, dict[int, Measured]]] = [{} for _ in test_sets]
@@ -135,6 +141,21 @@ def score_sets(
         sure = [sure_poses(stretch, tracks[place, row].plain) for row, stretch in stretches]
         scored.append(score_set(footage, {name: list(rows[name].values()) for name in order if name in rows}, sure))
     return scored
+
+
+def _scene_finder(model: Model | None, test_sets: list[HeldOutSet]) -> SceneFinder | None:
+    """For pictures, and for footage without true range. It is the same for every method, so that their rows compare."""
+    if model is None or not model.camera.wraps or not _may_download(model):
+        return None
+    with suppress(MissingWeights):
+        return (
+            SceneFinder(model) if any(one.stretches[0].is_pictured or not one.has_range for one in test_sets) else None
+        )
+    return None
+
+
+def _may_download(model: Model) -> bool:
+    return model.config.preset != "tiny"
 
 
 def _track(
