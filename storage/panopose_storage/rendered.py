@@ -18,7 +18,7 @@ from panopose_storage.trajectory import write_tum
 
 DEMO_SEED = 0
 DEMO_HOUSE = 89
-"""The seeds of the hall and of the house. The base model has seen neither."""
+"""The seeds of the hall and of the house. The base model has seen neither. The house was chosen by eye."""
 DEMO_SIZES = {"tiny": (16, 128), "quick": (120, 512), "standard": (120, 1024), "paper": (120, 1024)}
 DRIVE_SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
 """Frames and their width, for each preset."""

@@ -237,7 +237,7 @@ def _fixture(pen: Pen, kind: str, drop: float, size: float) -> None:
         pen.post(paint, 0, (-drop, 0.5 * size), 0, 0.012 * size)
         if kind != "chandelier":
             radius = pen.any(0.1, 0.25) * size if kind == "pendant" else 0.1
-            pen.post(pen.pick("shade", "shade", paint), 0, (-drop - 0.1, -drop + 0.08 * size), 0, radius)
+            pen.post(pen.paint("shade", "shade", paint), 0, (-drop - 0.1, -drop + 0.08 * size), 0, radius)
         for k in range(arms * (kind != "pendant")):
             arm = pen.at(0, -drop, 0, 2 * math.pi * k / arms)
             if kind == "fan":
