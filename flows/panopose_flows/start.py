@@ -33,7 +33,8 @@ def choose_start(
     """`model` is that of `run`, which the user named. The `overrides` win over all that follows from the start."""
 
     def resolved(settings: list[str], earlier: Model | None = None) -> Config:
-        return resolve_config(method, preset, settings, earlier and earlier.config, footage.camera_model, as_released)
+        inherited = earlier.config if earlier else None
+        return resolve_config(method, preset, settings, inherited, footage.camera_model, as_released)
 
     kind, is_base, plain = method_type(method), names_base(run), resolved([])
     is_adaptive, why = preset in kind.adaptive_presets and not as_released, ""

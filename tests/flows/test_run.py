@@ -43,7 +43,7 @@ def test_the_verdict_comes_last_and_the_chatter_is_in_the_log(finished):
     verdict, *paths = result.stdout.splitlines()
     assert verdict == json.loads((run / "metrics.json").read_text())["verdict"]
     assert str(run / "report.html") in map(str.strip, paths)
-    assert "Training 10/10" in result.stderr
+    assert result.stderr.index("Expected time: roughly") < result.stderr.index("Training 10/10")
     assert "% waiting for data" in (run / "panopose.log").read_text()
     for chatter in ("Flow run", "RayTrainWorker"):
         assert chatter in (run / "panopose.log").read_text()
