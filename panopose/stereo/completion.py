@@ -11,26 +11,23 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths
 from panopose.jit import kernel
 from panopose.stereo.ranges import RangeMap
-from panopose.stereo.stereo import FILLED
 from panopose.tracking.guide import Guide, Network
 from panopose.tracking.result import Tracked
 
 WIDE_DEG, NARROW_DEG = (30, 10), (3, 1)
 """The network's error is taken out at each of these scales in turn, so that a hole meets its rim without a step."""
-SPREAD, MIN_SPREAD = 4, 0.1
-"""A measurement counts a quarter if it is this many median errors from the fit so far, and that much in log range."""
-EDGE = 0.05
-"""A correction fades across a step of this much in the network's log range as it does over its reach."""
+SPREAD = 1.0
+"""A measurement counts a quarter this far from the fit, in log range. It is wide: the network errs more often."""
+EDGE, CONTRAST, NOISE = 0.05, 33, 2
+"""A correction fades as over its reach across such a step in the network's log range, or in grey beyond noise."""
 SLOPE = 3.0
 """The log range of a surface changes by up to this much a radian, at 72° from its normal. More is a step."""
-OUTLIER, MIN_OUTLIER = 8, 0.35
-"""Likewise, where a range that was not matched at its pixel gives way. So a poor network overrules nothing."""
 PARTNER_PARALLAX = 0.03
 """A frame's range is best seen with a partner that is about this share of its typical range away."""
 POINT_DEG = 3
 """A tracked point counts as a square of measured pixels with this side, at the wide scales."""
 _PARTNER_REACH, _MIN_POINTS, _MIN_MEASURED = 100, 8, 0.01
-_PRIOR = 0.02
+_PRIOR = 0.001
 """Where the mean weight of the measurements around is this, half of their correction is applied."""
 
 
@@ -61,7 +58,7 @@ class Completion:
             points = np.zeros_like(measured.range)
             x, y = self._camera.project(seen.ray)[0].clip(0, np.subtract(points.shape[::-1], 1)).astype(int).T
             points[y, x] = lengths(self._segment.points[seen.track] - self._centre(place))
-            found = completed(measured, self._guide.range_alone(picture), self._camera, points)
+            found = completed(measured, points, self._guide.range_alone(picture), picture.image, self._camera)
         else:
             guess = RangeMap.guessed(self._scaled(place, picture, picture_of)).range
             found = RangeMap(np.where(measured.range > 0, measured.range, guess), measured.confidence)
@@ -87,40 +84,38 @@ class Completion:
         return self._segment.T_world_camera[np.searchsorted(self._segment.frames, place), :3, 3]
 
 
-def completed(measured: RangeMap, guess: np.ndarray, camera: Camera, points: np.ndarray) -> RangeMap:
-    """`measured`, with `guess`, which may have any unit, in its holes and in place of its outliers.
+def completed(measured: RangeMap, points: np.ndarray, guess: np.ndarray, image: np.ndarray, camera: Camera) -> RangeMap:
+    """`measured`, with `guess`, which may have any unit, in its holes.
 
-    `points` has the range of each tracked point in its pixel, and else 0.
+    `points` has the range of each tracked point in its pixel, and else 0. No measurement gives way: where the two
+    differ much, the network has mostly missed a doorway or blurred an edge.
     """
     is_guessed, is_measured = np.isfinite(guess) & (guess > 0), measured.range > 0
     if not (is_known := is_guessed & (is_measured | (points > 0))).any():
         return measured
     known = np.where(is_measured, measured.range, points)
     fit, target = np.log([np.where(is_guessed, guess, 1), np.where(is_known, known, 1)], dtype=np.float32)
-    steps, trust = _steps(fit, camera)
+    steps, trust = _steps(fit, image, camera)
+    narrow = trust * is_known * measured.confidence
+    wide = np.where(is_measured, narrow, trust * is_known * np.float32(np.radians(POINT_DEG) / camera.pixel_angle) ** 2)
     fit += np.median((target - fit)[is_known])
-
-    weights = np.where(is_measured, measured.confidence, (np.radians(POINT_DEG) / camera.pixel_angle) ** 2)
-    for reach in WIDE_DEG:
-        fit += _field(target - fit, trust * weights * is_known, steps, reach, camera)
-    excess = np.abs(target - fit) * is_known
-    is_outlier = excess > max(OUTLIER * np.median(excess[is_known]), MIN_OUTLIER)
-    is_kept = is_measured & ~(is_outlier & (measured.confidence <= FILLED + 1 / 255))
-    confidence = measured.confidence * is_kept
-    for reach in NARROW_DEG if (confidence * is_known).any() else ():
-        fit += _field(target - fit, trust * confidence * is_known, steps, reach, camera)
-    return RangeMap(np.where(is_kept, measured.range, np.exp(fit) * is_guessed), confidence)
+    for reach in (*WIDE_DEG, *NARROW_DEG):
+        fit += _field(target - fit, wide if reach in WIDE_DEG else narrow, steps, reach, camera)
+    return RangeMap(np.where(is_measured, measured.range, np.exp(fit) * is_guessed), measured.confidence)
 
 
-def _steps(log_range: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+def _steps(log_range: np.ndarray, image: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """How far a correction fades to the pixel on the right and to that below, (2, h, w), and each pixel's weight.
 
-    A network blurs an edge, so its error there says nothing of either side.
+    A network blurs an edge, so its error there says little of either side.
     """
-    rises = np.abs([np.roll(log_range, -1, axis) - log_range for axis in (1, 0)])
-    rises[1, -1] = 0
-    steps = np.maximum(rises - np.float32(SLOPE * camera.pixel_angle), 0) / np.float32(EDGE)
+
+    def rises(values: np.ndarray) -> np.ndarray:
+        return np.abs([np.roll(values, -1, axis=1) - values, np.diff(values, axis=0, append=values[-1:])])
+
+    steps = np.maximum(rises(log_range) - np.float32(SLOPE * camera.pixel_angle), 0) / EDGE
     trust = 1 / (1 + np.square(2 * cv2.dilate(steps.sum(axis=0), np.ones((3, 3), np.uint8))))
+    steps += np.maximum(rises(cv2.GaussianBlur(image, (3, 3), 0).astype(np.float32)).mean(-1) - NOISE, 0) / CONTRAST
     if not camera.wraps:
         steps[0, :, -1] = np.inf
     return steps, trust
@@ -128,8 +123,7 @@ def _steps(log_range: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarra
 
 def _field(excess: np.ndarray, weights: np.ndarray, steps: np.ndarray, reach_deg: float, camera: Camera) -> np.ndarray:
     """A robust mean of `excess` around each pixel, and 0 where nothing near it has a weight."""
-    spread = max(SPREAD * np.median(np.abs(excess[weights > 0])), MIN_SPREAD)
-    weights = weights / np.square(1 + np.square(excess / spread))
+    weights = weights / np.square(1 + np.square(excess / SPREAD))
     sums = np.stack([weights * excess, weights], axis=-1, dtype=np.float32)
     _smooth(sums, np.exp(-steps - np.float32(2 * camera.pixel_angle / np.radians(reach_deg))))
     return sums[..., 0] / (sums[..., 1] + np.float32(_PRIOR))

@@ -1,7 +1,6 @@
 """A network's range, fitted to stereo's. The network here is the truth with a smooth error."""
 
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +17,11 @@ CAMERA = Equirectangular(256, 128)
 X, Y, Z = np.moveaxis(pixel_rays(CAMERA), -1, 0)
 ERROR = np.float32(7 * np.exp(0.25 * np.sin(3 * X + 1) + 0.2 * np.cos(2 * Y + 3 * Z)))
 ROOM = np.float32(1 / np.max([np.abs(X) / 3, np.abs(Y) / 1.5, np.abs(Z) / 4], axis=0))
-completed = partial(completion.completed, points=np.zeros_like(ROOM))
+
+
+def completed(stereo, guess, camera, image=None):
+    image = np.zeros((128, 256, 3), np.uint8) if image is None else image
+    return completion.completed(stereo, np.zeros_like(guess), guess, image, camera)
 
 
 def measured(range_, *holes, confidence=1.0):
@@ -54,15 +57,11 @@ def test_a_things_error_does_not_spread_to_the_wall_behind_it():
     np.testing.assert_allclose(completed(measured(true, wall), guess, CAMERA).range, true, rtol=0.01)
 
 
-@pytest.mark.parametrize(("confidence", "stays"), [(FILLED, False), (0.8, True)])
-def test_an_outlier_gives_way_unless_it_was_matched_and_never_bends_the_fill(confidence, stays):
-    wrong, hole = np.s_[50:70, 60:70], np.s_[50:70, 70:80]
-    stereo = measured(ROOM, hole, confidence=confidence)
-    stereo.range[wrong] *= 3
-    found = completed(stereo, ROOM * ERROR, CAMERA)
-    np.testing.assert_allclose(found.range[wrong], ROOM[wrong] * (3 if stays else 1), rtol=0.15)
-    np.testing.assert_allclose(found.range[hole], ROOM[hole], rtol=0.15)
-    assert (found.confidence[wrong] > 0).all() == stays
+def test_a_doorway_that_the_network_missed_keeps_its_range_and_its_holes_follow_it():
+    true, image, doorway = ROOM.copy(), np.zeros((128, 256, 3), np.uint8), np.s_[45:80, 110:130]
+    true[doorway], image[doorway] = 2.5 * ROOM[doorway], 200
+    stereo = measured(true, np.s_[55:70, 114:126], np.s_[50:75, 133:145], confidence=FILLED)
+    np.testing.assert_allclose(completed(stereo, ROOM, CAMERA, image).range, true, rtol=0.05)
 
 
 def test_a_network_that_fails_leaves_stereos_range():
