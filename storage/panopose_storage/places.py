@@ -108,8 +108,8 @@ def exact_labels(views: list["View"], part: int) -> np.ndarray:
     labels["T_world_camera"] = [view.T_world_camera for view in views]
     labels["T_world_camera"][:, :3, 3] /= height
     for row, view in enumerate(views):
-        range_, confidence = reduced(RangeMap(np.minimum(view.range / height, FARTHEST), np.float32(view.range > 0)))
-        is_other = cv2.resize(np.float32(~view.is_sky), range_.shape[::-1], interpolation=cv2.INTER_AREA) > 0
+        range_, confidence = reduced(RangeMap(np.minimum(view.range / height, FARTHEST), (view.range > 0).astype("f4")))
+        is_other = cv2.resize((~view.is_sky).astype("f4"), range_.shape[::-1], interpolation=cv2.INTER_AREA) > 0
         wrapped = np.pad(is_other, ((0, 0), (SKY_RIM, SKY_RIM)), "wrap").view(np.uint8)
         is_sky = cv2.dilate(wrapped, np.ones((2 * SKY_RIM + 1,) * 2, np.uint8))[:, SKY_RIM:-SKY_RIM] == 0
         labels["range"][row] = np.where(is_sky, FARTHEST, range_)
