@@ -1,9 +1,12 @@
 """How long a run will take, guessed from counts before it starts. `Pace` tells better once it takes steps."""
 
+import time
 from collections.abc import Sequence
 
+import numpy as np
 import ray
 import torch
+from threadpoolctl import threadpool_limits
 
 from panopose.config import Config, build_method
 from panopose.methods.method import Method
@@ -26,6 +29,8 @@ GPU_STEP_S = 0.15
 STORING_S, NETWORK_S, LABELLING_S, SCORING_S = 0.05, 0.5, 0.5, 1.5
 """Roughly, for a frame on such a core. A GPU takes over the frozen network of masks and features."""
 STARTING_S = 40
+PROBE_S, PROBE_FLOPS = 0.1, 8e10
+"""Matrices are multiplied for so long, and such a core does it about so fast."""
 
 
 def announce_run(plan: Plan, footage: Intake) -> None:
@@ -77,4 +82,11 @@ def _steps(method: Method) -> int:
 
 
 def _cores() -> float:
-    return max(1, ray.cluster_resources().get("CPU", 1))
+    """What the cluster's are worth in cores of the constants above, by how this one does now. None counts for more."""
+    with threadpool_limits(1):
+        matrix, products, start = np.ones((256, 256), np.float32), 0, time.perf_counter()
+        while (took := time.perf_counter() - start) < PROBE_S or not products:
+            np.dot(matrix, matrix)
+            products += 1
+    speed = products * 2 * len(matrix) ** 3 / took / PROBE_FLOPS
+    return max(1, ray.cluster_resources().get("CPU", 1)) * min(speed, 1)
