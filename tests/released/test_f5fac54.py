@@ -176,7 +176,8 @@ def test_the_unfinished_run_is_taken_to_the_end_of_the_unbroken_one(root, on_ray
     state, wanted = document(last / "state.json"), document(root / "unbroken-state.json")
     assert (last.name, state["finished"], state["collapse"]) == ("step-00000016", True, None)
     for row, wanted_row in zip(state["history"], wanted["history"], strict=True):
-        assert (stage := row.pop("stage")) == wanted_row.pop("stage")
+        stage = row.pop("stage")
+        assert stage == wanted_row.pop("stage")
         if stage != "fitted":  # which learns from dense labels, where the release had points
             assert row == pytest.approx(wanted_row, **ROUNDING)
     trained, wanted = (document(folder / "metrics.json")["results"][0] for folder in (run, unbroken))
