@@ -19,7 +19,7 @@ from panopose.networks.croco import StackSettings
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize, Dinov2DepthHead
 from panopose.networks.dinov2 import COLUMNS, Backbone
 from panopose.networks.matching import matched_pose, matching_loss
-from panopose.networks.pose import PoseNet, Regressed, SolverHead
+from panopose.networks.pose import PoseNet, SolverHead
 from panopose.networks.pretrained import load_hub_weights
 from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs
 from panopose.training.batch import Batch, Fitted, picked
@@ -310,9 +310,9 @@ class PanoPose(Method):
         T = invert(fitted.T_window_camera[:, 1:]) @ fitted.T_window_camera[:, :1]
         T_scaled = pose_from(T[..., :3, :3], T[..., :3, 3] * (offsets[:, :1, None].exp() / unit).detach())
         ranges = [r / unit[:, None] for r in ranges]
-        regressed = self.pose_net(encoded.layers[-1], ranges[0][:, 0].detach(), camera)
+        posed = self._pose_losses(encoded.layers[-1], ranges[0][:, 0].detach(), fitted, T, T_scaled)
         losses["unit"] = UNIT_SHARE * (apart + off_unit)
-        losses |= {name: loss * is_posed for name, loss in _pose_losses(regressed, fitted, T, T_scaled, camera).items()}
+        losses |= {name: loss * is_posed for name, loss in posed.items()}
         weight = is_posed / (1 + (T_scaled[:, 0, :3, 3].norm(dim=-1) / NEAR).square())
         rebuilt = self._image_losses(batch.images, batch.masks, self._rebuilding(ranges)[:1], T_scaled, camera)
         return (
@@ -320,6 +320,23 @@ class PanoPose(Method):
             | {name: weight * loss for name, loss in rebuilt.items()}
             | {"scale": SCALE_ANCHOR * unit.log().square().flatten() * ~fitted.in_heights[:, 0]}
         )
+
+    def _pose_losses(
+        self, tokens: Tensor, range_: Tensor, fitted: Fitted, T: Tensor, T_scaled: Tensor
+    ) -> dict[str, Tensor]:
+        """Of what gives the pose, or the solver its start. `T` is in the labels' unit, `T_scaled` in the pose-net's."""
+        losses = {}
+        if self.solver and self.pose_net.matcher:
+            similarity = self.pose_net.matcher(tokens)
+        else:
+            regressed = self.pose_net(tokens, range_, self.camera)
+            losses["pose"], similarity = (
+                POSE_SHARE * _pose_distance(regressed.T_source_target, T_scaled),
+                regressed.similarity,
+            )
+        if similarity is not None:
+            losses["matching"] = MATCHING_SHARE * _matching_loss(similarity, fitted, T, self.camera.resized(COLUMNS))
+        return losses
 
     def _image_losses(
         self, images: Tensor, masks: Tensor, ranges: list[Tensor], T_source_target: Tensor, camera: Camera
@@ -354,18 +371,10 @@ class PanoPose(Method):
         }
 
 
-def _pose_losses(
-    regressed: Regressed, fitted: Fitted, T: Tensor, T_scaled: Tensor, camera: Camera
-) -> dict[str, Tensor]:
-    """`T` is in the labels' unit, and `T_scaled` in the pose-net's."""
-    losses = {"pose": POSE_SHARE * _pose_distance(regressed.T_source_target, T_scaled)}
-    if regressed.similarity is None:
-        return losses
-    patches = camera.resized(COLUMNS)
-    shares = resize(fitted.confidence, COLUMNS, patches.wraps)
-    ranges = (resize(fitted.ranges.log() * fitted.confidence, COLUMNS, patches.wraps) / shares.clamp(min=1e-6)).exp()
-    matching = matching_loss(regressed.similarity, ranges, shares > 0.1, T[:, 0], patches)
-    return losses | {"matching": MATCHING_SHARE * matching}
+def _matching_loss(similarity: Tensor, fitted: Fitted, T_source_target: Tensor, patches: Camera) -> Tensor:
+    shares = resize(fitted.confidence, patches.width, patches.wraps)
+    log_ranges = resize(fitted.ranges.log() * fitted.confidence, patches.width, patches.wraps) / shares.clamp(min=1e-6)
+    return matching_loss(similarity, log_ranges.exp(), shares > 0.1, T_source_target[:, 0], patches)
 
 
 def _reduced(images: Tensor, masks: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,10 @@ LOG_RANGE_LIMIT = 6.0
 """Range stays within e^±6 of the network's unit."""
 
 
+def limited(log_range: Tensor) -> Tensor:
+    return LOG_RANGE_LIMIT * torch.tanh(log_range / LOG_RANGE_LIMIT)
+
+
 def elevations(maps: Tensor, camera: Camera) -> Float[Tensor, "1 3 y 1"]:
     """Convolutions cannot tell how high in the image they are, yet that alone gives the range of level ground."""
     down = ray_grid(camera.resized(maps.shape[-1]), maps.device)[None, 1:2, :, :1]
@@ -81,5 +85,5 @@ def accumulated_ranges(corrections: list[Float[Tensor, "b 1 y x"]], camera: Came
     log_range, ranges = torch.zeros_like(corrections[0]), []
     for correction in corrections:
         log_range = resize(log_range, correction.shape[-1], camera.wraps) + correction
-        ranges.append(torch.exp(LOG_RANGE_LIMIT * torch.tanh(log_range[:, 0] / LOG_RANGE_LIMIT)))
+        ranges.append(limited(log_range[:, 0]).exp())
     return ranges[::-1]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -10,15 +11,17 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from panopose.geometry.camera import Camera
-from panopose.geometry.image import resize
+from panopose.geometry.image import pad, resize
 from panopose.networks.baselines.panoformer import PanoFormer
 from panopose.networks.croco import PATCH
-from panopose.networks.depth import DecoderLevel, DepthNet, accumulated_ranges, decoded_ranges, elevations
+from panopose.networks.depth import DecoderLevel, DepthNet, decoded_ranges, elevations, limited
 from panopose.networks.dinov2 import COLUMNS, FEATURE_CHANNELS
 from panopose.networks.layers import wrap_across_seam
 
 CELLS = (8, 4, 2, 1)
 """Cells along a patch's side, from the finest map to the coarsest."""
+RELIEF = 0.1
+"""Scales what a pixel adds to the log range that it takes from cells, so that it learns slowly and adds no noise."""
 
 
 class Reassemble(nn.Module):
@@ -67,39 +70,63 @@ class ContextBlock(nn.Module):
 
 
 class Dinov2DepthHead(nn.Module):
-    """The features say what a patch is and how far. The image says only where within it the edges lie."""
+    """The features say what a patch is and how far. The image says where within it the edges lie.
+
+    It convolves cells of half a patch's side. Each pixel then takes the range of those around it that look like it.
+    """
 
     DILATIONS = (1, 2, 4, 1)
+    PIXELS = 4
+    """Along a cell's side."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        width, widths, edges = 6 * channels, [3 * channels, 3 * channels // 2, channels // 2], channels // 2
+        width, fine, pixels = 6 * channels, 3 * channels, self.PIXELS
         self.embed, self.elevation = nn.Conv2d(FEATURE_CHANNELS, width, 1), nn.Conv2d(3, width, 1)
         self.context = nn.Sequential(*(ContextBlock(width, dilation) for dilation in self.DILATIONS))
-        self.coarsest = nn.Conv2d(width, 1, 1)
-        nn.init.zeros_(self.coarsest.weight)
-        self.spread = nn.ModuleList(nn.Conv2d(width, edges * cells**2, 1) for cells in (4, 2))
-        self.edges = nn.ModuleList(
-            nn.Conv2d(before, edges, 3 + halves, stride=1 + halves, padding=1)
-            for before, halves in [(3, 0), (edges, 1), (edges, 1)]
-        )
-        self.decoder = nn.ModuleList(map(DecoderLevel, [width, *widths], [2 * edges, 2 * edges, edges], widths))
+        self.norm = nn.GroupNorm(4, width)
+        self.coarse, self.spread = nn.Conv2d(width, 1, 1), nn.Conv2d(width, 4 * fine, 1)
+        self.edges = nn.Sequential(nn.Conv2d(3 * pixels**2, fine, 1), nn.GELU(), nn.Conv2d(fine, fine, 1))
+        self.refine = nn.ModuleList(nn.Conv2d(fine, fine, 3, padding=1) for _ in range(2))
+        self.outputs = nn.Conv2d(fine, 1 + 10 * pixels**2, 1)
+        self.log_likeness = nn.Parameter(torch.zeros(()))
+        for parameter in (*self.coarse.parameters(), *self.outputs.parameters()):
+            nn.init.zeros_(parameter)
         wrap_across_seam(self).to(memory_format=torch.channels_last)
 
     def forward(
         self, features: Float[Tensor, "b c rows columns"], images: Float[Tensor, "b 3 h w"], camera: Camera
     ) -> list[Float[Tensor, "b y x"]]:
-        """Range at 8, 4, 2 and 1 cells along a patch's side."""
-        maps = self.context(self.embed(features) + self.elevation(elevations(features, camera)))
-        edges = (4 * resize(images, 8 * COLUMNS, camera.wraps) - 2).contiguous(memory_format=torch.channels_last)
-        skips = [edges := F.elu_(layer(edges)) for layer in self.edges]
-        for place, (spread, cells) in enumerate(zip(self.spread, (4, 2), strict=True), 1):
-            skips[place] = torch.cat([skips[place], F.pixel_shuffle(spread(maps), cells)], dim=1)
-        corrections = [self.coarsest(maps).float()]
-        for level, skip in zip(self.decoder, reversed(skips), strict=True):
-            maps, correction = level(maps, skip, camera)
-            corrections.append(correction)
-        return accumulated_ranges(corrections, camera)
+        """Range at 8, 4, 2 and 1 pixels along a patch's side."""
+        features, wraps, pixels = features.contiguous(memory_format=torch.channels_last), camera.wraps, self.PIXELS
+        maps = self.norm(self.context(self.embed(features) + self.elevation(elevations(features, camera))))
+        colours = F.pixel_unshuffle((resize(images, 2 * pixels * COLUMNS, wraps) + 0.1).log(), pixels)
+        colours = colours.unflatten(1, (3, -1))
+        means = colours.mean(2)
+        detail = (4 * (colours - means[:, :, None])).flatten(1, 2).contiguous(memory_format=torch.channels_last)
+        cells = F.pixel_shuffle(self.spread(maps), 2) + self.edges(detail)
+        for layer in self.refine:
+            cells = cells + layer(F.gelu(cells))
+        own, relief, logits = self.outputs(F.gelu(cells)).contiguous().split([1, pixels**2, 9 * pixels**2], dim=1)
+        log_range = resize(self.coarse(maps), 2 * COLUMNS, wraps) + own
+        unlike = (colours[:, :, None] - neighbours(means, wraps)[:, :, :, None]).abs().sum(1)
+        logits = logits.unflatten(1, (9, -1)) + _nearness(pixels, images.device) - self.log_likeness.exp() * unlike
+        taken = (logits.softmax(1) * neighbours(log_range, wraps)[:, 0, :, None]).sum(1)
+        finest = limited(F.pixel_shuffle(taken + RELIEF * relief, pixels))
+        return [resize(finest, finest.shape[-1] >> halvings, wraps)[:, 0].exp() for halvings in range(4)]
+
+
+def neighbours(maps: Float[Tensor, "b c h w"], wraps: bool) -> Float[Tensor, "b c 9 h w"]:
+    padded, (height, width) = pad(maps, wraps), maps.shape[-2:]
+    return torch.stack([padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)], dim=2)
+
+
+@cache
+def _nearness(pixels: int, device: torch.device) -> Float[Tensor, "9 pixels*pixels 1 1"]:
+    """Logits with which the cells around a pixel interpolate smoothly."""
+    cells, places = torch.arange(3.0) - 1, (torch.arange(pixels) + 0.5) / pixels - 0.5
+    distances = torch.cdist(torch.cartesian_prod(cells, cells), torch.cartesian_prod(places, places))
+    return (-2 * distances.square())[..., None, None].to(device)
 
 
 @dataclass(frozen=True)

@@ -32,21 +32,25 @@ class Matcher(nn.Module):
 
     def __init__(self, channels: int, token_width: int) -> None:
         super().__init__()
-        self.project = nn.Linear(channels, 2 * DESCRIPTOR)
+        self.project = nn.Linear(channels, 2 * DESCRIPTOR, bias=False)
         self.correct = nn.Linear(DESCRIPTOR, DESCRIPTOR)
         self.log_sharpness = nn.Parameter(torch.tensor(math.log(SHARPNESS)))
         self.embed = nn.Linear(7, token_width)
 
-    def forward(self, encoded: Float[Tensor, "b n tokens c"], patches: Camera) -> tuple[Tensor, Tensor]:
-        """From the first image to each other: logits (tokens, tokens), and each patch's flow as a token."""
-        plain, hidden = self.project(encoded - encoded.mean(2, keepdim=True)).chunk(2, dim=-1)
+    def forward(self, encoded: Float[Tensor, "b n tokens c"]) -> Float[Tensor, "b*(n-1) tokens tokens"]:
+        """Logits from the first image to each other, with a row for each of its patches."""
+        projected = self.project(encoded)
+        plain, hidden = (projected - projected.mean(2, keepdim=True)).chunk(2, dim=-1)
         descriptors = F.normalize(plain + self.correct(F.gelu(hidden)), dim=-1)
-        similarity = ((self.log_sharpness.exp() * descriptors[:, :1]) @ descriptors[:, 1:].mT).flatten(0, 1)
-        rays = _rays(patches, encoded.device)
+        return ((self.log_sharpness.exp() * descriptors[:, :1]) @ descriptors[:, 1:].mT).flatten(0, 1)
+
+    def flow(self, similarity: Tensor, patches: Camera) -> Float[Tensor, "b tokens width"]:
+        """Where each patch went, as a token."""
+        rays = _rays(patches, similarity.device)
         found = similarity.softmax(-1) @ rays
         along = (found * rays).sum(-1, keepdim=True)
         flow = FLOW_GAIN * torch.cat([found - along * rays, torch.linalg.cross(rays[None], found)], dim=-1)
-        return similarity, self.embed(torch.cat([flow, along], dim=-1))
+        return self.embed(torch.cat([flow, along], dim=-1))
 
 
 def matching_loss(

@@ -99,8 +99,8 @@ class PoseNet(nn.Module):
         target = self.fusion(tokens[:, 0], range_target, patches) if self.fusion else tokens[:, 0]
         target = target.repeat_interleave(count - 1, dim=0)
         if self.matcher:
-            similarity, flow = self.matcher(encoded, patches)
-            target = target + flow
+            similarity = self.matcher(encoded)
+            target = target + self.matcher.flow(similarity, patches)
         decoded = self.croco.decode(target, tokens[:, 1:].flatten(0, 1), grid)
         T_source_target = self.head(decoded, patches).unflatten(0, (batch, -1))
         return Regressed(T_source_target, decoded.mT.reshape(batch, count - 1, -1, *grid), similarity)
