@@ -117,10 +117,13 @@ def range_losses(
             offsets = _robust_mean(errors, weights, small)
         values.append(sphere_mean((errors - offsets[:, None, None]).abs(), weights, small))
         steps = [(errors - errors.roll(1, axis), weights.minimum(weights.roll(1, axis))) for axis in (1, 2)]
-        slopes.append(sum(sphere_mean(step.abs(), both, small) for step, both in steps))
+        slopes += [sphere_mean(step.abs(), both, small) for step, both in steps]
     assert offsets is not None
     shape = labels.shape[:2]
-    losses = {"range": values[0] + 0.1 * sum(values[1:]), "slope": SLOPE_SHARE * sum(slopes) / len(slopes)}
+    losses = {
+        "range": values[0] + 0.1 * sum(values[1:]),
+        "slope": SLOPE_SHARE * torch.stack(slopes).sum(0) / len(ranges),
+    }
     return {name: loss.view(shape).mean(1) for name, loss in losses.items()}, offsets.view(shape)
 
 

@@ -93,7 +93,7 @@ class TrainSettings(Settings):
     """Windows of frames in one step, over all workers together."""
     learning_rate: float = Field(1e-4, gt=0)
     """The peak rate, reached after a warm-up and followed by a cosine decay in each stage."""
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
     max_gradient_norm: float = Field(1, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     anchoring: float = Field(0, ge=0)

@@ -106,7 +106,7 @@ def matched_pose(
         # Along its ray a point moves only part of the way, since range is less sure than direction.
         aims = F.normalize(found[..., :3], dim=-1) * (0.7 * lengths + 0.3 * seen[..., None])
         T = _registered(points[0].expand_as(aims), aims, trust)
-    return T[evidence(T).nan_to_num(-torch.inf).argmax()]
+    return T[evidence(T).nan_to_num(-torch.inf).argmax(0, keepdim=True)][0]
 
 
 def _agreement(a: Tensor, b: Tensor) -> Tensor:

@@ -18,8 +18,9 @@ from panopose.prefetch import prefetched
 from panopose.training import checkpoint
 from panopose.training.batch import Batch
 from panopose.training.collapse import diagnose
+from panopose.training.optimisers import new_optimiser
 from panopose.training.stage import Stage, Trainable
-from panopose.training.step import Step, new_optimiser
+from panopose.training.step import Step
 from panopose.training.windows import Windows
 
 WARM_UP_SHARE = 0.05

@@ -20,21 +20,8 @@ from panopose.settings import TrainSettings
 from panopose.training.batch import Batch
 from panopose.training.stage import Stage, Trainable
 
-SGD_MOMENTUM = 0.9
 COMPILED_FROM_PIXELS = {"cpu": 3e8, "cuda": 2e10}
 """A stage that sees fewer, over all its steps, would lose more time to the compiler than it gains."""
-
-
-def new_optimiser(method: Trainable, settings: TrainSettings) -> torch.optim.Optimizer:
-    assert isinstance(method, nn.Module)
-    by_factor: dict[float, list[nn.Parameter]] = {}
-    for name, parameter in method.named_parameters():
-        factor = next((f for prefix, f in method.rate_factors.items() if name.startswith(prefix)), 1.0)
-        by_factor.setdefault(factor, []).append(parameter)
-    groups = [{"params": parameters, "factor": factor} for factor, parameters in by_factor.items()]
-    if settings.optimiser == "sgd":
-        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, weight_decay=settings.weight_decay)
-    return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
 
 
 def is_compiled(method: Trainable, stage: Stage, settings: TrainSettings, device: torch.device) -> bool:

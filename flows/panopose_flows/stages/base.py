@@ -22,10 +22,13 @@ from panopose_storage.store.training.labels import write_labels
 
 PLACES = 1100
 SIZES = {
-    "model.fitted_steps": 3000,
+    "model.fitted_steps": 2400,
     "train.batch_size": 8,
-    "train.learning_rate": 2e-3,
-    "train.checkpoint_every": 250,
+    "train.optimiser": "muon",
+    "train.learning_rate": 3e-3,
+    "train.weight_decay": 0.05,
+    "train.compile": False,
+    "train.checkpoint_every": 400,
     "train.validation_windows": 64,
 }
 """Over the preset `quick`, which has the base model's networks."""
