@@ -26,8 +26,8 @@ SWITCHES = ["model.rotation_steps=0", "model.fusion=false", "model.head=regressi
 SLOWER = {"resnet18": pytest.mark.slow, "resnet50": pytest.mark.slow} | dict.fromkeys(
     ["resnet34", "resnet101"], pytest.mark.long
 )
-EVERY_DEPTH_NET = [pytest.param(name, marks=SLOWER.get(name, ())) for name in DEPTH_NETS]
-"""The ResNets take most of the time, and other fast tests cover resnet18."""
+EVERY_DEPTH_NET = [pytest.param(name, marks=SLOWER.get(name, ())) for name in DEPTH_NETS if name != "dinov2"]
+"""The ResNets take most of the time, and other fast tests cover resnet18. `test_dinov2` has the one on features."""
 
 
 @pytest.fixture(autouse=True)
@@ -204,7 +204,7 @@ def test_weights_that_cannot_be_had_are_named_and_only_resnets_ask_for_any(monke
 
 
 def test_a_depth_net_is_one_of_the_table_and_stays_with_its_run():
-    with pytest.raises(PanoPoseError, match=r"model\.depth_net.*Choose from resnet18, .*croco"):
+    with pytest.raises(PanoPoseError, match=r"model\.depth_net.*Choose from dinov2, resnet18, .*croco"):
         resolve_config(None, "tiny", ["model.depth_net=resnet19"])
     base = resolve_config(None, "tiny", ["model.depth_net=croco"])
     assert resolve_config(None, "quick", [], base).model.depth_net == "croco"

@@ -18,6 +18,7 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
 from panopose.methods import METHODS
 from panopose.methods.ground import LABEL as HOMOGRAPHY_LABEL
+from panopose.networks.dinov2 import COLUMNS, FEATURE_CHANNELS, Backbone
 from panopose.training import step
 from panopose.training.batch import Batch
 from panopose.training.labels import LABEL as TRACKED_LABEL
@@ -30,6 +31,7 @@ VARIANTS = [
     ("monodepth2", "tiny", "pinhole"),
     ("sfmlearner", "tiny", "pinhole"),
     ("panopose", "tiny", None, "model.depth_net=croco"),
+    pytest.param(("panopose", "standard", None), marks=pytest.mark.slow),
     pytest.param(("panopose", "tiny", None, "model.depth_net=panoformer"), marks=pytest.mark.slow),
     pytest.param(("panopose", "paper", None), marks=pytest.mark.slow),
 ]
@@ -59,9 +61,11 @@ class OneDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: " ".join(filter(None, variant)))
-def test_every_stage_and_prediction_stays_on_the_device(variant):
+def test_every_stage_and_prediction_stays_on_the_device(variant, monkeypatch):
     """A meta tensor has no values, so this also fails wherever the host would wait for one."""
     name, preset, camera_model, *overrides = variant
+    shape = (FEATURE_CHANNELS, COLUMNS // 2, COLUMNS)  # the real one is shared, and would lose its weights
+    monkeypatch.setattr(Backbone, "__call__", lambda _, images: images.new_empty(len(images), *shape).half())
     method = build_method(resolve_config(name, preset, overrides, camera_model=camera_model)).to("meta").train()
     camera = method.camera
     with OneDevice():

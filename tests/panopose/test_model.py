@@ -20,7 +20,7 @@ SCENE = hall(1)
 @pytest.fixture(scope="module")
 def model():
     """Untrained: the solver must align frames before it has learned anything."""
-    config = resolve_config(None, "quick", [])
+    config = resolve_config(None, "quick", ["model.pretrained=false"])
     return Model(build_method(config).eval(), config)
 
 

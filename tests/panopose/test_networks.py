@@ -76,5 +76,6 @@ def test_the_depth_net_has_no_seam_and_no_batch_statistics():
 @pytest.mark.parametrize("fusion", [True, False])
 def test_range_reaches_the_pose_through_the_fusion_block_alone(fusion):
     network, images = PoseNet(SIZE, SIZE, fusion), torch.rand(1, 2, 3, 64, 128)
-    near, far = (network(images, torch.full((1, 64, 128), range_), CAMERA)[0] for range_ in (0.2, 5.0))
+    tokens = network.encode(images, CAMERA)[-1]
+    near, far = (network(tokens, torch.full((1, 64, 128), range_), CAMERA).T_source_target for range_ in (0.2, 5.0))
     assert torch.equal(near, far) != fusion
