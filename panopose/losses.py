@@ -114,7 +114,7 @@ def range_losses(
         total, weights = resize(sums, small.width, small.wraps).unbind(1)
         errors = resize(range_.log(), small.width, small.wraps).flatten(0, 1) - total / weights.clamp(min=1e-6)
         if offsets is None:
-            offsets = _robust_mean(errors, weights, small)
+            offsets = robust_mean(errors, weights, small)
         values.append(sphere_mean((errors - offsets[:, None, None]).abs(), weights, small))
         steps = [(errors - errors.roll(1, axis), weights.minimum(weights.roll(1, axis))) for axis in (1, 2)]
         slopes += [sphere_mean(step.abs(), both, small) for step, both in steps]
@@ -127,8 +127,8 @@ def range_losses(
     return {name: loss.view(shape).mean(1) for name, loss in losses.items()}, offsets.view(shape)
 
 
-def _robust_mean(values: Tensor, weights: Tensor, camera: Camera) -> Tensor:
-    """Near the median."""
+def robust_mean(values: Tensor, weights: Tensor, camera: Camera) -> Tensor:
+    """Near the weighted median of each image."""
     mean = sphere_mean(values, weights, camera)
     for _ in range(2):
         mean = sphere_mean(values, weights / ((values - mean[:, None, None]).detach().abs() + 0.05), camera)

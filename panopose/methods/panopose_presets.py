@@ -76,29 +76,34 @@ RELEASED_PRESETS: dict[str, dict[str, Any]] = {
 }
 """A record of 0.1.0, never to be tuned."""
 
-TUNING = {
-    "quick": {"train.batch_size": 4, "train.learning_rate": 1e-3, "model.photometric_steps": 10},
-    "standard": {"train.learning_rate": 1e-3, "model.photometric_steps": 20},
+TUNING: dict[str, dict[str, Any]] = {
+    "quick": {"train.batch_size": 4, "model.photometric_steps": 5},
+    "standard": {"model.photometric_steps": 20},
 }
+TUNING_OPTIMISER = {"train.optimiser": "muon", "train.learning_rate": 8e-4}
 """For networks that have learned before."""
 STEPS_PER_FRAME = 4
-MOST_QUICK_STEPS = 250
+MOST_QUICK_STEPS = 200
 STANDARD_STEPS_PER_ROOT = 20
 """Times the square root of the frames, since longer footage mostly shows more of the same. Ten minutes get 2,700."""
-ANCHORED_FRAMES = 20
-"""`train.anchoring` is 1 for so many frames, and falls with their number."""
+ANCHORING = 400
+"""Over the square root of the frames. Without it, 150 frames of one house double the error in other places."""
 LEAST_SHARE = 0.4
 """Of the preset's steps, what networks that start from nothing take on the shortest footage."""
 WIDE_ENCODER, WIDE_ENCODER_RATE = 512, 1e-4
 """A transformer of CroCo's size takes the rate of `paper` in any preset."""
 
 
-def budget(preset: str, frames: int, is_trained: bool, encoder_width: int) -> dict[str, float]:
+def budget(preset: str, frames: int, is_trained: bool, encoder_width: int) -> dict[str, Any]:
     """The steps, the rate and the anchoring of a run. `encoder_width` is that of an encoder that learns, if any."""
     most = MOST_QUICK_STEPS if preset == "quick" else round(STANDARD_STEPS_PER_ROOT * math.sqrt(frames))
     steps, own = min(STEPS_PER_FRAME * frames, most), PRESETS[preset]["model"]
     if is_trained:
-        found = TUNING[preset] | {"model.fitted_steps": steps, "train.anchoring": round(ANCHORED_FRAMES / frames, 4)}
+        found = (
+            TUNING[preset]
+            | TUNING_OPTIMISER
+            | {"model.fitted_steps": steps, "train.anchoring": round(ANCHORING / math.sqrt(frames), 1)}
+        )
     else:
         share = min(max(steps / own["fitted_steps"], LEAST_SHARE), 1)
         found = {f"model.{key}": round(share * own[key]) for key in ("photometric_steps", "fitted_steps")}

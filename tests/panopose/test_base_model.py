@@ -39,7 +39,9 @@ def test_in_a_bare_house_it_gives_range_in_camera_heights_and_poses_over_a_metre
 
 def test_in_a_real_flat_it_agrees_with_stereo(model, shared_data):
     files, camera = sorted((shared_data / "pano/flat/frames").iterdir())[:6], CAMERA.resized(1024)
-    images = [cv2.resize(cv2.imread(file, cv2.IMREAD_COLOR_RGB), None, None, 0.5, 0.5, cv2.INTER_AREA) for file in files]
+    images = [
+        cv2.resize(cv2.imread(file, cv2.IMREAD_COLOR_RGB), None, None, 0.5, 0.5, cv2.INTER_AREA) for file in files
+    ]
     labels, errors = stereo_labels(((FrameRecord(k, k, ""), Picture(one)) for k, one in enumerate(images)), camera), []
     for image, label in zip(images, labels, strict=True):
         found = cv2.resize(model.depth(image), label["range"].shape[::-1], interpolation=cv2.INTER_AREA)

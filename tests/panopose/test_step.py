@@ -114,7 +114,8 @@ def test_the_networks_that_a_gpu_compiles_in_bfloat16_are_compiled_once(rendered
 
     def outputs():
         range_ = method.depth_net(images[:, 0], method.camera)[0]
-        T, tokens = method.pose_net(images, range_, method.camera)
+        found = method.pose_net(method.pose_net.encode(images, method.camera)[-1], range_, method.camera)
+        T, tokens = found.T_source_target, found.tokens
         first_layer = method.pose_net.croco.patch_embed.proj.weight
         return range_, T, tokens, *torch.autograd.grad(tokens[:, :, 0].sum(), first_layer)
 

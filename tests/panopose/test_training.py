@@ -112,5 +112,5 @@ def test_the_paper_preset_takes_a_step_at_its_full_size():
     step = next(updates(run, rendered(1024, 3)))
     assert step.stage == "photometric" and 0 < step.scalars["gradient_norm"] < np.inf
     # These start at zero, so the first step of a long warm-up shows in them, and not yet in the layers before them.
-    assert run.method.depth_net.decoder[-1].correction.weight.any()
+    assert run.method.depth_net.outputs.weight.any()
     assert run.method.solver.features_and_confidence.weight.any()
