@@ -56,7 +56,7 @@ class MethodSettings(Settings):
         """What the `given` settings need of the others, whatever the preset has. The user's are text, as typed."""
         return {}
 
-    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, float]:
+    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, Any]:
         """Settings by their dotted names, for so much footage and for networks that have learned before or not."""
         return {}
 

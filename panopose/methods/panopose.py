@@ -111,7 +111,7 @@ class PanoPoseSettings(MethodSettings):
     def implied(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
         return implied(preset, given)
 
-    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, float]:
+    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, Any]:
         return budget(preset, frames, is_trained, self.encoder.width if self.pose_backbone == "croco" else 0)
 
     def depth_net_name(self) -> str:
