@@ -37,8 +37,6 @@ UNIT_SHARE, POSE_SHARE, MATCHING_SHARE = 0.5, 0.1, 0.1
 """Of the weight of fitted labels, what goes to their unit, to the regressed pose, and to the matcher."""
 SCALE_ANCHOR = 1e-3
 """Nothing else fixes the unit of range, so this weight holds a typical range near 1."""
-MAX_CORRECTION = 0.7
-"""Of log range, by a second frame. The solver asks for far more on what moves with the camera, and at the horizon."""
 NEAR = 0.15
 """The step, over the typical range, at which a pair's photometric loss counts half. Wider ones hide too much."""
 FRAMES_PER_STEP, MIN_FRAMES, PLENTY_FRAMES = 1.5, 100, 3500
@@ -214,14 +212,16 @@ class PanoPose(Method):
         ranges = self._ranges(encoded, 1 + is_matched, camera)[0]
         unit = _typical_range(ranges[:, 0], camera)
         motion = self._motion(encoded, masks, ranges / unit[:, None], camera)
-        T, alone, correction = motion.T_source_target[:, 0], _resized(ranges[:, 0], camera), None
-        if motion.alignment:
-            correction = motion.alignment.correction[:, 0]
-            if is_matched:  # the corrections drift together, and with them the unit
-                cells = camera.resized(correction.shape[-1])
-                drift = robust_mean(correction, motion.alignment.certainty[:, 0].square(), cells)[:, None, None]
-                unit, correction = unit / drift.exp(), (correction - drift).clamp(-MAX_CORRECTION, MAX_CORRECTION)
-        corrected = alone if correction is None else alone * _resized(correction, camera).exp()
+        T, alone = motion.T_source_target[:, 0], _resized(ranges[:, 0], camera)
+        corrected = alone
+        if (found := motion.alignment) and is_matched:
+            # The corrections are noisier than such a network's own range. Only their common drift is of use.
+            cells = camera.resized(found.correction.shape[-1])
+            unit = (
+                unit / robust_mean(found.correction[:, 0], found.certainty[:, 0].square(), cells).exp()[:, None, None]
+            )
+        elif found:
+            corrected = alone * _resized(found.correction[:, 0], camera).exp()
         return Prediction(pose_from(T[:, :3, :3], T[:, :3, 3] * unit[:, 0]), corrected, alone)
 
     def predict_range(self, images: Tensor, camera: Camera) -> Tensor:

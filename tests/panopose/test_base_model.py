@@ -35,6 +35,7 @@ def test_in_a_bare_house_it_gives_range_in_camera_heights_and_poses_over_a_metre
         turn, direction = np.degrees([rotation_angle(T[:3, :3].T @ true[:3, :3]), angle_between(T[:3, 3], true[:3, 3])])
         right.append(turn < 2 and direction < 5)
     assert np.mean(right) >= 0.8
+    assert depth_errors(ranges[0], model.predict(*images[:2]).range_first).mre < 0.12
 
 
 def test_in_a_real_flat_it_agrees_with_stereo(model, shared_data):
