@@ -36,7 +36,7 @@ class Muon(torch.optim.AdamW):
     """
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in (group for group in self.param_groups if group["hidden"]):
             for weights in (one for one in group["params"] if one.grad is not None):
                 if not (state := self.state[weights]):
@@ -46,7 +46,7 @@ class Muon(torch.optim.AdamW):
                 weights.mul_(1 - group["lr"] * group["weight_decay"])
                 weights.sub_(orthogonalised(ahead).reshape_as(weights), alpha=length)
                 weights.grad = None  # so that AdamW passes over it
-        super().step(closure)
+        return super().step(closure)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
