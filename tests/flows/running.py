@@ -13,8 +13,8 @@ PUBLISHED = {"config.json", "model.safetensors", "metrics.json", "metrics.parque
 TIMEOUT_S = 600
 
 
-def call(*command, **options):
-    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=TIMEOUT_S, **options)
+def call(*command, timeout=TIMEOUT_S, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options)
 
 
 def succeed(*command, **options):

@@ -58,7 +58,8 @@ def test_a_run_outlasts_an_outage_keeps_the_secret_and_its_model_tracks(bucket, 
     }
 
     result = succeed(PANOPOSE, "track", source, "--out", tracked, "--model", run, "--network-only", "--export", "depth")
-    assert len(read_tum(tracked / "trajectory.txt")[0]) == len(names(tracked / "depth")) == 16
+    assert len(read_tum(tracked / "trajectory.txt")[0]) == len(matching(tracked, ["depth/*.npy"])) == 16
+    assert len(matching(tracked, ["depth/*.measured.png"])) == 16
 
     written = [bucket.fs.cat_file(key) for key in bucket.fs.find(bucket.path)]
     for content in [(said + news + result.stdout + result.stderr).encode(), *written]:
