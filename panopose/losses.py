@@ -15,6 +15,8 @@ from panopose.geometry.warp import moved_points, moved_rays
 SSIM_SHARE = 0.85
 SLOPE_SHARE = 2.0
 """Of the loss on log range, the weight of the loss on its steps, which keeps planes flat and edges sharp."""
+HIDDEN_BEYOND = 0.15
+"""A patch is hidden from the source if that sees a log range which differs from the patch's by more."""
 UNSEEN = 10.0
 """More than any photometric error, so that a minimum over neighbours passes over those that miss a pixel."""
 
@@ -54,16 +56,41 @@ def reprojection_loss(
     return sphere_mean(errors, masks[:, 0], camera)
 
 
+def mean_reprojection_loss(
+    images: Float[Tensor, "b n 3 h w"],
+    masks: Bool[Tensor, "b n h w"],
+    range_target: Float[Tensor, "b h w"],
+    T_source_target: Float[Tensor, "b n-1 4 4"],
+    camera: Camera,
+) -> Float[Tensor, " b"]:
+    """Rebuild the first image from each of the others (Zhou et al. 2017), for a pose that is still to be learned.
+
+    A minimum falls with any warp that differs from the rest, so it leads such a pose away from the small true one.
+    """
+    rays, losses = ray_grid(camera, images.device), []
+    for k in range(1, images.shape[1]):
+        errors, seen = _errors(images, masks, range_target, T_source_target, k, rays, camera)
+        losses.append(sphere_mean(errors, seen & masks[:, 0], camera))
+    return torch.stack(losses).mean(0)
+
+
+def _errors(
+    images: Tensor, masks: Tensor, range_target: Tensor, T_source_target: Tensor, k: int, rays: Tensor, camera: Camera
+) -> tuple[Tensor, Tensor]:
+    """Of the target as frame `k` shows it, and where that does."""
+    pixels, visible = camera.project(moved_rays(rays, range_target, T_source_target[:, k - 1]))
+    seen = visible & (sample(masks[:, k, None].float(), pixels.detach(), camera.wraps)[:, 0] > 0.99)
+    return photometric_error(sample(images[:, k], pixels, camera.wraps), images[:, 0], camera), seen
+
+
 @kernel
 def _least_errors(
     images: Tensor, masks: Tensor, range_target: Tensor, T_source_target: Tensor, rays: Tensor, camera: Camera
 ) -> Tensor:
-    target, errors = images[:, 0], []
+    errors = []
     for k in range(1, images.shape[1]):
-        pixels, visible = camera.project(moved_rays(rays, range_target, T_source_target[:, k - 1]))
-        seen = visible & (sample(masks[:, k, None].float(), pixels.detach(), camera.wraps)[:, 0] > 0.99)
-        errors.append(photometric_error(sample(images[:, k], pixels, camera.wraps), target, camera).where(seen, UNSEEN))
-        errors.append(photometric_error(images[:, k], target, camera))
+        warped, seen = _errors(images, masks, range_target, T_source_target, k, rays, camera)
+        errors += [warped.where(seen, UNSEEN), photometric_error(images[:, k], images[:, 0], camera)]
     return reduce(lambda least, error: error.where(error < least, least), errors)
 
 
@@ -71,14 +98,19 @@ def smoothness_loss(
     range_: Float[Tensor, "b h w"], image: Float[Tensor, "b 3 h w"], camera: Camera
 ) -> Float[Tensor, " b"]:
     """Penalise steps in inverse range, over its mean, except where the image has an edge too."""
-    penalty = _steps_off_edges(range_, image, camera)
+    penalty = _steps_off_edges(_relative_inverse(range_, camera), image, camera)
     return sphere_mean(penalty, torch.ones_like(penalty), camera)
 
 
+def _relative_inverse(range_: Float[Tensor, "b h w"], camera: Camera) -> Float[Tensor, "b 1 h w"]:
+    """Over its mean on the sphere. A mean of pixels would let a network escape a penalty by bringing the poles near."""
+    inverse = 1 / range_
+    return (inverse / sphere_mean(inverse, torch.ones_like(inverse), camera)[:, None, None])[:, None]
+
+
 @kernel
-def _steps_off_edges(range_: Tensor, image: Tensor, camera: Camera) -> Tensor:
-    inverse_range = 1 / range_[:, None]
-    both = torch.cat([inverse_range / inverse_range.mean((-2, -1), keepdim=True), image], dim=1)
+def _steps_off_edges(inverse_range: Tensor, image: Tensor, camera: Camera) -> Tensor:
+    both = torch.cat([inverse_range, image], dim=1)
     padded = pad(both, camera.wraps)
     steps = torch.stack([padded[..., 1:-1, 2:] - both, padded[..., 2:, 1:-1] - both]).abs()
     return (steps[:, :, 0] * torch.exp(-steps[:, :, 1:].detach().mean(2))).sum(0)
@@ -107,12 +139,11 @@ def range_losses(
 
     Also returns those shifts, from the labels to the first of `ranges`.
     """
-    sums = torch.stack([labels.log() * confidence, confidence], dim=2).flatten(0, 1)
     values, slopes, offsets = [], [], None
     for range_ in ranges:
         small = camera.resized(min(range_.shape[-1], camera.width))
-        total, weights = resize(sums, small.width, small.wraps).unbind(1)
-        errors = resize(range_.log(), small.width, small.wraps).flatten(0, 1) - total / weights.clamp(min=1e-6)
+        wanted, weights = (one.flatten(0, 1) for one in _pooled(labels, confidence, small))
+        errors = resize(range_.log(), small.width, small.wraps).flatten(0, 1) - wanted
         if offsets is None:
             offsets = robust_mean(errors, weights, small)
         values.append(sphere_mean((errors - offsets[:, None, None]).abs(), weights, small))
@@ -127,6 +158,32 @@ def range_losses(
     return {name: loss.view(shape).mean(1) for name, loss in losses.items()}, offsets.view(shape)
 
 
+def matching_loss(
+    similarity: Float[Tensor, "b tokens tokens"],
+    labels: Float[Tensor, "b 2 h w"],
+    confidence: Float[Tensor, "b 2 h w"],
+    T_source_target: Float[Tensor, "b 4 4"],
+    patches: Camera,
+) -> Float[Tensor, " b"]:
+    """The cross-entropy of where each of the target's patches lies in the source, if it shows there."""
+    log_ranges, shares = _pooled(labels, confidence, patches)
+    target, source = log_ranges.exp().unbind(1)
+    pixels, _ = patches.project(moved_points(target, T_source_target, patches))
+    is_shown = range_disagreement(target, source, T_source_target, patches).abs() < HIDDEN_BEYOND
+    weights = ((shares[:, 0] > 0.1) * is_shown * area_grid(patches, labels.device)).flatten(1)
+    maps = similarity.log_softmax(-1).view(-1, 1, patches.height, patches.width)
+    errors = -sample(maps, pixels.reshape(-1, 1, 1, 2), patches.wraps).view_as(weights)
+    return (errors * weights).sum(1) / weights.sum(1).clamp(min=0.1 * weights.shape[1])
+
+
+def _pooled(
+    ranges: Float[Tensor, "b n h w"], confidence: Float[Tensor, "b n h w"], camera: Camera
+) -> tuple[Tensor, Tensor]:
+    """Log range and confidence at the camera's size."""
+    total, weights = (resize(one, camera.width, camera.wraps) for one in (ranges.log() * confidence, confidence))
+    return total / weights.clamp(min=1e-6), weights
+
+
 def robust_mean(values: Tensor, weights: Tensor, camera: Camera) -> Tensor:
     """Near the weighted median of each image."""
     mean = sphere_mean(values, weights, camera)
@@ -137,8 +194,7 @@ def robust_mean(values: Tensor, weights: Tensor, camera: Camera) -> Tensor:
 
 def curvature_loss(range_: Float[Tensor, "b h w"], camera: Camera) -> Float[Tensor, " b"]:
     """Penalise the second differences of inverse range, over its mean. An even slope costs nothing."""
-    inverse_range = 1 / range_
-    padded = pad((inverse_range / inverse_range.mean((-2, -1), keepdim=True))[:, None], camera.wraps)[:, 0]
+    padded = pad(_relative_inverse(range_, camera), camera.wraps)[:, 0]
     across, down = padded[:, 1:-1].diff(n=2, dim=2), padded[:, :, 1:-1].diff(n=2, dim=1)
     mixed = padded[:, 1:, 1:].diff(dim=1).diff(dim=2)
     inner = torch.zeros_like(range_)

@@ -18,7 +18,8 @@ from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.image import area_grid, pad, ray_grid, sample
 from panopose.geometry.pose import invert, transform
 from panopose.losses import reprojection_loss, smoothness_loss
-from panopose.methods.panopose import PanoPose, PanoPoseSettings
+from panopose.methods.panopose import PanoPose
+from panopose.methods.panopose_settings import PanoPoseSettings
 from panopose.render import hall, render_frame, walk
 from panopose.training.batch import Batch
 from panopose.training.loop import Trainer, Update

@@ -23,9 +23,8 @@ from panopose.geometry.image import area_grid, gradients, ray_grid, resize, samp
 from panopose.geometry.warp import moved_rays
 
 RANGE_DEVIATION = 0.2
-"""The scale of the Cauchy prior on a correction of log range."""
 IMAGE_WEIGHT = 8
-"""Of the images against that prior. Much less, and wrong depth bends the direction of travel."""
+"""Of the images against the prior on range. Much less, and wrong depth bends the direction of travel."""
 DAMPING = 1e-4
 MAX_CORRECTION_STEP = 0.7
 MAX_TILT_DEG = 45
@@ -45,6 +44,8 @@ class Level:
     """How much each of the target's pixels counts; 0 where it is masked."""
     source_mask: Float[Tensor, "b 1 h w"]
     log_range: Float[Tensor, "b 1 h w"]
+    range_deviation: float = RANGE_DEVIATION
+    """The scale of the Cauchy prior on a correction of log range."""
 
     @property
     def cells(self) -> Camera:
@@ -52,7 +53,7 @@ class Level:
 
     def repeated(self, times: int) -> Level:
         maps = (self.target, self.source, self.confidence, self.source_mask, self.log_range)
-        return Level(self.camera, *(tensor.repeat_interleave(times, dim=0) for tensor in maps))
+        return Level(self.camera, *(tensor.repeat_interleave(times, dim=0) for tensor in maps), self.range_deviation)
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _solve(
 
     # Each correction touches one cell, so the Schur complement eliminates them all at once.
     offsets = correction.flatten(1)
-    prior = 1 / (RANGE_DEVIATION**2 + offsets.square())
+    prior = 1 / (level.range_deviation**2 + offsets.square())
     pull = _times(information, J_range)
     H_range = (pull * J_range).sum(-1) + prior
     g_range = (gradient * J_range).sum(-1) + prior * offsets

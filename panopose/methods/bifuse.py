@@ -1,5 +1,6 @@
 """BiFuse++ (Wang et al., TPAMI 2023): two projections fused, and a loss that trusts pixels by their contrast."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
@@ -39,7 +40,7 @@ class BiFuse(Baseline):
         quick={"backbone": "resnet18", "frozen_layers": 2, "channels": 8, "pose_layers": 2, "pose_reduction": 2},
         paper={"train": {"learning_rate": 3e-4}},
     )
-    rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.2}
+    rate_factors: Mapping[str, float] = {"depth_net.encoder": 0.2}
 
     def __init__(self, settings: BiFuseSettings) -> None:
         super().__init__(settings)

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -113,7 +113,7 @@ class Method(nn.Module, ABC):
     """Those that 0.1.0 had otherwise. A run or a study that it began goes on with them."""
     adaptive_presets: ClassVar[tuple[str, ...]] = ()
     """In these a run starts from the base model, and takes its settings' `budget`."""
-    rate_factors: ClassVar[dict[str, float]] = {}
+    rate_factors: Mapping[str, float] = {}
     """Multiplies the learning rate of the parameters whose names start so."""
     heavy: ClassVar[str] = r"depth_net\.encoder"
     """A pattern for the names of the modules that may train in bfloat16. They hold no geometry."""

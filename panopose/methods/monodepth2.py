@@ -1,5 +1,6 @@
 """MonoDepth2 (Godard et al., ICCV 2019): minimum reprojection and auto-masking, all at full resolution."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
@@ -34,7 +35,7 @@ class MonoDepth2(Baseline):
         paper={"train": {"batch_size": 12}},
     )
     for_drives = drive_presets(paper_size=(640, 192))
-    rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.2}
+    rate_factors: Mapping[str, float] = {"depth_net.encoder": 0.2}
 
     def __init__(self, settings: MonoDepth2Settings) -> None:
         super().__init__(settings)

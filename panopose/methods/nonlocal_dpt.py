@@ -1,5 +1,6 @@
 """NonLocal-DPT (Yun et al., AAAI 2022), by the self-supervised half of its training."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
@@ -54,7 +55,7 @@ class NonLocalDPT(Baseline):
         paper={},
     )
     window_length = 2
-    rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.2}
+    rate_factors: Mapping[str, float] = {"depth_net.encoder": 0.2}
     depth_net: NonLocalDPTNet
 
     def __init__(self, settings: NonLocalDPTSettings) -> None:

@@ -1,18 +1,19 @@
 """PanoPose (Tu et al., CVPR 2024): a depth-net and a pose-net that share one scale."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar
 
 import torch
 from jaxtyping import Float
-from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
 from panopose.geometry.alignment import Alignment
 from panopose.geometry.camera import Camera, Equirectangular
-from panopose.geometry.image import resize
+from panopose.geometry.image import ray_grid, resize
 from panopose.geometry.pose import invert, pose_from
 from panopose.losses import (
+    matching_loss,
+    mean_reprojection_loss,
     range_disagreement,
     range_losses,
     reprojection_loss,
@@ -20,12 +21,11 @@ from panopose.losses import (
     smoothness_loss,
     sphere_mean,
 )
-from panopose.methods.method import File, Method, MethodSettings, Prediction, Stage
-from panopose.methods.panopose_presets import PRESETS, RELEASED_PRESETS, budget, implied
-from panopose.networks.croco import StackSettings
+from panopose.methods.method import Method, Prediction, Stage
+from panopose.methods.panopose_settings import PRESETS, RELEASED_PRESETS, PanoPoseSettings
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize, Dinov2DepthHead
 from panopose.networks.dinov2 import COLUMNS, Backbone
-from panopose.networks.matching import matched_pose, matching_loss
+from panopose.networks.matching import matched_pose
 from panopose.networks.pose import PoseNet, SolverHead
 from panopose.networks.pretrained import load_hub_weights
 from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs
@@ -39,105 +39,18 @@ SCALE_ANCHOR = 1e-3
 """Nothing else fixes the unit of range, so this weight holds a typical range near 1."""
 NEAR = 0.15
 """The step, over the typical range, at which a pair's photometric loss counts half. Wider ones hide too much."""
+GROUND_FROM, OFF_GROUND = 0.3, 0.2
+"""The sine of the angle below the horizon from which a ray counts more for a step's length, and what all rays count."""
+RATE_FACTORS = {"depth_net.encoder": 0.1, "solver": 0.3, "log_height": 20}
+BESIDE_A_MATCHER = {"pose_net.croco": 0.1, "pose_net.fusion": 0.1}
+"""Appearance enters the tokens slowly, so that the head finds their flow first."""
+WITHOUT_A_SOLVER = {"depth_net.encoder": 0.05, "depth_net": 0.25}
+"""Range learns slowly, or it would make up for a pose that is still wrong."""
 FRAMES_PER_STEP, MIN_FRAMES, PLENTY_FRAMES = 1.5, 100, 3500
 """Features and labels take time for each frame, so the steps set how many frames of long footage are drawn from.
 
 Past plenty, there is one for every two steps.
 """
-
-
-class PanoPoseSettings(MethodSettings):
-    architecture: ClassVar[set[str]] = {
-        "width",
-        "head",
-        "fusion",
-        "pose_backbone",
-        "encoder",
-        "decoder",
-        "depth_net",
-        "depth_channels",
-        "solver_channels",
-    }
-    resizable: ClassVar[set[str]] = {"width"}
-    continuing: ClassVar[dict[str, Any]] = {"rotation_steps": 0}
-    added: ClassVar[set[str]] = {"pose_backbone", "aligned_width", "wide_deg"}
-
-    head: Literal["solver", "regression"] = "solver"
-    """`regression` reads the pose off the transformer, as in the paper. `solver` goes on to align the frames."""
-    fusion: bool = True
-    """Whether the transformer sees the depth-net's range."""
-    pose_backbone: Literal["croco", "dinov2"] = "croco"
-    """`dinov2` is frozen and pretrained, and stands in for the `encoder`."""
-    encoder: StackSettings = StackSettings(width=768, depth=12, heads=12)
-    decoder: StackSettings = StackSettings(width=512, depth=8, heads=16)
-    croco: File | None = None
-    """A CroCo v2 checkpoint to start the transformer from. Its weights are for non-commercial use only."""
-    depth_net: str = "resnet18"
-    """One of `DEPTH_NETS`."""
-    pretrained: bool = True
-    """Start a ResNet depth-net's encoder from ImageNet weights."""
-    frozen_layers: int = Field(0, ge=0, le=4)
-    """So many of a ResNet's four layers, and its stem with them, keep their weights. One walk overfits them."""
-    depth_channels: int = Field(32, ge=8, multiple_of=8)
-    """Channels of the depth decoder at half resolution."""
-    solver_channels: int = Field(32, ge=1)
-    """Hidden channels of the solver's feature network."""
-    aligned_width: int | None = Field(None, ge=64, multiple_of=64)
-    """The solver and the photometric loss see frames no wider than this."""
-    solver_steps: int = Field(3, ge=1)
-    """Gauss-Newton steps at each resolution."""
-    rotation_steps: int = Field(20_000, ge=0)
-    """Steps of rotation-only pre-training."""
-    photometric_steps: int = Field(100_000, ge=0)
-    """Steps of photometric fine-tuning."""
-    fitted_steps: int = Field(20_000, ge=0)
-    """Steps of fine-tuning with the tracker's poses and stereo's range of the training footage."""
-    parallax_deg: tuple[float, float] = (1.5, 5.0)
-    """The parallax between a training frame and its neighbours."""
-    wide_deg: float = Field(45, ge=0)
-    """The most parallax in a pair of the fitted stage. In a room, 45° is two or three metres."""
-    smoothness: float = Field(1e-3, ge=0)
-    """The weight of edge-aware smoothness."""
-    consistency: float = Field(0.1, ge=0)
-    """The weight of agreement between the ranges of neighbouring frames, which gives them one scale."""
-    teaching: float = Field(0.2, ge=0)
-    """The weight with which the solver's pose and corrected range teach the transformer and the depth-net."""
-    fitting: float = Field(0.5, ge=0)
-    """The weight of the tracker's poses and stereo's range."""
-
-    @classmethod
-    def implied(cls, preset: str, given: dict[str, Any]) -> dict[str, Any]:
-        return implied(preset, given)
-
-    def budget(self, preset: str, frames: int, is_trained: bool) -> dict[str, Any]:
-        return budget(preset, frames, is_trained, self.encoder.width if self.pose_backbone == "croco" else 0)
-
-    def depth_net_name(self) -> str:
-        return self.depth_net
-
-    @field_validator("depth_net")
-    @classmethod
-    def _is_a_depth_net(cls, value: str) -> str:
-        if value not in DEPTH_NETS:
-            raise ValueError(f"{value!r} is not a depth-net. Choose from {', '.join(DEPTH_NETS)}")
-        return value
-
-    @field_validator("parallax_deg")
-    @classmethod
-    def _is_a_range(cls, value: tuple[float, float]) -> tuple[float, float]:
-        if not 0 <= value[0] <= value[1]:
-            raise ValueError("give two angles that are not negative, the smaller first")
-        return value
-
-    @model_validator(mode="after")
-    def _backbones_agree(self) -> Self:
-        if not self.pretrained and "dinov2" in (self.depth_net, self.pose_backbone):
-            raise ValueError("DINOv2 is frozen, and of no use without its weights. Leave model.pretrained as it is")
-        if self.pose_backbone != "croco" and (self.croco or self.depth_net == "croco"):
-            raise ValueError("model.croco and the depth-net croco need model.pose_backbone=croco")
-        if not self.photometric_steps + self.fitted_steps:
-            raise ValueError("model.photometric_steps and model.fitted_steps cannot both be 0")
-        return self
 
 
 @dataclass(frozen=True)
@@ -164,7 +77,6 @@ class PanoPose(Method):
     camera_model = Equirectangular.model
     presets, released_presets = PRESETS, RELEASED_PRESETS
     adaptive_presets: ClassVar[tuple[str, ...]] = ("quick", "standard")
-    rate_factors: ClassVar[dict[str, float]] = {"depth_net.encoder": 0.1, "solver": 0.3, "log_height": 20}
     heavy = fused = r"depth_net\.encoder|pose_net\.croco\.(enc|dec)_blocks\.\d+"
     reoriented = staticmethod(reorient)
     repainted = staticmethod(repaint)
@@ -179,9 +91,12 @@ class PanoPose(Method):
         self.backbone = Backbone() if on_dinov2 or settings.depth_net == "dinov2" else None
         self.log_height = nn.Parameter(torch.tensor(0.0 if on_dinov2 else -0.7), requires_grad=not on_dinov2)
         """The camera's height in the networks' unit. Fitted labels are in camera heights, which any frame shows."""
+        self.rate_factors = RATE_FACTORS | (BESIDE_A_MATCHER if on_dinov2 else {})
         self.solver = None
         if settings.head == "solver":
             self.solver = SolverHead(settings.decoder.width, settings.solver_channels, settings.solver_steps)
+        else:
+            self.rate_factors |= WITHOUT_A_SOLVER
 
     def load_pretrained(self) -> None:
         self.load_files()
@@ -211,15 +126,11 @@ class PanoPose(Method):
         is_matched = self.solver is not None and self.pose_net.matcher is not None
         ranges = self._ranges(encoded, 1 + is_matched, camera)[0]
         unit = _typical_range(ranges[:, 0], camera)
-        motion = self._motion(encoded, masks, ranges / unit[:, None], camera)
+        motion = self._motion(encoded, masks, ranges / unit[:, None], camera, is_matched)
         T, alone = motion.T_source_target[:, 0], _resized(ranges[:, 0], camera)
         corrected = alone
         if (found := motion.alignment) and is_matched:
-            # The corrections are noisier than such a network's own range. Only their common drift is of use.
-            cells = camera.resized(found.correction.shape[-1])
-            unit = (
-                unit / robust_mean(found.correction[:, 0], found.certainty[:, 0].square(), cells).exp()[:, None, None]
-            )
+            unit = unit / _drift(found, camera).exp()[:, None, None]
         elif found:
             corrected = alone * _resized(found.correction[:, 0], camera).exp()
         return Prediction(pose_from(T[:, :3, :3], T[:, :3, 3] * unit[:, 0]), corrected, alone)
@@ -252,19 +163,28 @@ class PanoPose(Method):
         elif isinstance(self.depth_net, Dinov2DepthHead):
             ranges = self.depth_net(first(encoded.features), first(encoded.images), camera)
         else:
-            ranges = self.depth_net(first(encoded.images), camera)
+            small = self._aligned(camera)
+            ranges = self.depth_net(resize(first(encoded.images), small.width, small.wraps), small)
         return [range_.unflatten(0, (-1, count)) for range_ in ranges]
 
-    def _motion(self, encoded: Encoded, masks: Tensor, ranges: Float[Tensor, "b k y x"], camera: Camera) -> Motion:
-        """With the range of both frames of a pair, the solver starts from the pose that fits their matches."""
+    def _motion(
+        self,
+        encoded: Encoded,
+        masks: Tensor,
+        ranges: Float[Tensor, "b k y x"],
+        camera: Camera,
+        is_matched: bool = False,
+    ) -> Motion:
+        """If a pair `is_matched`, which takes the range of both frames, the solver starts from its matches' pose."""
         regressed = self.pose_net(encoded.layers[-1], ranges[:, 0].detach(), camera)
         if self.solver is None:
             return Motion(regressed.T_source_target, regressed.T_source_target, None)
-        guess, is_matched = regressed.T_source_target, False
-        if regressed.similarity is not None and (is_matched := ranges.shape[1] == 2):
+        guess = regressed.T_source_target
+        if is_matched:
+            assert regressed.similarity is not None
             pairs = zip(regressed.similarity, ranges, masks, strict=True)
             guess = torch.stack([matched_pose(*pair, camera.resized(COLUMNS)) for pair in pairs])[:, None]
-        small = self._aligned(camera)
+        small = camera if is_matched else self._aligned(camera)
         images, masks = _reduced(encoded.images, masks, small)
         alignment = self.solver(images, masks, ranges[:, 0], guess, regressed.tokens, small, is_matched)
         T = regressed.T_source_target
@@ -350,19 +270,20 @@ class PanoPose(Method):
                 regressed.similarity,
             )
         if similarity is not None:
-            losses["matching"] = MATCHING_SHARE * _matching_loss(similarity, fitted, T, self.camera.resized(COLUMNS))
+            missed = matching_loss(similarity, fitted.ranges, fitted.confidence, T[:, 0], self.camera.resized(COLUMNS))
+            losses["matching"] = MATCHING_SHARE * missed
         return losses
 
     def _image_losses(
         self, images: Tensor, masks: Tensor, ranges: list[Tensor], T_source_target: Tensor, camera: Camera
     ) -> dict[str, Tensor]:
         """Each scale of range rebuilds the images at its own size."""
-        photometric, smoothness, shown = [], [], masks.float()
+        photometric, smoothness = [], []
+        rebuilding_loss = reprojection_loss if self.solver else mean_reprojection_loss
         for range_ in ranges:
             small = camera.resized(range_.shape[-1])
-            images = resize(images.flatten(0, 1), small.width, small.wraps).unflatten(0, images.shape[:2])
-            shown = resize(shown, small.width, small.wraps)
-            photometric.append(reprojection_loss(images, shown > 0.99, range_, T_source_target, small))
+            images, masks = _reduced(images, masks, small)
+            photometric.append(rebuilding_loss(images, masks, range_, T_source_target, small))
             smoothness.append(self.settings.smoothness * smoothness_loss(range_, images[:, 0], small))
         return {"photometric": torch.stack(photometric).mean(0), "smoothness": torch.stack(smoothness).mean(0)}
 
@@ -386,10 +307,14 @@ class PanoPose(Method):
         }
 
 
-def _matching_loss(similarity: Tensor, fitted: Fitted, T_source_target: Tensor, patches: Camera) -> Tensor:
-    shares = resize(fitted.confidence, patches.width, patches.wraps)
-    log_ranges = resize(fitted.ranges.log() * fitted.confidence, patches.width, patches.wraps) / shares.clamp(min=1e-6)
-    return matching_loss(similarity, log_ranges.exp(), shares > 0.1, T_source_target[:, 0], patches)
+def _drift(found: Alignment, camera: Camera) -> Float[Tensor, " b"]:
+    """What the corrections of log range have in common. Singly they are noisier than a network on DINOv2.
+
+    The ground counts most, since a network whose unit is the camera's height knows that range best.
+    """
+    cells = camera.resized(found.correction.shape[-1])
+    ground = (ray_grid(cells, found.correction.device)[1] / GROUND_FROM - 1).clamp(0, 1)
+    return robust_mean(found.correction[:, 0], found.certainty[:, 0].square() * (ground + OFF_GROUND), cells)
 
 
 def _reduced(images: Tensor, masks: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:

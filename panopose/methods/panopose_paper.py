@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from panopose.methods.method import Stage
-from panopose.methods.panopose import PanoPose, PanoPoseSettings
+from panopose.methods.panopose import PanoPose
+from panopose.methods.panopose_settings import PanoPoseSettings
 from panopose.training.augment import mirror
 
 OURS = {
@@ -58,6 +59,7 @@ class PaperSettings(PanoPoseSettings):
 class PaperPanoPose(PanoPose):
     settings_type = PaperSettings
     presets, released_presets = _ours_left_out(PanoPose.presets), _ours_left_out(PanoPose.released_presets)
+    presets["quick"]["model"]["smoothness"] = 0.01  # few steps leave bare walls to it
     adaptive_presets = ()
     reoriented = staticmethod(mirror)
     repainted = staticmethod(lambda batch: batch)

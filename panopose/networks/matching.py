@@ -10,17 +10,14 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from panopose.geometry.camera import Camera
-from panopose.geometry.image import area_grid, ray_grid, resize, sample
+from panopose.geometry.image import area_grid, ray_grid, resize
 from panopose.geometry.pose import pose_from, transform
-from panopose.geometry.warp import moved_points
 
 DESCRIPTOR = 96
 SHARPNESS = 20.0
 """Of the softmax over cosines, before training."""
-FLOW_GAIN = 5.0
+FLOW_GAIN = 10.0
 """Flow is a small part of a radian, and tokens are of size 1."""
-HIDDEN_BEYOND = 0.15
-"""A patch is hidden from the source if that sees a log range which differs from the patch's by more."""
 SEEDS, HYPOTHESES, REFINED = 96, 384, 8
 RANGE_DEVIATION = 0.2
 UNMATCHED = 0.004
@@ -51,24 +48,6 @@ class Matcher(nn.Module):
         along = (found * rays).sum(-1, keepdim=True)
         flow = FLOW_GAIN * torch.cat([found - along * rays, torch.linalg.cross(rays[None], found)], dim=-1)
         return self.embed(torch.cat([flow, along], dim=-1))
-
-
-def matching_loss(
-    similarity: Float[Tensor, "b tokens tokens"],
-    ranges: Float[Tensor, "b 2 rows columns"],
-    is_known: Bool[Tensor, "b 2 rows columns"],
-    T_source_target: Float[Tensor, "b 4 4"],
-    patches: Camera,
-) -> Float[Tensor, " b"]:
-    """The cross-entropy of where each of the target's patches lies in the source, if it shows there."""
-    points = moved_points(ranges[:, 0], T_source_target, patches) * ranges[:, 0, ..., None]
-    pixels, _ = patches.project(points)
-    seen = sample(ranges[:, 1:].log(), pixels, patches.wraps)[:, 0]
-    is_shown = is_known[:, 0] & ((seen - points.norm(dim=-1).log()).abs() < HIDDEN_BEYOND)
-    weights = (is_shown * area_grid(patches, ranges.device)).flatten(1)
-    maps = similarity.log_softmax(-1).view(-1, 1, patches.height, patches.width)
-    errors = -sample(maps, pixels.reshape(-1, 1, 1, 2), patches.wraps).view_as(weights)
-    return (errors * weights).sum(1) / weights.sum(1).clamp(min=0.1 * weights.shape[1])
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
 """The pose-net: CroCo's transformer, the fusion block, and the heads that regress or solve for a pose."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import roma
 import torch
@@ -23,6 +24,10 @@ from panopose.networks.matching import Matcher
 STEP_SCALE = 0.1
 """A step is a small part of the range, and a head that starts with small outputs trains more steadily."""
 COARSEST_WIDTH = 32
+MATCHED_RANGE_DEVIATION = 0.08
+"""Range that a pose can be fitted to is about this good."""
+QUIET, DIRECTION_GAIN = 0.02, 5.0
+"""Beside a matcher, they scale the first weights of what else a token holds, and of the head's view of a ray."""
 
 
 class FusionBlock(nn.Module):
@@ -83,6 +88,18 @@ class PoseNet(nn.Module):
         self.fusion = FusionBlock(decoder.width) if fusion else None
         self.head = RegressionHead(decoder.width)
         self.matcher = None if encoder else Matcher(FEATURE_CHANNELS, decoder.width)
+        if self.matcher:
+            self._start_from_flow()
+
+    @torch.no_grad()
+    def _start_from_flow(self) -> None:
+        """At first a token is little but its flow. Else appearance drowns that, and the head never finds it."""
+        for name, weights in self.named_parameters():
+            if re.search(r"(decoder_embed|attn\.proj|mix\.fc2|\d\.mlp\.fc2)\.", name):
+                weights *= QUIET
+        self.head.direction.weight *= DIRECTION_GAIN
+        for layer in (self.head.direction, self.head.mlp.fc1):
+            layer.bias.zero_()
 
     def encode(self, images: Float[Tensor, "b n 3 h w"], camera: Camera) -> list[Float[Tensor, "b n tokens width"]]:
         """Each image's tokens after each block of the encoder. They depend on no other image, and not on range."""
@@ -152,7 +169,8 @@ class SolverHead(nn.Module):
             small = camera.resized(camera.width >> halving)
             frames, shown = resize(frames, small.width, small.wraps), resize(shown, small.width, small.wraps)
             with torch.set_grad_enabled(torch.is_grad_enabled() and halving == 0):
-                levels.insert(0, self._level(frames, shown, range_target.detach(), patch_logits, small))
+                level = self._level(frames, shown, range_target.detach(), patch_logits, small)
+            levels.insert(0, replace(level, range_deviation=MATCHED_RANGE_DEVIATION) if is_matched else level)
         guess = guess.detach().flatten(0, 1)
         turn = guess[:, :3, :3] if is_matched else self._searched(levels[0])
         return align(levels, torch.stack([pose_from(turn, torch.zeros_like(turn[..., 0])), guess], dim=1), self.steps)

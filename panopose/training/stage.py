@@ -1,6 +1,6 @@
 """What the loop needs of a method: its stages, and predictions by which to tell a collapse."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypeAlias
 
@@ -44,7 +44,7 @@ class Trainable(Protocol):
     """An `nn.Module` with these too. `panopose.methods.method.Method` says what each means."""
 
     camera: Camera
-    rate_factors: ClassVar[dict[str, float]]
+    rate_factors: Mapping[str, float]
     heavy: ClassVar[str]
     fused: ClassVar[str]
 

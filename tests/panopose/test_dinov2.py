@@ -14,7 +14,8 @@ from panopose.geometry.pose import angle_between, invert, rotation_angle, transf
 from panopose.losses import range_losses
 from panopose.networks.depth_nets import Dinov2DepthHead
 from panopose.networks.dinov2 import FEATURE_CHANNELS
-from panopose.networks.matching import matched_pose, matching_loss
+from panopose.losses import matching_loss
+from panopose.networks.matching import matched_pose
 from panopose.render import hall, render_frame, walk
 from panopose.training.augment import reorient
 from panopose.training.batch import Batch
@@ -101,7 +102,7 @@ def test_matches_give_a_wide_pairs_pose_although_half_are_wrong():
 
 def test_the_matching_loss_is_least_for_true_matches():
     ranges, T = torch.tensor(true_ranges(PATCHES))[None], torch.tensor(invert(POSES[1]) @ POSES[0]).float()[None]
-    right, wrong = (matching_loss(true_similarity(share)[None], ranges, ranges > 0, T, PATCHES) for share in (0, 0.5))
+    right, wrong = (matching_loss(true_similarity(share)[None], ranges, ranges**0, T, PATCHES) for share in (0, 0.5))
     assert right < 2 < 4 < wrong
 
 
