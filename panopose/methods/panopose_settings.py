@@ -133,7 +133,7 @@ class PanoPoseSettings(MethodSettings):
     solver_channels: int = Field(32, ge=1)
     """Hidden channels of the solver's feature network."""
     aligned_width: int | None = Field(None, ge=64, multiple_of=64)
-    """The most that a convolutional depth-net sees of a frame, and in training the solver and the photometric loss."""
+    """The widest that the photometric loss, a depth-net with its own encoder, and a solver without matches see."""
     solver_steps: int = Field(3, ge=1)
     """Gauss-Newton steps at each resolution."""
     rotation_steps: int = Field(20_000, ge=0)

@@ -38,6 +38,15 @@ def test_in_a_bare_house_it_gives_range_in_camera_heights_and_poses_over_a_metre
     assert depth_errors(ranges[0], model.predict(*images[:2]).range_first).mre < 0.12
 
 
+def test_its_steps_have_one_scale_from_room_to_room(model):
+    place = plain_house(2)
+    poses, tracer, ratios = walk_through(place, 90), Tracer(place.world), []
+    for pair in (poses[k : k + 2] for k in range(0, 90, 10)):
+        T = model.pose(*(tracer.render(one, CAMERA)[0] for one in pair))
+        ratios.append(np.linalg.norm(T[:3, 3]) / np.linalg.norm(pair[1, :3, 3] - pair[0, :3, 3]))
+    assert np.median(abs(ratios / np.median(ratios) - 1)) < 0.02
+
+
 def test_in_a_real_flat_it_agrees_with_stereo(model, shared_data):
     files, camera = sorted((shared_data / "pano/flat/frames").iterdir())[:6], CAMERA.resized(1024)
     images = [

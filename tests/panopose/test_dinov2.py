@@ -11,14 +11,14 @@ from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular, pixel_rays
 from panopose.geometry.pose import angle_between, invert, rotation_angle, transform
-from panopose.losses import range_losses
+from panopose.inference.model import Model
+from panopose.losses import matching_loss, range_losses
 from panopose.networks.depth_nets import Dinov2DepthHead
 from panopose.networks.dinov2 import FEATURE_CHANNELS
-from panopose.losses import matching_loss
 from panopose.networks.matching import matched_pose
 from panopose.render import hall, render_frame, walk
 from panopose.training.augment import reorient
-from panopose.training.batch import Batch
+from panopose.training.batch import Batch, image_tensor
 from panopose.training.labels import LABEL, LABEL_WIDTH
 from panopose.training.loop import Trainer
 from panopose.training.windows import Windows
@@ -158,3 +158,26 @@ def test_anchoring_holds_the_weights_near_their_start(pair):
         return (trainer.method.pose_net.matcher.project.weight - start).norm()
 
     assert moved(400) < 0.5 * moved(0)
+
+
+@pytest.mark.slow
+def test_the_papers_head_learns_pose_from_frames_alone():
+    settings = ["model.rotation_steps=0", "model.photometric_steps=160", "model.aligned_width=64"]
+    config = resolve_config("panopose-paper", "quick", [*settings, "train.checkpoint_every=160"])
+    method, poses, rng = build_method(config), walk(SCENE, 40), np.random.default_rng(0)
+    images = np.stack([render_frame(SCENE, T, CAMERA)[0] for T in poses])
+    features = method.backbone(image_tensor(images, "cpu")).numpy()
+
+    def drawn():
+        frames = rng.integers(28, size=(2, 1)) + np.arange(3)
+        masks = np.ones((2, 3, 256, 512), bool)
+        return Windows(images[frames], masks, rng.integers(1 << 30, size=2), None, None, features[frames])
+
+    trainer = Trainer(method, config, "cpu")
+    list(trainer.run(lambda _, steps: (drawn() for _ in steps), lambda _: [drawn()]))
+    model = Model(trainer.best.eval(), config)
+    found = np.stack([model.pose(images[k], images[k + 1]) for k in range(30, 39)])
+    true = invert(poses[30:39]) @ poses[31:40]
+    turn, missed = (np.median(rotation_angle(T[:, :3, :3])) for T in (true, invert(true) @ found))
+    assert missed < 0.6 * turn
+    assert np.degrees(np.median(angle_between(found[:, :3, 3], true[:, :3, 3]))) < 25

@@ -8,12 +8,20 @@ from scipy.spatial.transform import Rotation
 from panopose.geometry.camera import Equirectangular, Pinhole
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.warp import rotate, warp
-from panopose.losses import photometric_error, range_disagreement, reprojection_loss, smoothness_loss
+from panopose.losses import (
+    curvature_loss,
+    mean_reprojection_loss,
+    photometric_error,
+    range_disagreement,
+    reprojection_loss,
+    smoothness_loss,
+)
 from panopose.render import hall, render_frame, walk
 from panopose.training.batch import image_tensor
 from panopose_storage.trajectory import read_tum
 
 SMALL = Equirectangular(128, 64)
+GREY = torch.full((1, 3, 64, 128), 0.5)
 NUDGES = [
     *(pose_from(Rotation.from_rotvec(axis, degrees=True).as_matrix(), np.zeros(3)) for axis in np.eye(3)),
     *(pose_from(np.eye(3), 0.1 * axis) for axis in np.eye(3)),
@@ -102,6 +110,28 @@ def test_smoothness_ignores_scale_and_forgives_steps_at_edges():
     plain, edged = torch.zeros(1, 3, 64, 128), range_[:, None].expand(-1, 3, -1, -1) - 1
     assert smoothness_loss(7 * range_, plain, SMALL) == pytest.approx(smoothness_loss(range_, plain, SMALL))
     assert smoothness_loss(range_, edged, SMALL) == pytest.approx(smoothness_loss(range_, plain, SMALL) / np.e)
+
+
+@pytest.mark.parametrize("penalty", [curvature_loss, lambda r, camera: smoothness_loss(r, GREY, camera)])
+def test_near_poles_do_not_excuse_rough_range(penalty):
+    range_ = 1 + torch.rand(1, 64, 128, generator=torch.Generator().manual_seed(0))
+    rough = penalty(range_, SMALL)
+    range_[:, 0] /= 30
+    assert penalty(range_, SMALL) > rough
+
+
+def test_a_wrong_turn_lowers_the_least_error_of_standing_still_but_raises_the_mean():
+    target, source, range_target, _, _ = rendered_pair(SMALL)
+    images, masks = image_tensor(np.stack([target, source])[None], "cpu"), torch.ones(1, 2, 64, 128, dtype=torch.bool)
+    turned = pose_from(Rotation.from_rotvec([0, 0, 20], degrees=True).as_matrix(), np.zeros(3))
+
+    def change(loss):
+        still, wrong = (
+            loss(images, masks, batched(range_target), batched(T)[None], SMALL) for T in (np.eye(4), turned)
+        )
+        return wrong - still
+
+    assert change(reprojection_loss) < 0 < change(mean_reprojection_loss)
 
 
 def test_ranges_disagree_by_the_log_of_their_scales():

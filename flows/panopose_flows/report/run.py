@@ -75,7 +75,8 @@ _LAYOUTS = (
         "Depth",
         "Distance along each pixel's ray, after scaling each frame so that its median is the true one. MRE is the "
         "mean relative error. δ is the share of pixels within a factor of the truth, so there higher is better. "
-        "The network sees a frame and the next one, except in the last column.",
+        "The network sees a frame and the next one, except in the last column. One on DINOv2 takes no range from "
+        "the next frame, so its two MREs are equal.",
         {
             "depth_mre": ("Error", "MRE"),
             "depth_rmse": ("Error", "RMSE, m"),
@@ -102,7 +103,8 @@ _LAYOUTS = (
     _Layout(
         "Agreement with stereo's range",
         "There is no true range, so these are not true errors. They are mean relative differences from stereo, on the "
-        "pixels that it matched and other frames confirm. Those are mostly textured ones, so bare walls go unchecked.",
+        "pixels that it matched and other frames confirm. Those are mostly textured ones, so bare walls go unchecked. "
+        "A network on DINOv2 takes no range from the next frame.",
         {
             "vs_stereo_single_image_mre": ("Difference, MRE", "from one image"),
             "vs_stereo_mre": ("Difference, MRE", "with the next frame"),

@@ -18,15 +18,15 @@ from panopose_flows.start import training_frames
 from panopose_storage.runs.checkpoints import Checkpoints
 from panopose_storage.store.intake import Intake
 
-FLOP_PER_WEIGHT_AND_PIXEL = 18 / 16**2
-"""Of a window: three frames, forward and backward, with each weight multiplied and added once for 16×16 pixels."""
-FLOP_PER_PIXEL = 5e4
+FLOP_PER_WEIGHT_AND_PIXEL = 6 / 16**2
+"""Of a frame: forward and backward, with each weight multiplied and added once for 16×16 pixels."""
+FLOP_PER_PIXEL = 1.5e4
 """What stands for the warps, the losses and the solver, which have few weights."""
 CORE_FLOPS, GPU_FLOPS = 5e10, 6e13
 """What training reaches on a core of an AMD Zen 3, and an assumption for an RTX 4090."""
 GPU_STEP_S = 0.15
 """An assumption: small networks wait for their kernels to be launched."""
-STORING_S, NETWORK_S, LABELLING_S, SCORING_S = 0.05, 0.5, 0.5, 1.5
+STORING_S, NETWORK_S, LABELLING_S, SCORING_S = 0.05, 0.45, 0.3, 2
 """Roughly, for a frame on such a core. A GPU takes over the frozen network of masks and features."""
 STARTING_S = 40
 PROBE_S, PROBE_FLOPS = 0.1, 8e10
@@ -57,7 +57,9 @@ def announce_trials(configs: Sequence[Config], workers: Workers) -> None:
 
 def step_seconds(method: Method, config: Config, workers: Workers, cores: float) -> float:
     weights, pixels = sum(one.numel() for one in method.parameters()), method.camera.width * method.camera.height
-    flop = (FLOP_PER_WEIGHT_AND_PIXEL * weights + FLOP_PER_PIXEL) * pixels * config.train.batch_size
+    stages = method.stages()
+    frames = np.average([one.windows.length for one in stages], weights=[one.steps for one in stages])
+    flop = (FLOP_PER_WEIGHT_AND_PIXEL * weights + FLOP_PER_PIXEL) * pixels * frames.item() * config.train.batch_size
     return max(flop / (GPU_FLOPS * workers.count), GPU_STEP_S) if workers.gpu else flop / (CORE_FLOPS * cores)
 
 
