@@ -47,7 +47,7 @@ def choose_start(
     beneath = {}
     if is_adaptive:
         beneath = resolved(overrides, model).model.budget(preset, training_frames(footage), model is not None)
-    if is_base and footage.singles:  # they are for the stage that a run leaves out when it goes on from another
+    if model and footage.singles and not as_released:  # they are for the stage that such a run leaves out
         beneath |= {f"model.{key}": getattr(plain.model, key) for key in plain.model.continuing}
     config = resolved([*(f"{key}={value}" for key, value in beneath.items()), *overrides], model)
 

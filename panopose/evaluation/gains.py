@@ -13,6 +13,8 @@ MARGIN = 0.02
 """An error is better or worse than another when it differs by more than this share."""
 SHARE_MARGIN = 0.05
 """The same for the share of wide pairs that are right, as a difference. A few pairs decide it."""
+HARMED_POSE, HARMED_SHARE = 1.5, 0.15
+"""The factor on a pose's error, and the loss of wide pairs, that count as harm. A few pairs' median varies much."""
 MAX_FAILED_SHARE = 0.1
 
 Scores = Mapping[str, Mapping[str, float]]
@@ -51,7 +53,7 @@ class Comparison:
     """In words."""
     best: float
     is_harm: bool = False
-    """Whether the baseline is what training started from, and is better at what only a network gives."""
+    """Whether the baseline is what training started from, and is clearly better."""
 
     @property
     def outcome(self) -> int:
@@ -82,10 +84,16 @@ def compare(scores: Scores, has_solver: bool, origin: str) -> Iterator[Compariso
         # A median leaves out the pairs that failed, so it flatters a system that gave up on many.
         others = {name: value for name, value in others.items() if not (topic in POSES and loses_pairs(scores[name]))}
         if others:
-            is_harm = topic is ONE_IMAGE and own[metric] > (1 + MARGIN) * others.get(origin, own[metric])
+            is_harm = origin in others and _is_harm(topic, own[metric], others[origin])
             best = origin if is_harm else (max if topic is WIDE else min)(others, key=others.__getitem__)
             name = _name(best, topic, has_solver)
             yield Comparison(topic, metric == topic.metric, own[metric], name, others[best], is_harm)
+
+
+def _is_harm(topic: Topic, trained: float, start: float) -> bool:
+    if topic is WIDE:
+        return trained < start - HARMED_SHARE
+    return trained > (HARMED_POSE if topic in POSES else 1 + MARGIN) * start and topic is not FOOTAGE
 
 
 def loses_pairs(row: Mapping[str, float]) -> bool:
@@ -111,7 +119,10 @@ def sentence(comparisons: list[Comparison]) -> str:
     cuts = [f"of {one.change}" for one in gained if one.topic is not WIDE]
     gains = [f"cut the error {_listed(cuts, 'and')}"] if cuts else []
     gains += [f"got more wide pairs right {one.figures}" for one in gained if one.topic is WIDE]
-    clauses = [", and ".join(gains), *(f"raised the error of {one.change}" for one in harmed)]
+    rises = [f"of {one.change}" for one in harmed if one.topic is not WIDE]
+    harms = [f"raised the error {_listed(rises, 'and')}"] if rises else []
+    harms += [f"got fewer wide pairs right {one.figures}" for one in harmed if one.topic is WIDE]
+    clauses = [", and ".join(gains), ", and ".join(harms)]
     clauses.append(_nothing([one for one in comparisons if one not in gained + harmed]))
     given = " and ".join(stand_ins(comparisons))
     subject = f"With {given} in place of truth, training" if given else "Training"

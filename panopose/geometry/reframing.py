@@ -1,9 +1,15 @@
 """Show an image as another camera of the same kind sees it, from the same place, and read it at any pixel."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from panopose.geometry.camera import Camera, Pinhole
+from panopose.geometry.camera import Camera, Equirectangular, Pinhole, pixel_rays
+
+LEVEL_ENOUGH = np.cos(np.radians(15))
 
 
 def reframed(image: np.ndarray, source: Camera, target: Camera) -> np.ndarray:
@@ -47,3 +53,26 @@ def interpolate(image: np.ndarray, pixels: np.ndarray, wraps: bool) -> np.ndarra
     """Bilinearly, at a grid of `pixels` (h, w, 2). Beyond its border the image repeats if it `wraps`, else its edge."""
     border = cv2.BORDER_WRAP if wraps else cv2.BORDER_REPLICATE
     return cv2.remap(image, (pixels - 0.5).astype(np.float32, copy=False), None, cv2.INTER_LINEAR, borderMode=border)
+
+
+def as_if_level(
+    mapping: Callable[[np.ndarray], np.ndarray], panorama: np.ndarray, down: np.ndarray | None
+) -> np.ndarray:
+    """What `mapping` makes of the levelled panorama, turned back. `down` is gravity's direction in the camera."""
+    if down is None or down[1] > LEVEL_ENOUGH * np.linalg.norm(down):
+        return mapping(panorama)
+    R_camera_level = Rotation.align_vectors([down], [[0, 1, 0]])[0].as_matrix()
+    return turned(mapping(turned(panorama, R_camera_level)), R_camera_level.T)
+
+
+def turned(panorama: np.ndarray, R_old_new: np.ndarray) -> np.ndarray:
+    camera, rays = _sphere(*panorama.shape[1::-1])
+    pixels = camera.project(rays @ R_old_new.T.astype(np.float32))[0]
+    pixels[..., 1] = pixels[..., 1].clip(0.5, camera.height - 0.5)
+    return interpolate(panorama, pixels, wraps=True)
+
+
+@lru_cache(maxsize=2)
+def _sphere(width: int, height: int) -> tuple[Camera, np.ndarray]:
+    camera = Equirectangular(width, height)
+    return camera, pixel_rays(camera).astype(np.float32)

@@ -87,6 +87,8 @@ class Model:
         Panoramas need no `camera`.
         """
         camera, other = self._camera_of(first, camera), self._camera_of(second, camera)
+        if any(mask is not None and np.ndim(mask) != 2 for mask in (first_mask, second_mask)):
+            raise PanoPoseError("A mask must have one channel. Pass an array (h, w) that is False on what to leave out")
         images = torch.stack([self._image(first, camera), self._image(second, other)], dim=1)
         masks = np.stack([reframed_mask(*pair, self.camera) for pair in [(first_mask, camera), (second_mask, other)]])
         prediction = self.method.predict(images, torch.tensor(masks[None], device=images.device), self.camera)
@@ -106,6 +108,8 @@ class Model:
         return self._enlarged(self.method.predict_range(self._image(image, camera), self.camera), camera)
 
     def _camera_of(self, image: np.ndarray, camera: Camera | None) -> Camera:
+        if not isinstance(image, np.ndarray) or not image.size:
+            raise PanoPoseError(f"An image is empty, or no array but {type(image).__name__}. Pass RGB, uint8 (h, w, 3)")
         is_rgb, found = image.dtype == np.uint8 and image.shape[2:] == (3,), f"An image is {image.dtype} {image.shape}"
         if self.camera.wraps:
             if not is_rgb or abs(image.shape[1] / image.shape[0] - 2) > 0.02:

@@ -179,11 +179,8 @@ class PanoPoseSettings(MethodSettings):
         most = MOST_QUICK_STEPS if preset == "quick" else round(STANDARD_STEPS_PER_ROOT * math.sqrt(frames))
         steps, own = min(STEPS_PER_FRAME * frames, most), PRESETS[preset]["model"]
         if is_trained:
-            found = (
-                TUNING[preset]
-                | TUNING_OPTIMISER
-                | {"model.fitted_steps": steps, "train.anchoring": round(ANCHORING / math.sqrt(frames), 1)}
-            )
+            found = TUNING[preset] | TUNING_OPTIMISER | {"train.anchoring": round(ANCHORING / math.sqrt(frames), 1)}
+            found[f"model.{'fitted' if self.fitted_steps else 'photometric'}_steps"] = steps
         else:
             share = min(max(steps / own["fitted_steps"], LEAST_SHARE), 1)
             found = {f"model.{key}": round(share * own[key]) for key in ("photometric_steps", "fitted_steps")}

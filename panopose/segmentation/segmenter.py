@@ -3,7 +3,6 @@
 import hashlib
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -12,12 +11,11 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from safetensors.torch import load
-from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
-from panopose.geometry.camera import Camera, Equirectangular, pixel_rays
+from panopose.geometry.camera import Camera
 from panopose.geometry.image import wrap
-from panopose.geometry.reframing import interpolate
+from panopose.geometry.reframing import as_if_level
 from panopose.networks.dinov2 import CHANNELS, PATCH, Dinov2
 
 WEIGHTS = Path(__file__).with_name("head.safetensors")
@@ -35,7 +33,6 @@ SURE_PEOPLE, SURE_SKY = 0.6, 0.7
 """What a region must reach somewhere to count at all."""
 MARGIN = 2
 """Around people, in the backbone's pixels: 1.3° in a panorama."""
-LEVEL_ENOUGH = math.cos(math.radians(15))
 
 
 @dataclass(frozen=True)
@@ -81,13 +78,10 @@ class Segmenter:
         """`image` is RGB uint8 of any size, as are the masks. `down` is gravity's direction in the camera's frame."""
         view = backbone_view(camera)
         small = cv2.resize(image, (view.width, view.height), interpolation=cv2.INTER_AREA)
-        if down is None or down[1] > LEVEL_ENOUGH * np.linalg.norm(down):
-            shares = self._shares(small, view.wraps)
-        elif view.wraps:
-            R_camera_level = Rotation.align_vectors([down], [[0, 1, 0]])[0].as_matrix()
-            shares = turned(self._shares(turned(small, R_camera_level), wraps=True), R_camera_level.T)
+        if view.wraps:
+            shares = as_if_level(lambda level: self._shares(level, wraps=True), small, down)
         else:
-            quarters = -round(math.atan2(down[0], down[1]) / (math.pi / 2))
+            quarters = 0 if down is None else -round(math.atan2(down[0], down[1]) / (math.pi / 2))
             shares = np.rot90(self._shares(np.rot90(small, quarters).copy(), wraps=False), -quarters).copy()
         return segments(shares, small, image.shape[1::-1], view.wraps)
 
@@ -124,19 +118,6 @@ def backbone_view(camera: Camera) -> Camera:
 
 def as_batch(image: np.ndarray) -> Float[Tensor, "1 3 h w"]:
     return torch.tensor(image).permute(2, 0, 1)[None] / 255
-
-
-def turned(panorama: np.ndarray, R_old_new: np.ndarray) -> np.ndarray:
-    camera, rays = _sphere(*panorama.shape[1::-1])
-    pixels = camera.project(rays @ R_old_new.T.astype(np.float32))[0]
-    pixels[..., 1] = pixels[..., 1].clip(0.5, camera.height - 0.5)
-    return interpolate(panorama, pixels, wraps=True)
-
-
-@lru_cache(maxsize=2)
-def _sphere(width: int, height: int) -> tuple[Camera, np.ndarray]:
-    camera = Equirectangular(width, height)
-    return camera, pixel_rays(camera).astype(np.float32)
 
 
 def segments(shares: np.ndarray, image: np.ndarray, size: tuple[int, ...], wraps: bool) -> Segments:

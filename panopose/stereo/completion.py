@@ -9,6 +9,7 @@ import numpy as np
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths
+from panopose.geometry.reframing import as_if_level
 from panopose.jit import kernel
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.guide import Guide, Network
@@ -16,6 +17,8 @@ from panopose.tracking.result import Tracked
 
 WIDE_DEG, NARROW_DEG = (30, 10), (3, 1)
 """The network's error is taken out at each of these scales in turn, so that a hole meets its rim without a step."""
+SURE, AGREEMENT = 0.29, 0.1
+"""A measurement of less confidence, which is less than a plane's, must be this near the fit in log range."""
 SPREAD = 1.0
 """A measurement counts a quarter this far from the fit, in log range. It is wide: the network errs more often."""
 EDGE, CONTRAST, NOISE = 0.05, 33, 2
@@ -58,7 +61,7 @@ class Completion:
             points = np.zeros_like(measured.range)
             x, y = self._camera.project(seen.ray)[0].clip(0, np.subtract(points.shape[::-1], 1)).astype(int).T
             points[y, x] = lengths(self._segment.points[seen.track] - self._centre(place))
-            found = completed(measured, points, self._guide.range_alone(picture), picture.image, self._camera)
+            found = completed(measured, points, self._guess(place, picture), picture.image, self._camera)
         else:
             guess = RangeMap.guessed(self._scaled(place, picture, picture_of)).range
             found = RangeMap(np.where(measured.range > 0, measured.range, guess), measured.confidence)
@@ -71,7 +74,12 @@ class Completion:
             if relation := self._guide.relate(picture, picture_of(partner)):
                 walked = lengths(self._centre(place) - self._centre(partner))
                 return relation.range_first * (unit or walked / (lengths(relation.T_first_second[:3, 3]) + 1e-12))
-        return self._guide.range_alone(picture) * unit
+        return self._guess(place, picture) * unit
+
+    def _guess(self, place: int, picture: Picture) -> np.ndarray:
+        """A network knows rooms upright."""
+        down = self._pose(place)[1, :3] if self._segment.is_level else None
+        return as_if_level(lambda image: self._guide.range_alone(Picture(image)), picture.image, down)
 
     @cached_property
     def _typical_range(self) -> float:
@@ -80,15 +88,18 @@ class Completion:
             return float(np.median(lengths(self._segment.points[seen.track] - self._centre(seen.frame))))
         return float(np.median(self._guide.range_alone(self._first()))) * (self._unit or 1)
 
+    def _pose(self, place: int | np.ndarray) -> np.ndarray:
+        return self._segment.T_world_camera[np.searchsorted(self._segment.frames, place)]
+
     def _centre(self, place: int | np.ndarray) -> np.ndarray:
-        return self._segment.T_world_camera[np.searchsorted(self._segment.frames, place), :3, 3]
+        return self._pose(place)[..., :3, 3]
 
 
 def completed(measured: RangeMap, points: np.ndarray, guess: np.ndarray, image: np.ndarray, camera: Camera) -> RangeMap:
     """`measured`, with `guess`, which may have any unit, in its holes.
 
-    `points` has the range of each tracked point in its pixel, and else 0. No measurement gives way: where the two
-    differ much, the network has mostly missed a doorway or blurred an edge.
+    `points` has the range of each tracked point in its pixel, and else 0. No sure measurement gives way: where the two
+    differ much, the network has mostly missed a doorway or blurred an edge. An unsure one stays if it agrees.
     """
     is_guessed, is_measured = np.isfinite(guess) & (guess > 0), measured.range > 0
     if not (is_known := is_guessed & (is_measured | (points > 0))).any():
@@ -96,12 +107,16 @@ def completed(measured: RangeMap, points: np.ndarray, guess: np.ndarray, image: 
     known = np.where(is_measured, measured.range, points)
     fit, target = np.log([np.where(is_guessed, guess, 1), np.where(is_known, known, 1)], dtype=np.float32)
     steps, trust = _steps(fit, image, camera)
-    narrow = trust * is_known * measured.confidence
-    wide = np.where(is_measured, narrow, trust * is_known * np.float32(np.radians(POINT_DEG) / camera.pixel_angle) ** 2)
+    weights, is_sure = trust * is_known * measured.confidence, measured.confidence >= SURE
+    of_a_point = np.float32(np.radians(POINT_DEG) / camera.pixel_angle) ** 2
+    wide = np.where(is_measured, weights * is_sure, trust * is_known * of_a_point)
     fit += np.median((target - fit)[is_known])
-    for reach in (*WIDE_DEG, *NARROW_DEG):
-        fit += _field(target - fit, wide if reach in WIDE_DEG else narrow, steps, reach, camera)
-    return RangeMap(np.where(is_measured, measured.range, np.exp(fit) * is_guessed), measured.confidence)
+    for reach in WIDE_DEG:
+        fit += _field(target - fit, wide, steps, reach, camera)
+    stays = is_measured & (is_sure | ~is_guessed | (np.abs(target - fit) < AGREEMENT))
+    for reach in NARROW_DEG:
+        fit += _field(target - fit, weights * stays, steps, reach, camera)
+    return RangeMap(np.where(stays, measured.range, np.exp(fit) * is_guessed), measured.confidence * stays)
 
 
 def _steps(log_range: np.ndarray, image: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:

@@ -120,6 +120,17 @@ def test_singles_or_a_setting_bring_the_rotation_stage_back(planned, walk, tmp_p
         assert (plan.from_base, plan.start.config.model.rotation_steps) == (True, 20)
 
 
+def test_singles_are_used_from_any_model(planned, walk, tmp_path):
+    singles = str(shutil.copytree(Path(walk) / "frames", tmp_path / "singles"))
+    tiny_run(tmp_path / "older")
+    assert planned(singles=singles, model=str(tmp_path / "older"), cpu=True).start.config.model.rotation_steps == 20
+
+
+def test_without_fitted_labels_their_steps_are_photometric(planned):
+    whole, without = (planned(*settings, cpu=True).start.config.model for settings in ([], ["model.fitted_steps=0"]))
+    assert (without.photometric_steps, without.fitted_steps) == (whole.fitted_steps, 0)
+
+
 def test_an_older_model_goes_on_with_its_own_networks(planned, tmp_path, gpu):
     older = tiny_run(tmp_path / "older")
     for preset in ("quick", "standard"):

@@ -10,8 +10,10 @@ import cv2
 import numpy as np
 import pytest
 
+from panopose.config import build_method, resolve_config
 from panopose.errors import MissingWeights, PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole
+from panopose.inference.model import FILE_NAME, Model
 from panopose.segmentation import segmenter
 from panopose.stereo.ranges import RangeMap
 from panopose.stereo.stereo import Stereo
@@ -180,6 +182,15 @@ def test_a_camera_that_only_turns_has_no_range(track, world, tmp_path):
     assert "only turns has no range" in track(tmp_path, "depth").out
     assert not np.load(tmp_path / "depth/000003.npy").any()
     assert world.work == {"track": 1}
+
+
+def test_a_still_cameras_range_is_not_passed_off_as_metres(track, world, tmp_path):
+    world.tracked = tracked_poses(np.stack([np.eye(4)] * FRAMES), CAMERA)
+    (tmp_path / "run").mkdir()
+    Model(build_method(config := resolve_config(None, "tiny", [])), config).save(tmp_path / "run" / FILE_NAME)
+    with pytest.raises(PanoPoseError, match="not metres"):
+        track(tmp_path / "out", "depth", model=str(tmp_path / "run"), camera_height=1.5)
+    assert np.load(tmp_path / "out/depth/000003.npy").any()
 
 
 def test_the_verdict_says_if_little_has_a_range(track, world, tmp_path):

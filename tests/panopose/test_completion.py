@@ -5,9 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular, pixel_rays
+from panopose.geometry.pose import pose_from
 from panopose.stereo import completion
 from panopose.stereo.ranges import RangeMap
 from panopose.stereo.stereo import FILLED
@@ -62,6 +64,29 @@ def test_a_doorway_that_the_network_missed_keeps_its_range_and_its_holes_follow_
     true[doorway], image[doorway] = 2.5 * ROOM[doorway], 200
     stereo = measured(true, np.s_[55:70, 114:126], np.s_[50:75, 133:145], confidence=FILLED)
     np.testing.assert_allclose(completed(stereo, ROOM, CAMERA, image).range, true, rtol=0.05)
+
+
+def test_an_unsure_measurement_gives_way_only_where_it_disagrees():
+    stereo, wrong, right = measured(ROOM, np.s_[40:90, 60:120]), np.s_[50:60, 70:80], np.s_[70:80, 95:105]
+    stereo.range[wrong], stereo.range[right] = 2 * ROOM[wrong], 1.02 * ROOM[right]
+    stereo.confidence[wrong] = stereo.confidence[right] = 0.15
+    found = completed(stereo, 7 * ROOM, CAMERA)
+    np.testing.assert_allclose(found.range, ROOM, rtol=0.025)
+    assert not found.confidence[wrong].any()
+    assert np.array_equal(found.range[right], stereo.range[right])
+
+
+@pytest.mark.parametrize("roll_deg", [40, 180])
+def test_the_network_sees_a_tilted_or_hanging_cameras_frame_upright(roll_deg):
+    R_world_camera = Rotation.from_euler("z", roll_deg, degrees=True).as_matrix()
+    tracked = tracked_poses(np.stack([pose_from(R_world_camera, np.zeros(3))] * 3), CAMERA)
+    tracked.segments[0] = replace(tracked.segments[0], is_level=True)
+    image = np.dstack([127 + 127 * (pixel_rays(CAMERA) @ R_world_camera[1])] * 3).astype(np.uint8)
+    shown, network = [], SimpleNamespace(depth=lambda image, _: shown.append(image) or np.float32(2 + Y))
+    filler = completion.Completion(network, tracked, CAMERA, first=None)
+    found = filler.complete(1, {1: Picture(image)}.get, RangeMap.unknown(CAMERA))
+    np.testing.assert_allclose(shown[0][..., 0], 127 + 127 * Y, atol=2)
+    np.testing.assert_allclose(found.range, 1 + image[..., 0] / 127, atol=0.02)
 
 
 def test_a_network_that_fails_leaves_stereos_range():

@@ -31,7 +31,7 @@ def test_each_thing_is_credited_to_the_part_that_earns_it(has_solver, part):
     assert said(
         has_solver,
         trained=row(poses=(0.02, 0.2, 0.05), wide=0.9),
-        untrained=row(poses=(0.0201, 0.1, 0.2), wide=0.2),
+        untrained=row(poses=(0.0201, 0.15, 0.2), wide=0.2),
         five_point=row(poses=(0.05, 0.3, 0.001), wide=0.6),
     ) == (
         f"Training cut the error of scale by 75% (0.05, untrained {part} 0.2), and got more wide pairs right "
@@ -55,6 +55,19 @@ def test_harm_is_only_against_what_training_started_from():
         "Training raised the error of range from one image by 10% (0.11, starting model 0.1)."
     )
     assert said(**rows) == "Training added nothing to range from one image, where the base model is best."
+
+
+def test_harm_to_poses_is_said_although_the_tracker_is_best_anyway():
+    assert said(
+        origin="base",
+        trained=row(0.05, poses=(0.5, 0.6, None), wide=0.1),
+        base=row(0.1, poses=(0.05, 0.5, None), wide=0.9),
+        stereo=row(poses=(0.01, 0.1, None)),
+    ) == (
+        "Training cut the error of range from one image by 50% (0.05, base model 0.1); it raised the error of rotation "
+        "by 900% (0.5°, base model 0.05°), and got fewer wide pairs right (10%, base model 90%); it added nothing to "
+        "direction, where the tracker is best."
+    )
 
 
 def test_a_tracker_that_lost_many_pairs_sets_no_best():

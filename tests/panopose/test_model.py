@@ -96,3 +96,15 @@ def test_a_file_that_is_not_ours_or_is_newer_is_refused(tmp_path, header, messag
 def test_an_array_that_is_no_panorama_is_refused(model, image):
     with pytest.raises(PanoPoseError, match="RGB panorama"):
         model.depth(image)
+
+
+@pytest.mark.parametrize("image", [None, "room.jpg", np.zeros((0, 0, 3), np.uint8)])
+def test_what_is_no_image_is_refused(model, image):
+    with pytest.raises(PanoPoseError, match="Pass RGB"):
+        model.depth(image)
+
+
+def test_a_mask_in_colour_is_refused(model):
+    image = np.zeros((64, 128, 3), np.uint8)
+    with pytest.raises(PanoPoseError, match="one channel"):
+        model.predict(image, image, image)

@@ -11,13 +11,14 @@ from scipy.spatial.transform import Rotation
 
 from panopose.errors import MissingWeights, PanoPoseError
 from panopose.geometry.camera import Equirectangular, Pinhole, pixel_rays
+from panopose.geometry.reframing import turned
 from panopose.networks import pretrained
 from panopose.render import hall, render_frame, walk
 from panopose.render.figures import person
 from panopose.render.solids import Paint, about_y, ball, cube, render_solids, rod
 from panopose.segmentation.examples import LABEL_COLOURS, Examples, read_folder
 from panopose.segmentation.fit import fit
-from panopose.segmentation.segmenter import PEOPLE, SKY, Head, Segmenter, turned
+from panopose.segmentation.segmenter import PEOPLE, SKY, Head, Segmenter
 
 PANORAMA = Equirectangular(1024, 512)
 LIGHT = np.array([0.1, -0.4, 0.1])

@@ -56,7 +56,8 @@ def track(
             save_tracked(plan.out / TRACKED, tracked)
         verdict, written, refusals = write_results(plan, tracked)
     conclude(verdict, written)
-    if plan.camera_height and not tracked.is_metric and tracked.segments[0].moves:
+    has_lengths = tracked.segments[0].moves or (plan.guide is not None and bool(plan.exports))
+    if plan.camera_height and not tracked.is_metric and has_lengths:
         refusals.insert(0, f"{plan.clip.sequence.location}: {_NO_GROUND if plan.clip.camera.wraps else _NO_ROAD}")
     if refusals:
         raise PanoPoseError(" ".join(refusals))
