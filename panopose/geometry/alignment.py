@@ -7,8 +7,9 @@ travel. A prior holds them near zero, and so the length of the translation is in
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import roma
@@ -52,8 +53,9 @@ class Level:
         return self.camera.resized(self.camera.width // (4 if self.camera.width >= 128 else 2))
 
     def repeated(self, times: int) -> Level:
-        maps = (self.target, self.source, self.confidence, self.source_mask, self.log_range)
-        return Level(self.camera, *(tensor.repeat_interleave(times, dim=0) for tensor in maps), self.range_deviation)
+        maps = {name: one for name, one in vars(self).items() if isinstance(one, Tensor)}
+        repeated: dict[str, Any] = {name: one.repeat_interleave(times, dim=0) for name, one in maps.items()}
+        return replace(self, **repeated)
 
 
 @dataclass(frozen=True)

@@ -96,10 +96,10 @@ class PoseNet(nn.Module):
         """At first a token is little but its flow. Else appearance drowns that, and the head never finds it."""
         for name, weights in self.named_parameters():
             if re.search(r"(decoder_embed|attn\.proj|mix\.fc2|\d\.mlp\.fc2)\.", name):
-                weights *= QUIET
-        self.head.direction.weight *= DIRECTION_GAIN
-        for layer in (self.head.direction, self.head.mlp.fc1):
-            layer.bias.zero_()
+                weights.mul_(QUIET)
+        self.head.direction.weight.mul_(DIRECTION_GAIN)
+        for name in ("direction.bias", "mlp.fc1.bias"):
+            self.head.get_parameter(name).zero_()
 
     def encode(self, images: Float[Tensor, "b n 3 h w"], camera: Camera) -> list[Float[Tensor, "b n tokens width"]]:
         """Each image's tokens after each block of the encoder. They depend on no other image, and not on range."""

@@ -189,7 +189,7 @@ def test_a_still_cameras_range_is_not_passed_off_as_metres(track, world, tmp_pat
     (tmp_path / "run").mkdir()
     Model(build_method(config := resolve_config(None, "tiny", [])), config).save(tmp_path / "run" / FILE_NAME)
     with pytest.raises(PanoPoseError, match="not metres"):
-        track(tmp_path / "out", "depth", model=str(tmp_path / "run"), camera_height=1.5)
+        track(tmp_path / "out", "depth", run=str(tmp_path / "run"), camera_height=1.5)
     assert np.load(tmp_path / "out/depth/000003.npy").any()
 
 
