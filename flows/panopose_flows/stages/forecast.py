@@ -84,10 +84,13 @@ def _steps(method: Method) -> int:
 
 
 def _cores() -> float:
-    """What the cluster's are worth in cores of the constants above, by how this one does now. None counts for more."""
+    """What the cluster's are worth in cores of the constants above, by how this one does. None counts for more.
+
+    The probe takes the CPU time, since servers are starting beside it.
+    """
     with threadpool_limits(1):
-        matrix, products, start = np.ones((256, 256), np.float32), 0, time.perf_counter()
-        while (took := time.perf_counter() - start) < PROBE_S or not products:
+        matrix, products, start = np.ones((256, 256), np.float32), 0, time.thread_time()
+        while (took := time.thread_time() - start) < PROBE_S or not products:
             np.dot(matrix, matrix)
             products += 1
     speed = products * 2 * len(matrix) ** 3 / took / PROBE_FLOPS
