@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole, pixel_rays
 
@@ -61,6 +60,8 @@ def as_if_level(
     """What `mapping` makes of the levelled panorama, turned back. `down` is gravity's direction in the camera."""
     if down is None or down[1] > LEVEL_ENOUGH * np.linalg.norm(down):
         return mapping(panorama)
+    from scipy.spatial.transform import Rotation  # plain `track` need not wait for it
+
     R_camera_level = Rotation.align_vectors([down], [[0, 1, 0]])[0].as_matrix()
     return turned(mapping(turned(panorama, R_camera_level)), R_camera_level.T)
 

@@ -95,7 +95,7 @@ class PanoPose(Method):
         self.solver = None
         if settings.head == "solver":
             self.solver = SolverHead(settings.decoder.width, settings.solver_channels, settings.solver_steps)
-        else:
+        elif on_dinov2:
             self.rate_factors |= WITHOUT_A_SOLVER
 
     def load_pretrained(self) -> None:

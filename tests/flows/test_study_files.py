@@ -76,7 +76,7 @@ def test_labels_stay_as_they_were_typed(trials):
 
 
 def test_a_seed_on_the_command_line_replaces_the_studys():
-    assert [one.config.seed for one in built_in("components", "seed=5")] == [5] * 5
+    assert [one.config.seed for one in built_in("components", "seed=5")] == [5] * 6
 
 
 def test_a_larger_random_search_keeps_the_earlier_trials(trials):
