@@ -36,6 +36,8 @@ _PER_DEG = 2
 _CAP_DEG, _VIEW_DEG = 22, 60
 """How far from the nadir it is sought, and the ground around it."""
 _MIN_MATCH = 0.4
+_MIN_ISOTROPY = 0.35
+"""Floorboards or a kerb along the way match in every frame, as a swaying body does. Real ones have about 0.6."""
 
 _MIN_VIEWS = 10
 """For a bonnet. In fewer, shadows across the road line up by chance."""
@@ -189,6 +191,8 @@ def _steadied(greys: list[np.ndarray], camera: Camera) -> tuple[list[np.ndarray]
     pixels = _from_above(camera)
     views = [_sample(grey, pixels) for grey in greys]
     middle = views[len(views) // 2]
+    if _isotropy(_cap(middle, _CAP_DEG)) < _MIN_ISOTROPY:
+        return None
     found = [_register(middle, view) for view in views]
     matched = [index for index, (match, _) in enumerate(found) if match > _MIN_MATCH]
     if len(matched) < max(2, 0.75 * len(greys)):
@@ -200,6 +204,13 @@ def _steadied(greys: list[np.ndarray], camera: Camera) -> tuple[list[np.ndarray]
     rays = pixel_rays(camera)
     turned = [camera.project(rays @ cv2.Rodrigues(np.radians(found[index][1]))[0].T)[0] for index in matched]
     return [_sample(greys[index], at) for index, at in zip(matched, turned, strict=True)], max(drifts.values())
+
+
+def _isotropy(view: np.ndarray) -> float:
+    """The ratio of the structure tensor's eigenvalues: 0 for stripes, and 1 if edges run in all directions."""
+    gradients = np.reshape(np.gradient(cv2.GaussianBlur(view, (0, 0), 1)), (2, -1))
+    least, most = np.linalg.eigvalsh(gradients @ gradients.T)
+    return float(least / (most + 1e-9))
 
 
 def _from_above(camera: Camera) -> np.ndarray:

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -90,3 +91,8 @@ def test_nothing_is_masked_in_kitti(shared_data, name):
     for indices in (range(12), range(0, sequence.length, sequence.length // 12)):
         frames = [next(sequence.frames(512, index)).image for index in indices]
         assert find_ego_mask(frames, sequence.camera).all()
+
+
+def test_floorboards_along_the_way_are_no_swaying_rig(shared_data):
+    files = sorted((shared_data / "rendered/house-walk/frames").iterdir())[:16]
+    assert find_ego_mask([cv2.imread(file, cv2.IMREAD_COLOR_RGB) for file in files], CAMERA).all()
