@@ -179,6 +179,8 @@ def test_the_unfinished_run_is_taken_to_the_end_of_the_unbroken_one(root, on_ray
         stage = row.pop("stage")
         assert stage == wanted_row.pop("stage")
         if stage != "fitted":  # which learns from dense labels, where the release had points
+            for name in [name for name in row if name.endswith("/smoothness")]:  # the release's mean was of pixels
+                assert row.pop(name) == pytest.approx(wanted_row.pop(name), rel=0.1)
             assert row == pytest.approx(wanted_row, **ROUNDING)
     trained, wanted = (document(folder / "metrics.json")["results"][0] for folder in (run, unbroken))
     assert trained["test_fingerprint"] == wanted["test_fingerprint"]

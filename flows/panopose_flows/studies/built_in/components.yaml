@@ -8,5 +8,5 @@ variants:
   no rotation pre-training: {model.rotation_steps: 0}
   no fusion block: {model.fusion: false}
   regression head: {model.head: regression}
-  no teaching: {model.teaching: 0}
   no fitted labels: {model.fitted_steps: 0}
+  no teaching: {model.teaching: 0}
