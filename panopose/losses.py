@@ -41,6 +41,11 @@ def sphere_mean(values: Float[Tensor, "b h w"], weights: Tensor, camera: Camera)
     return (values * weights).sum((-2, -1)) / weights.sum((-2, -1)).clamp(min=1e-6)
 
 
+def typical_range(range_: Float[Tensor, "b y x"], camera: Camera) -> Float[Tensor, "b 1 1"]:
+    """The harmonic mean, which the sky cannot sway."""
+    return 1 / sphere_mean(1 / range_, torch.ones_like(range_), camera.resized(range_.shape[-1]))[:, None, None]
+
+
 def reprojection_loss(
     images: Float[Tensor, "b n 3 h w"],
     masks: Bool[Tensor, "b n h w"],
@@ -104,8 +109,7 @@ def smoothness_loss(
 
 def _relative_inverse(range_: Float[Tensor, "b h w"], camera: Camera) -> Float[Tensor, "b 1 h w"]:
     """Over its mean on the sphere. A mean of pixels would let a network escape a penalty by bringing the poles near."""
-    inverse = 1 / range_
-    return (inverse / sphere_mean(inverse, torch.ones_like(inverse), camera)[:, None, None])[:, None]
+    return (typical_range(range_, camera) / range_)[:, None]
 
 
 @kernel

@@ -20,6 +20,7 @@ from panopose.losses import (
     robust_mean,
     smoothness_loss,
     sphere_mean,
+    typical_range,
 )
 from panopose.methods.method import Method, Prediction, Stage
 from panopose.methods.panopose_settings import PRESETS, RELEASED_PRESETS, PanoPoseSettings
@@ -125,7 +126,7 @@ class PanoPose(Method):
         encoded = self._encoded(images, camera)
         is_matched = self.solver is not None and self.pose_net.matcher is not None
         ranges = self._ranges(encoded, 1 + is_matched, camera)[0]
-        unit = _typical_range(ranges[:, 0], camera)
+        unit = typical_range(ranges[:, 0], camera)
         motion = self._motion(encoded, masks, ranges / unit[:, None], camera, is_matched)
         T, alone = motion.T_source_target[:, 0], _resized(ranges[:, 0], camera)
         corrected = alone
@@ -214,7 +215,7 @@ class PanoPose(Method):
         encoded = self._augmented(batch, 1, 0, 2)
         # The target and one neighbour get a range: that ties their scales at two thirds of the cost of all three.
         ranges = self._ranges(encoded, 2 if self.settings.consistency else 1, camera)
-        unit = _typical_range(ranges[0][:, 0], camera)
+        unit = typical_range(ranges[0][:, 0], camera)
         ranges = [r / unit[:, None] for r in ranges]
         motion = self._motion(encoded, masks, ranges[0][:, :1], camera)
         losses = self._image_losses(images, masks, self._rebuilding(ranges)[:3], motion.T_source_target, camera)
@@ -241,7 +242,7 @@ class PanoPose(Method):
         # Labels in camera heights give the unit. Others only say that both frames have the same.
         apart = (offsets[:, 0] - offsets[:, 1]).abs() * (is_posed & ~fitted.in_heights[:, 0])
         off_unit = ((offsets - self.log_height).abs() * (has_range & fitted.in_heights)).mean(1)
-        unit = _typical_range(ranges[0][:, 0], camera)
+        unit = typical_range(ranges[0][:, 0], camera)
         T = invert(fitted.T_window_camera[:, 1:]) @ fitted.T_window_camera[:, :1]
         T_scaled = pose_from(T[..., :3, :3], T[..., :3, 3] * (offsets[:, :1, None].exp() / unit).detach())
         ranges = [r / unit[:, None] for r in ranges]
@@ -326,11 +327,6 @@ def _reduced(images: Tensor, masks: Tensor, camera: Camera) -> tuple[Tensor, Ten
 
 def _resized(maps: Float[Tensor, "b y x"], camera: Camera) -> Float[Tensor, "b h w"]:
     return resize(maps[:, None], camera.width, camera.wraps)[:, 0]
-
-
-def _typical_range(range_: Float[Tensor, "b y x"], camera: Camera) -> Float[Tensor, "b 1 1"]:
-    """The harmonic mean, which the sky cannot sway."""
-    return 1 / sphere_mean(1 / range_, torch.ones_like(range_), camera.resized(range_.shape[-1]))[:, None, None]
 
 
 def _pose_distance(T_a: Float[Tensor, "b n 4 4"], T_b: Float[Tensor, "b n 4 4"]) -> Float[Tensor, " b"]:

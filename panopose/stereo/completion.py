@@ -49,7 +49,7 @@ class Completion:
         segment = self._segment
         if not segment.moves or len(segment.observations.in_frame(place)) >= _MIN_POINTS:
             return []
-        row = int(np.searchsorted(segment.frames, place))
+        row = int(self._row(place))
         before = segment.frames[max(0, row - _PARTNER_REACH) : row]
         far = before[lengths(self._centre(before) - self._centre(place)) > PARTNER_PARALLAX * self._typical_range]
         return [*far[-1:].tolist(), *segment.frames[row + 1 : row + 2].tolist(), *before[-1:].tolist()][:1]
@@ -78,7 +78,7 @@ class Completion:
 
     def _guess(self, place: int, picture: Picture) -> np.ndarray:
         """A network knows rooms upright."""
-        down = self._pose(place)[1, :3] if self._segment.is_level else None
+        down = self._segment.T_world_camera[self._row(place), 1, :3] if self._segment.is_level else None
         return as_if_level(lambda image: self._guide.range_alone(Picture(image)), picture.image, down)
 
     @cached_property
@@ -88,11 +88,11 @@ class Completion:
             return float(np.median(lengths(self._segment.points[seen.track] - self._centre(seen.frame))))
         return float(np.median(self._guide.range_alone(self._first()))) * (self._unit or 1)
 
-    def _pose(self, place: int | np.ndarray) -> np.ndarray:
-        return self._segment.T_world_camera[np.searchsorted(self._segment.frames, place)]
+    def _row(self, place: int | np.ndarray) -> np.intp | np.ndarray:
+        return np.searchsorted(self._segment.frames, place)
 
     def _centre(self, place: int | np.ndarray) -> np.ndarray:
-        return self._pose(place)[..., :3, 3]
+        return self._segment.T_world_camera[self._row(place), :3, 3]
 
 
 def completed(measured: RangeMap, points: np.ndarray, guess: np.ndarray, image: np.ndarray, camera: Camera) -> RangeMap:
