@@ -26,6 +26,8 @@ class Status(StrEnum):
     """No pose: the frame is a title card or a still picture, or part of a fade or a dissolve."""
     LOST = "lost"
     """No pose: the frame has too little in common with the others."""
+    UNPLACED = "unplaced"
+    """No pose: it is a photo of a tour, and no other confirms a place for it."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ class Segment:
     """Frames in which two large bodies move apart, so that the poses may follow the one that is not the world."""
     costs: tuple[float, ...] = ()
     """The keyframes' median reprojection error in pixels, before bundle adjustment and after each of its rounds."""
+    photos: tuple[int, ...] = ()
+    """The frames that are photos of a tour. Their order says nothing, and no path leads through them."""
+    pairs: tuple[tuple[int, int], ...] = ()
+    """Frames that were found by appearance and verified: two photos, or two visits to a place. Each is ascending."""
+    origin: tuple[float, float, float] | None = None
+    """Where GPS puts the world's origin: latitude, longitude and altitude. Lengths are then metres, and z is north."""
 
     @property
     def moves(self) -> bool:

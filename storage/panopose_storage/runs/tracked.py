@@ -33,6 +33,7 @@ def save_tracked(path: Location, tracked: Tracked) -> None:
         ],
         "costs": [one.costs for one in tracked.segments],
         "doubts": [(one.is_level, one.torn) for one in tracked.segments],
+        "site": [(one.photos, one.pairs, one.origin) for one in tracked.segments],
     }
     arrays: dict[str, Any] = {"header": json.dumps(header).encode(), "inliers": tracked.inliers}
     arrays |= {"error_deg": tracked.error_deg} | ({} if tracked.ego_mask is None else {"rig_mask": tracked.ego_mask})
@@ -57,6 +58,7 @@ def _read(path: Path) -> Tracked | None:
         if header["version"] != VERSION:
             return None
         doubts = header.get("doubts", [(True, ())] * len(header["segments"]))
+        photos, pairs, origins = zip(*header.get("site", [((), (), None)] * len(doubts)), ((), (), None), strict=True)
         segments = [
             Segment(
                 **{name: arrays[f"{k}/{name}"] for name in _SEGMENT_ARRAYS},
@@ -69,6 +71,9 @@ def _read(path: Path) -> Tracked | None:
                 is_level=doubts[k][0],
                 torn=tuple(doubts[k][1]),
                 costs=tuple(header["costs"][k]) if "costs" in header else (),
+                photos=tuple(photos[k]),
+                pairs=tuple(map(tuple, pairs[k])),
+                origin=origins[k] and tuple(origins[k]),
             )
             for k, (height, unsure, loops, guessed, unexplained) in enumerate(header["segments"])
         ]

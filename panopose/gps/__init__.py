@@ -1,0 +1,1 @@
+"""GPS fixes give a model metres and north, and hold its drift."""

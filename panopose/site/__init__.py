@@ -1,0 +1,1 @@
+"""One model of a whole site: photos in any order and several clips, joined by their appearance."""
