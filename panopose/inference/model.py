@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ from panopose.geometry.camera import Camera, Equirectangular
 from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.methods.method import Method
+from panopose.networks.matching import Matcher
+from panopose.segmentation.segmenter import Head, load_head, segments_of_features
+from panopose.tracking.guide import Look
 from panopose.training.batch import image_tensor
 from panopose.training.checkpoint import MODEL_FORMAT_VERSION, save_model
 
@@ -107,6 +111,29 @@ class Model:
         camera = self._camera_of(image, camera)
         return self._enlarged(self.method.predict_range(self._image(image, camera), self.camera), camera)
 
+    @torch.no_grad()
+    def look(self, image: np.ndarray) -> Look:
+        """All that joining a site asks of an upright panorama, from one pass of DINOv2. Only for a `site_network`."""
+        images, backbone, matcher = (
+            self._image(image, self._camera_of(image, None)),
+            self.method.backbone,
+            self._matcher,
+        )
+        assert backbone and matcher
+        features = backbone(images)[0].float()
+        descriptors = matcher.describe(features.flatten(1).T).unflatten(0, features.shape[1:])
+        found = segments_of_features(self._mask_head, features.cpu().numpy(), image)
+        range_ = self.method.predict_range(images, self.camera)[0]
+        return Look(range_.cpu().numpy(), descriptors.cpu().numpy(), ~(found.people | found.sky))
+
+    @property
+    def _matcher(self) -> Matcher | None:
+        return next((one for one in self.method.modules() if isinstance(one, Matcher)), None)
+
+    @cached_property
+    def _mask_head(self) -> Head:
+        return load_head()
+
     def _camera_of(self, image: np.ndarray, camera: Camera | None) -> Camera:
         if not isinstance(image, np.ndarray) or not image.size:
             raise PanoPoseError(f"An image is empty, or no array but {type(image).__name__}. Pass RGB, uint8 (h, w, 3)")
@@ -124,6 +151,11 @@ class Model:
 
     def _enlarged(self, ranges: torch.Tensor, camera: Camera) -> np.ndarray:
         return reframed(ranges[0].cpu().numpy(), self.camera, camera)
+
+
+def site_network(model: Model | None, device: str = "cpu") -> Model:
+    """What joins photos and clips: `model` if it matches DINOv2's patches, and else the base model."""
+    return model if model and model._matcher else Model.load(BASE_FILE, device)
 
 
 def _inverted(T: torch.Tensor) -> np.ndarray:

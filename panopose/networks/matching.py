@@ -36,10 +36,13 @@ class Matcher(nn.Module):
 
     def forward(self, encoded: Float[Tensor, "b n tokens c"]) -> Float[Tensor, "b*(n-1) tokens tokens"]:
         """Logits from the first image to each other, with a row for each of its patches."""
-        projected = self.project(encoded)
-        plain, hidden = (projected - projected.mean(2, keepdim=True)).chunk(2, dim=-1)
-        descriptors = F.normalize(plain + self.correct(F.gelu(hidden)), dim=-1)
+        descriptors = self.describe(encoded)
         return ((self.log_sharpness.exp() * descriptors[:, :1]) @ descriptors[:, 1:].mT).flatten(0, 1)
+
+    def describe(self, encoded: Float[Tensor, "*b tokens c"]) -> Float[Tensor, "*b tokens d"]:
+        projected = self.project(encoded)
+        plain, hidden = (projected - projected.mean(-2, keepdim=True)).chunk(2, dim=-1)
+        return F.normalize(plain + self.correct(F.gelu(hidden)), dim=-1)
 
     def flow(self, similarity: Tensor, patches: Camera) -> Float[Tensor, "b tokens width"]:
         """Where each patch went, as a token."""

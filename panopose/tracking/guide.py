@@ -23,6 +23,18 @@ class Estimate(Protocol):
     def range_first(self) -> np.ndarray: ...
 
 
+@dataclass(frozen=True)
+class Look:
+    """What a network makes of one upright panorama. Its maps are equirectangular, each of its own size."""
+
+    range: np.ndarray
+    """In camera heights."""
+    descriptors: np.ndarray
+    """Of its patches, each of length 1, (rows, columns, c)."""
+    is_scene: np.ndarray
+    """False on people, their tripod and the sky."""
+
+
 class Network(Protocol):
     """What the tracker needs of `inference.model.Model`."""
 
@@ -36,6 +48,8 @@ class Network(Protocol):
     ) -> Estimate: ...
 
     def depth(self, image: np.ndarray, camera: Camera) -> np.ndarray: ...
+
+    def look(self, image: np.ndarray) -> Look: ...
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from panopose.jit import routine
 from panopose.render.lit.surfaces import beyond_core
-from panopose.render.lit.vectors import Triple, dot, plus, times, triple, turned
+from panopose.vectors import Triple, dot, plus, times, triple, turned
 
 WIDE = 8
 FAR = 1e9

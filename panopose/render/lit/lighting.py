@@ -14,8 +14,8 @@ from panopose.jit import kernel, routine
 from panopose.render.lit.casting import FAR, STACK, cast, hierarchy
 from panopose.render.lit.sky import any_sky, sky_along
 from panopose.render.lit.surfaces import across, locate, patch_at, point_on, tabulated
-from panopose.render.lit.vectors import ZERO, Triple, around, dot, plus, put, scaled, triple
 from panopose.render.lit.world import Lamp, World
+from panopose.vectors import ZERO, Triple, around, dot, plus, put, scaled, triple
 
 LIFT = 5e-4
 """How far above a surface its rays start."""

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from panopose.jit import routine
-from panopose.render.lit.vectors import ZERO, Triple, plus, triple
 from panopose.render.solids import cloudy
+from panopose.vectors import ZERO, Triple, plus, triple
 
 _SIDE = 256
 

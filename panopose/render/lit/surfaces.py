@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from panopose.jit import routine
-from panopose.render.lit.vectors import ZERO, Triple, dot, plus, scaled, times, triple, turned, unit
 from panopose.render.solids import Paint, Solid
+from panopose.vectors import ZERO, Triple, dot, plus, scaled, times, triple, turned, unit
 
 PATCH_METRES = 0.7
 MOST_PATCHES = 20

@@ -16,8 +16,8 @@ from panopose.render.lit.casting import FAR, STACK, cast
 from panopose.render.lit.lighting import DIRECTIONS, LIFT, LitWorld, favour_lamps_in_sight, lamps_on, lit, sun_on
 from panopose.render.lit.sky import sky_along
 from panopose.render.lit.surfaces import albedo_at, between_patches, locate, normal_at, patch_at
-from panopose.render.lit.vectors import ZERO, Triple, around, dot, plus, put, scaled, times, triple, turned, unit
 from panopose.render.lit.world import World
+from panopose.vectors import ZERO, Triple, around, dot, plus, put, scaled, times, triple, turned, unit
 
 _BOUNCE_RAYS, _LAMP_RAYS = 3, 2
 _BRIGHTEST_BOUNCE = 2.5

@@ -11,11 +11,21 @@ from panopose.render.lit.lens import photographed
 from panopose.render.lit.tracer import Tracer
 from panopose.render.lit.world import World
 from panopose.render.places import buildings, outdoors
-from panopose.render.places.cameras import views_of, walk_through
+from panopose.render.places.cameras import tour_of, views_of, walk_through
 from panopose.render.places.pen import Drawing, Pen, Place, Rectangle
 from panopose.render.solids import nearest_solids
 
-__all__ = ["Place", "View", "any_place", "house", "plain_house", "rendered_views", "views_of", "walk_through"]
+__all__ = [
+    "Place",
+    "View",
+    "any_place",
+    "house",
+    "plain_house",
+    "rendered_views",
+    "tour_of",
+    "views_of",
+    "walk_through",
+]
 
 Builder = Callable[[Pen], list[Rectangle]]
 INDOORS: dict[Builder, float] = {

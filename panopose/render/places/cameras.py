@@ -1,4 +1,4 @@
-"""Where cameras go in a place: a hand-held walk, or a few views that overlap."""
+"""Where cameras go in a place: a hand-held walk, a tour of tripod photos, or a few views that overlap."""
 
 from itertools import pairwise, takewhile
 
@@ -17,6 +17,8 @@ STEP = 0.12
 HEADROOM = 0.33
 """Nothing at a camera's height is nearer to it than this."""
 LEGROOM = 0.14
+TOUR_STEPS = 1.7, 4.0
+"""A tour's photos are no nearer to each other than the first, and each has another in sight within the second."""
 CORNERS = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
 
 
@@ -67,7 +69,31 @@ def views_of(place: Place, count: int, rng: np.random.Generator) -> np.ndarray:
         cells.append(_next_cell(cells[-1], free, around, rng))
     heights = height * rng.uniform(0.98, 1.02, count)
     centres = np.insert(floor.origin + CELL * np.array(cells), 1, -heights, axis=1)
-    most_deg = rng.choice([2, 10, 25], p=[0.7, 0.24, 0.06])
+    return _at_any_yaw(centres, rng.choice([2, 10, 25], p=[0.7, 0.24, 0.06]), rng)
+
+
+def tour_of(place: Place, most: int) -> np.ndarray:
+    """`T_world_camera` of up to `most` photos from a tripod, spread from the first room on, and in no order."""
+    floor, rng = Floor(place), np.random.default_rng([place.world.seed, 4])
+    height, (least, furthest) = rng.uniform(1.35, 1.65), TOUR_STEPS
+    around = floor.clearance(height - 0.2, height + 0.2)
+    can_stand = (around > 1.5 * HEADROOM) & (floor.clearance(0.15, height) > 2 * LEGROOM) & (floor.rooms >= 0)
+    free = rng.permutation(np.argwhere(can_stand))[:3000]
+    cells = [free[np.argmax(floor.rooms[*free.T] == 0)]]
+    nearest, nearest_in_sight = np.full((2, len(free)), np.inf)
+    while len(cells) < most:
+        distances = CELL * np.linalg.norm(free - cells[-1], axis=1)
+        nearest = np.minimum(nearest, distances)
+        nearest_in_sight = np.minimum(nearest_in_sight, np.where(_in_sight(cells[-1], free, around), distances, np.inf))
+        if not (is_open := (nearest > least) & (nearest_in_sight < furthest)).any():
+            break
+        cells.append(free[is_open.argmax()])
+    centres = np.insert(floor.origin + CELL * rng.permutation(cells), 1, -height, axis=1)
+    return _at_any_yaw(centres, 2, rng)
+
+
+def _at_any_yaw(centres: np.ndarray, most_deg: float, rng: np.random.Generator) -> np.ndarray:
+    count = len(centres)
     azimuths, tilts = rng.uniform(0, 2 * np.pi, count), np.radians(most_deg) * rng.random(count)
     tilt = Rotation.from_rotvec(tilts[:, None] * np.stack([np.cos(azimuths), 0 * azimuths, np.sin(azimuths)], axis=1))
     return pose_from(
@@ -81,9 +107,13 @@ def _next_cell(cell: np.ndarray, free: np.ndarray, around: np.ndarray, rng: np.r
     if len(near):
         weights = distances[near] ** -1.5  # between even in the distance, and even in its logarithm
         for other in free[rng.choice(near, 40, p=weights / weights.sum())]:
-            if around[*np.rint(np.linspace(cell, other, 60)).astype(int).T].min() > 0.15:
+            if _in_sight(cell, other[None], around)[0]:
                 return other
     return cell + np.array([2, 0])  # a nook with space for one: this stays within its headroom
+
+
+def _in_sight(cell: np.ndarray, others: np.ndarray, around: np.ndarray) -> np.ndarray:
+    return around[*np.rint(np.linspace(cell, others, 60)).astype(int).T].min(axis=1) > 0.15
 
 
 def walk_through(place: Place, frames: int) -> np.ndarray:
