@@ -10,7 +10,11 @@ __all__ = ["Fixes", "geodetic", "georeference"]
 
 def georeference(tracked: Tracked, sources: list[tuple[range, Fixes | None]]) -> tuple[Tracked, list[str]]:
     """Place each part on Earth, and say in sentences how that went. A range is a source's places in the frames."""
-    return tracked, []
+    if not any(fixes for _, fixes in sources):
+        return tracked, []
+    from panopose.gps.placing import place_parts
+
+    return place_parts(tracked, sources)
 
 
 def geodetic(segment: Segment) -> np.ndarray:

@@ -15,7 +15,8 @@ def to_world(places: np.ndarray, origin: np.ndarray) -> np.ndarray:
 def to_geodetic(points: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """Altitudes are NaN if the origin's is."""
     places = np.column_stack(pymap3d.enu2geodetic(points[:, 0], points[:, 2], -points[:, 1], *np.nan_to_num(origin)))
-    return places + [0, 0, 0 * origin[2]]
+    places[:, 2] += 0 * origin[2]
+    return places
 
 
 def R_earth_world(origin: np.ndarray) -> np.ndarray:
@@ -30,3 +31,12 @@ def middle(places: np.ndarray) -> np.ndarray:
     nearest = np.square(points - np.median(points, axis=0)).sum(axis=1).argmin()
     altitudes = places[np.isfinite(places[:, 2]), 2]
     return np.append(places[nearest, :2], np.median(altitudes) if len(altitudes) else np.nan)
+
+
+def on_map(points: np.ndarray) -> np.ndarray:
+    """z + ix, so that a complex factor scales points (n, 3) and turns them about y."""
+    return points[:, 2] + 1j * points[:, 0]
+
+
+def from_map(flat: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.column_stack([flat.imag, y, flat.real])

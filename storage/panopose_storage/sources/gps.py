@@ -53,9 +53,11 @@ def read_fixes(sequence: Sequence, gpx: list[str], offset: float | None) -> Fixe
     rows = np.concatenate([_read_gpx(path) for path in gpx])
     times, firsts = np.unique(rows[:, 0], return_index=True)
     own = sequence.times()
-    is_timed = sequence.is_video or not np.array_equal(own, own[0] + np.arange(len(own)))
+    is_timed = not isinstance(inner, ImageFolder) or bool((own % 1).any()) or (inner.root / "poses.txt").exists()
     if len(set(taken.values())) < max(2, len(own) / 4):  # frames of a video may all have its time, or their export's
         taken = {}
+    if not (is_timed or taken) and len(own) == len(times):  # a fix was written for each frame
+        taken = dict(zip(sequence.names(), times.tolist(), strict=True))
     clock = _creation_time(inner) if isinstance(inner, Video) else min(taken.values(), default=None)
     start = min(taken.values(), default=float(own[0]))
     return Fixes(sequence.name, rows[firsts, 1:], times, (), taken, clock, start, is_timed, offset)
