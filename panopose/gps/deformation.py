@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance_matrix
 from scipy.spatial.transform import Rotation
 
-from panopose.geometry.pose import pose_from
+from panopose.geometry.pose import pose_from, rotation_angle
 from panopose.geometry.rays import lengths
 from panopose.gps.earth import from_map, on_map
 from panopose.tracking.result import Segment
@@ -29,6 +29,8 @@ class Graph:
     """Pairs of nodes, (e, 2)."""
     spans: np.ndarray
     """Their lengths, in `reach`, since drift grows as the scene passes."""
+    turns: np.ndarray
+    """Radians by which a camera that is not panoramic turns along them, away from the points that carry its scale."""
     is_loose: np.ndarray
     """The edges across which the scale may jump."""
     shares: sparse.csr_array
@@ -48,7 +50,7 @@ class Graph:
         return nodes[self.edges[:, 1]] + sign * nodes[self.edges[:, 0]]
 
 
-def graph_of(segment: Segment, starts: list[int]) -> Graph:
+def graph_of(segment: Segment, starts: list[int], is_panorama: bool) -> Graph:
     """`starts` are the first frames of the sources. Paths do not lead from one to the next, nor through photos."""
     centres, frames = segment.T_world_camera[:, :3, 3], segment.frames
     is_photo = np.isin(frames, segment.photos)
@@ -79,7 +81,10 @@ def graph_of(segment: Segment, starts: list[int]) -> Graph:
     edges = _connected(edges, centres[nodes])
     spans = (lengths(np.diff(centres[nodes[edges]], axis=1)[:, 0]) / reach).clip(min=_SHORTEST)
     guessed = before[np.isin(frames, segment.guessed_scale)]
-    return Graph(nodes, edges, spans, np.isin(edges[:, 0], guessed) & (np.diff(edges)[:, 0] == 1), shares, reach)
+    is_step = (np.diff(edges)[:, 0] == 1) & np.r_[follows, False][nodes[edges[:, 0]]]
+    R = segment.T_world_camera[nodes[edges], :3, :3]
+    turns = rotation_angle(R[:, 0].mT @ R[:, 1]) * (is_step & (not is_panorama))
+    return Graph(nodes, edges, spans, turns, is_step & np.isin(edges[:, 0], guessed), shares, reach)
 
 
 def bent(segment: Segment, graph: Graph, places: np.ndarray, factors: np.ndarray) -> Segment:

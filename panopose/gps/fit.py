@@ -15,7 +15,8 @@ from panopose.gps.deformation import Graph
 
 SCALE_DRIFT, HEADING_DRIFT, SLIP = 0.005, 0.001, 0.005
 """Standard deviations after one typical range of the scene: shares, radians and ranges."""
-SCALE_JUMP = 0.3
+TURN_DRIFT, SCALE_JUMP = 0.07, 0.3
+"""The scale's, after turning by a radian within that range, and where no points carry it."""
 DRIFTS = 1, 3, 10, 30
 """The multiples of those that are tried, since some footage drifts far more."""
 WANDER, MEMORIES = 3.0, (20, 80)
@@ -183,10 +184,9 @@ def _solve(problem: Problem, every: Matches, inliers: np.ndarray, last: np.ndarr
     )
     b = np.r_[matches.flat, np.zeros(2 * len(spans)), np.full(k, target), np.zeros(n + s)]
     fixed = np.r_[np.full(n, noise.white), drift * SLIP * problem.reach * spans]
-    fresh, scaling = (
-        noise.wander / wandering.diagonal(),
-        np.where(graph.is_loose, SCALE_JUMP, drift * SCALE_DRIFT * spans),
-    )
+    fresh = noise.wander / wandering.diagonal()
+    scaling = drift * np.hypot(SCALE_DRIFT * spans, TURN_DRIFT * graph.turns / spans)
+    scaling = np.where(graph.is_loose, SCALE_JUMP, scaling.clip(max=SCALE_JUMP))
     sigmas = np.r_[
         np.r_[fixed, scaling, np.full(k, target * accuracy * k**0.5), fresh, problem.slacks.clip(min=1e-4)],
         np.r_[fixed, drift * HEADING_DRIFT * spans, np.full(k, 1e6), fresh, np.full(s, 1e-4)],

@@ -19,8 +19,10 @@ MIN_AGREEING, MAX_MISFIT, MAX_SCATTER = 0.6, 0.3, 15
 """The share of the fixes that must agree, and their largest misfit: as a share of the path's radius, and in metres."""
 MAX_ERROR = 0.1
 """The largest standard deviation of north, in radians, and so of the scale, as a share."""
-HEIGHT_ACCURACY, ROUGH_ACCURACY = 0.02, 0.1
-"""Of metres that come from the camera's height."""
+HEIGHT_ACCURACIES = 0.005, 0.02, 0.1
+"""Of metres that come from the camera's height: measured with care, less well, and where the ground hardly shows."""
+GROUND_NOISE = 0.03
+"""Their error over one typical range of the scene, which a longer path averages out."""
 _NAMED_PARTS = 5
 
 
@@ -77,10 +79,10 @@ def place_parts(tracked: Tracked, given: list[tuple[range, Fixes | None]]) -> tu
 
 
 def _accuracy(tracked: Tracked, part: Segment) -> float | None:
-    """That of the metres which it has already."""
+    """At best, that of the metres which it has already."""
     if not tracked.is_metric or part.camera_height is None:
         return None
-    return ROUGH_ACCURACY if part.unsure_metres or tracked.network_unit else HEIGHT_ACCURACY
+    return HEIGHT_ACCURACIES[-1 if part.unsure_metres or tracked.network_unit else 0]
 
 
 def _of_photos(records: list[FrameRecord], places: range, fixes: Fixes) -> _Source:
@@ -126,7 +128,8 @@ def _place(
     """The part on Earth, the mean factor on its lengths, an account of the fit, and one of each source's offset."""
     if not part.moves:
         raise Unusable("the camera stays in one place, so fixes give neither north nor metres")
-    graph, centre = graph_of(part, starts), middle(np.vstack([_fixes_near(source, part) for source in sources]))
+    graph = graph_of(part, starts, tracked.camera.wraps)
+    centre = middle(np.vstack([_fixes_near(source, part) for source in sources]))
     slacks = np.array([source.timing.slack if source.timing else 0 for source in sources], float)
     shifts = np.zeros(len(sources))
     for is_last in (False, False, True):
@@ -228,15 +231,19 @@ def _check(fit: Fit, matches: Matches) -> None:
 
 
 def _with_height(problem: Problem, matches: Matches, fit: Fit, rough: float, accuracy: float | None) -> tuple[Fit, str]:
-    """Metres from the camera's height count by their accuracy, unless the fixes show them to be wrong."""
+    """Metres from the camera's height count by the best accuracy that the fixes do not contradict."""
     if accuracy is None:
         return fit, ""
     scale = rough * np.abs(fit.factors).mean()
     if not 0.5 < scale < 2:
         raise Unusable(f"the fixes make it {scale:.2g} times as large as the camera's height does. Check both")
-    if abs(np.log(scale)) > 3 * np.hypot(accuracy, fit.scale_error):
-        return fit, f" The camera's height is not used: GPS makes lengths {scale:.2f} times as long."
-    return refit(replace(problem, known_scale=(1 / rough, accuracy)), matches, fit), ""
+    local = GROUND_NOISE / np.sqrt(problem.graph.spans.sum())
+    for tried in (max(one, local) for one in HEIGHT_ACCURACIES if one >= accuracy):
+        if abs(np.log(scale)) < 2.5 * np.hypot(tried, fit.scale_error):
+            fit = refit(replace(problem, known_scale=(1 / rough, tried)), matches, fit)
+            break
+    scale = rough * np.abs(fit.factors).mean()
+    return fit, f" They are {scale:.2f} times what the camera's height gave." if abs(scale - 1) > 0.03 else ""
 
 
 def _offset_account(source: _Source, delay: float, error: float) -> str:
