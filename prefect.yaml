@@ -29,6 +29,9 @@ deployments:
     entrypoint: panopose_flows.flows.train
     parameters: {kind: kitti}
     work_pool: *pool
+  - name: pano
+    entrypoint: panopose_flows.track.flow.track
+    work_pool: *pool
   - name: study
     entrypoint: panopose_flows.flows.ablate
     work_pool: *pool

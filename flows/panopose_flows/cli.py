@@ -105,7 +105,10 @@ def demo(
 
 @app.command(sort_key=2)
 def track(
-    source: Annotated[str, Parameter(help="A video, a folder of frames, or a KITTI sequence.")],
+    sources: Annotated[
+        list[str],
+        Parameter(name="SOURCE", help="Videos, folders of frames or of photos in any order, KITTI, or stores."),
+    ],
     /,
     *,
     out: Annotated[str, Parameter(help="The folder for the trajectory and its report.")],
@@ -113,13 +116,24 @@ def track(
         list[str] | None,
         Parameter(
             help="What else to write, as A,B: kitti, colmap, colmap-pinhole, nerfstudio, opensfm, ply, depth, "
-            "confidence, video."
+            "confidence, video, geojson."
         ),
     ] = None,
     camera_height: CameraHeight = None,
     intrinsics: Intrinsics = None,
     projection: Projection = None,
     mask: Mask = None,
+    gps: Annotated[
+        list[str] | None,
+        Parameter(help="A GPX file, in place of the photos' own GPS, or `none`. May be repeated.", json_list=False),
+    ] = None,
+    gps_offset: Annotated[
+        float | None,
+        Parameter(
+            help="Seconds to add to the footage's clock to get the GPX's time; with no clock, how far into the GPX "
+            "the footage begins. Found from the path if not given."
+        ),
+    ] = None,
     start: Annotated[str | None, Parameter(help="The time to start at: seconds, h:m:s, or a frame's index.")] = None,
     end: Annotated[str | None, Parameter(help="The time to stop before.")] = None,
     max_frames: Annotated[int | None, Parameter(help="The most frames in an export with images: 300.")] = None,
@@ -132,12 +146,12 @@ def track(
     overrides: Overrides = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Give every frame a pose."""
+    """Give every frame a pose, in one model where the sources overlap."""
     from panopose_flows.track import track
 
     with plain_failures(out):
         track(
-            source,
+            sources,
             out,
             exports=[name.strip() for names in export or [] for name in names.split(",")],
             camera_height=camera_height,
@@ -150,6 +164,8 @@ def track(
             intrinsics=intrinsics,
             projection=projection,
             mask=mask,
+            gps=gps,
+            gps_offset=gps_offset,
             overrides=overrides,
             overwrite=overwrite,
         )

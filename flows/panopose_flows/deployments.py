@@ -8,6 +8,7 @@ from prefect.schedules import Cron
 
 from panopose_flows import flows
 from panopose_flows.nightly.flow import nightly
+from panopose_flows.track.flow import track
 
 NIGHTLY = "evaluate/nightly"
 NIGHTLY_CRON = "0 2 * * *"
@@ -16,6 +17,7 @@ DEPLOYMENTS: dict[str, tuple[Flow, dict[str, Any]]] = {
     "preprocess/kitti": (flows.preprocess, {"kind": "kitti"}),
     "train/pano": (flows.train, {"kind": "pano"}),
     "train/kitti": (flows.train, {"kind": "kitti"}),
+    "track/pano": (track, {}),
     "ablate/study": (flows.ablate, {}),
     "aggregate/metrics": (flows.aggregate, {}),
     NIGHTLY: (nightly, {}),

@@ -1,6 +1,7 @@
 """What tracking finds. A frame is named by its place among the frames that were tracked, from 0."""
 
-from dataclasses import dataclass, field
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
@@ -81,11 +82,41 @@ class Segment:
     def moves(self) -> bool:
         return bool(np.ptp(self.T_world_camera[:, :3, 3], axis=0).max() > 1e-6)
 
+    def shifted(self, by: int) -> "Segment":
+        """With so many more frames before it."""
+        singles = {name: getattr(self, name) for name in ("guessed_scale", "unexplained", "torn", "photos")}
+        return replace(
+            self,
+            frames=self.frames + by,
+            observations=replace(self.observations, frame=self.observations.frame + np.int32(by)),
+            loops=tuple((first + by, second + by) for first, second in self.loops),
+            pairs=tuple((first + by, second + by) for first, second in self.pairs),
+            **{name: tuple(one + by for one in frames) for name, frames in singles.items()},  # type: ignore[arg-type]
+        )
+
+
+def largest_first(segments: list[Segment]) -> list[Segment]:
+    """In the order of `Tracked.segments`."""
+    return sorted(segments, key=lambda segment: (not segment.moves, -len(segment.frames), segment.frames[0]))
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of several clips and tours whose frames follow each other in a result."""
+
+    name: str
+    """No other source has it, and a file can."""
+    places: range
+    camera: Camera
+    """At the width at which it was tracked."""
+    ego_mask: np.ndarray | None = None
+    is_tour: bool = False
+
 
 @dataclass(frozen=True)
 class Tracked:
     camera: Camera
-    """At the width at which frames were tracked."""
+    """At the width at which frames were tracked. Of several sources, the widest."""
     frames: list[FrameRecord]
     status: list[Status]
     inliers: np.ndarray
@@ -101,6 +132,36 @@ class Tracked:
     """The length of the network's unit, in a chain of its poses."""
     variant: str | None = None
     """The ground-relative paper's variant that gave the poses."""
+    sources: tuple[Source, ...] = ()
+    """If there are several. Each then has its own ego mask."""
+
+    @classmethod
+    def of_photos(cls, camera: Camera, frames: list[FrameRecord]) -> "Tracked":
+        """A tour, before any of it is placed."""
+        count = len(frames)
+        return cls(camera, frames, [Status.UNPLACED] * count, np.zeros(count, int), np.full(count, np.nan), [])
+
+    @classmethod
+    def concatenated(cls, clips: dict[str, "Tracked"]) -> "Tracked":
+        """The results of sources with these names, each part still in its own world."""
+        sources, segments, metric = list[Source](), list[Segment](), list[int]()
+        for name, clip in clips.items():
+            start = sources[-1].places.stop if sources else 0
+            places = range(start, start + len(clip.frames))
+            sources.append(Source(name, places, clip.camera, clip.ego_mask, Status.UNPLACED in clip.status))
+            segments += [segment.shifted(start) for segment in clip.segments]
+            metric += [start + clip.segments[0].frames[0]] if clip.is_metric else []
+        segments = largest_first(segments)
+        return cls(
+            camera=max((one.camera for one in sources), key=lambda camera: camera.width),
+            frames=[frame for clip in clips.values() for frame in clip.frames],
+            status=[status for clip in clips.values() for status in clip.status],
+            inliers=np.concatenate([clip.inliers for clip in clips.values()]),
+            error_deg=np.concatenate([clip.error_deg for clip in clips.values()]),
+            segments=segments,
+            is_metric=bool(segments) and segments[0].frames[0] in metric,
+            sources=tuple(sources),
+        )
 
     @classmethod
     def by_network(cls, camera: Camera, frames: list[FrameRecord], segment: Segment) -> "Tracked":
@@ -109,11 +170,43 @@ class Tracked:
         status = [Status.NETWORK if frame in posed else Status.BLANK for frame in range(count)]
         return cls(camera, frames, status, np.zeros(count, int), np.full(count, np.nan), [segment], network_unit=1.0)
 
+    def source_of(self, place: int) -> Source | None:
+        """None unless there are several."""
+        if not self.sources:
+            return None
+        return self.sources[bisect_right(self.sources, place, key=lambda source: source.places.start) - 1]
+
+    def ego_mask_of(self, place: int) -> np.ndarray | None:
+        return source.ego_mask if (source := self.source_of(place)) else self.ego_mask
+
+    def name_of(self, place: int) -> str:
+        """With that of its source, if there are several."""
+        source = self.source_of(place)
+        return f"{source.name}/{self.frames[place].name}" if source else self.frames[place].name
+
+    def by_source(self, places: np.ndarray) -> dict[str, np.ndarray]:
+        """Ascending places by the name of their source, which is empty unless there are several."""
+        spans = {one.name: one.places for one in self.sources} or {"": range(len(self.frames))}
+        groups = {name: places[(places >= span.start) & (places < span.stop)] for name, span in spans.items()}
+        return {name: own for name, own in groups.items() if len(own)}
+
+    @property
+    def is_photo(self) -> np.ndarray:
+        """Which frames are a tour's, with a pose or without, (N,)."""
+        found = np.array([status == Status.UNPLACED for status in self.status], bool)
+        found[[photo for segment in self.segments for photo in segment.photos]] = True
+        return found
+
     @property
     def loose(self) -> np.ndarray:
         """Which frames' points miss by so much that their pose may be wrong, (N,)."""
-        usual = np.median(known) if len(known := self.error_deg[np.isfinite(self.error_deg)]) else 0
-        return self.error_deg > max(LOOSE_DEG, LOOSE_PIXELS * np.degrees(self.camera.pixel_angle), LOOSE_FACTOR * usual)
+
+        def among(errors: np.ndarray, camera: Camera) -> np.ndarray:
+            usual = np.median(known) if len(known := errors[np.isfinite(errors)]) else 0
+            return errors > max(LOOSE_DEG, LOOSE_PIXELS * np.degrees(camera.pixel_angle), LOOSE_FACTOR * usual)
+
+        each = [among(self.error_deg[one.places], one.camera) for one in self.sources]
+        return np.concatenate(each) if each else among(self.error_deg, self.camera)
 
     @property
     def is_doubtful(self) -> bool:

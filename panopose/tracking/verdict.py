@@ -6,12 +6,13 @@ import numpy as np
 
 from panopose.tracking.result import Status, Tracked
 
-_NAMED_RUNS = 5
+_NAMED_RUNS, _NAMED_PHOTOS, _NAMED_SOURCES = 5, 20, 10
 _LITTLE_RANGE = 0.35
 _NO_POSE = {
     Status.BLANK: "they show next to nothing",
     Status.EDIT: "they are a title card, a still picture or a fade",
     Status.LOST: "they share too little with the others",
+    Status.UNPLACED: "no other photo or frame confirms a place for them",
 }
 
 
@@ -24,8 +25,9 @@ def write_verdict(tracked: Tracked) -> str:
         else ", by the network alone" * bool(tracked.network_unit)
     )
     but = ", but the poses may be wrong" * bool(tracked.segments[0].torn)
-    headline = f"{'All' if posed == total else f'{posed} of'} {total} frames are posed{by}{but}."
-    return " ".join([headline, *_gaps(tracked), *_doubts(tracked), _unit(tracked)])
+    headline = f"{'All' if posed == total else f'{posed} of'} {total} {_noun(tracked)} are posed{by}{but}."
+    unit = [] if tracked.segments[0].origin else [_unit(tracked)]  # `georeference` tells what GPS gave
+    return " ".join([headline, *_sources(tracked), *_gaps(tracked), *_doubts(tracked), *unit])
 
 
 def doubts_of_exports(
@@ -64,17 +66,43 @@ def _listed(names: list[str]) -> str:
 
 def why_nothing(tracked: Tracked) -> str:
     """For a result without segments."""
+    if Status.UNPLACED in tracked.status:
+        return (
+            "these are taken for the photos of a tour, and no two of them could be joined. "
+            "Give photos of one place that are a few metres apart, each in sight of another."
+        )
     if sum(status not in (Status.BLANK, Status.EDIT) for status in tracked.status) < 2:
         return "the frames are blank, or titles, so there is nothing to follow. Give footage that shows a scene."
     return "no two frames have enough in common. Give frames that are closer together, or more textured."
 
 
+def _noun(tracked: Tracked) -> str:
+    photos = tracked.is_photo
+    return "photos" if photos.all() else "frames and photos" if photos.any() else "frames"
+
+
+def _sources(tracked: Tracked) -> Iterator[str]:
+    if len(tracked.sources) < 2:
+        return
+    names = list(tracked.by_source(tracked.segments[0].frames))
+    if len(names) > 1:
+        more = len(names) - _NAMED_SOURCES
+        yield f"Joined into one model: {_listed(names[:_NAMED_SOURCES] + [f'{more} more'] * (more > 0))}."
+    if names[0] != (first := tracked.sources[0].name):
+        yield f"The main part has nothing of {first}, so trajectory.txt is that of {names[0]}."
+
+
 def _gaps(tracked: Tracked) -> Iterator[str]:
     others = tracked.segments[1:]
-    if others:
-        yield f"The walk breaks into {len(others) + 1} parts, each with a world and a unit of its own."
+    count, own = len(others) + 1, "each with a world and a unit of its own"
+    if others and (tracked.sources[1:] or tracked.is_photo.any()):
+        yield f"There are {count} separate parts, which share nothing that could join them, {own}."
+    elif others:
+        yield f"The walk breaks into {count} parts, {own}."
     for number, segment in enumerate(others[:_NAMED_RUNS], start=2):
         lacking = ", and is not in metres" * (tracked.is_metric and segment.camera_height is None)
+        if tracked.segments[0].origin or segment.origin:
+            lacking = ", and is placed by GPS" if segment.origin else ", and is not placed by GPS"
         yield f"Part {number} is {_named(tracked, segment.frames)}{lacking}."
     for status, reason in _NO_POSE.items():
         if frames := _with_status(tracked, status):
@@ -120,8 +148,18 @@ def _with_status(tracked: Tracked, status: Status) -> list[int]:
 
 
 def _named(tracked: Tracked, frames: Iterable[int]) -> str:
-    places = np.fromiter(frames, int)
-    runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
-    names = [" to ".join(tracked.frames[end].name for end in sorted({run[0], run[-1]})) for run in runs[:_NAMED_RUNS]]
-    more = sum(map(len, runs[_NAMED_RUNS:]))
-    return ", ".join(names) + (f" and {more} more frames" if more else "")
+    """Runs of frames by their ends, and photos one by one, since their order says nothing."""
+    is_photo, names, runs, more = tracked.is_photo, list[str](), 0, 0
+    for source, places in tracked.by_source(np.fromiter(frames, int)).items():
+        own = tracked.source_of(places[0])
+        is_whole = own is not None and len(places) == len(own.places)
+        breaks = [] if is_whole else np.flatnonzero((np.diff(places) > 1) | is_photo[places[1:]]) + 1
+        for run in np.split(places, breaks):
+            is_single = is_photo[run[0]] and not is_whole
+            if len(names) >= _NAMED_PHOTOS or (runs >= _NAMED_RUNS and not is_single):
+                more += len(run)
+                continue
+            last = f" to {tracked.frames[run[-1]].name}" * (len(run) > 1)
+            names.append(source if is_whole else tracked.name_of(run[0]) + last)
+            runs += not is_single
+    return ", ".join(names) + (f" and {more} more {_noun(tracked)}" if more else "")

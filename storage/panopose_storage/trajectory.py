@@ -64,7 +64,7 @@ def read_tum_rows(path: str | Path | UPath) -> np.ndarray:
     values = table.values
     if values.shape[1] == 12:
         posed, values = ~np.isnan(values[:, 0]), np.full((len(values), 7), np.nan)
-        values[posed] = _tum_values(_poses(table.values[posed]))
+        values[posed] = tum_values(_poses(table.values[posed]))
     return np.column_stack([np.arange(len(values)) if table.stamps is None else table.stamps, values])
 
 
@@ -95,7 +95,7 @@ def poses_of(path: UPath, centres: np.ndarray, xyzw: np.ndarray, remedy: str) ->
 
 
 def tum_text(times: np.ndarray, T_world_camera: np.ndarray) -> str:
-    return _text(np.column_stack([times, _tum_values(T_world_camera)]))
+    return _text(np.column_stack([times, tum_values(T_world_camera)]))
 
 
 def write_tum(path: str | Path | UPath, times: np.ndarray, T_world_camera: np.ndarray) -> None:
@@ -159,7 +159,7 @@ def _poses(values: np.ndarray) -> np.ndarray:
     return pose_from(R, values[:, :3])
 
 
-def _tum_values(T_world_camera: np.ndarray) -> np.ndarray:
+def tum_values(T_world_camera: np.ndarray) -> np.ndarray:
     from scipy.spatial.transform import Rotation
 
     quaternions = Rotation.from_matrix(T_world_camera[:, :3, :3]).as_quat(canonical=True)

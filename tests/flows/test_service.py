@@ -30,7 +30,7 @@ from tests.flows.running import (
 PREFECT = PANOPOSE.with_name("prefect")
 ROOT = Path(__file__).parents[2]
 ALL = ["preprocess/pano", "preprocess/kitti", "train/pano", "train/kitti"]
-ALL += ["ablate/study", "aggregate/metrics", "evaluate/nightly"]
+ALL += ["track/pano", "ablate/study", "aggregate/metrics", "evaluate/nightly"]
 
 
 class Patient(httpx.HTTPTransport):

@@ -48,7 +48,7 @@ def test_without_a_model_no_heavy_library_is_imported(source, tmp_path):
     assert not imported & {"torch", "timm", "numba", "ray", "prefect", "zarr", "matplotlib"}
     verdict, *paths = map(str.strip, result.stdout.splitlines())
     assert verdict.startswith("All 8 frames are posed.")
-    assert paths == [str(tmp_path / name) for name in ("report.html", "trajectory.txt", "kitti")]
+    assert paths == [str(tmp_path / name) for name in ("report.html", "trajectory.txt", "poses.csv", "kitti")]
     assert read_tum(tmp_path / "trajectory.txt")[0].tolist() == list(range(8))
 
 

@@ -12,7 +12,8 @@ import pytest
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import pose_from
 from panopose.tracking.result import Segment
-from panopose_storage.exports import Scene, images, write_export
+from panopose_storage.exports import Scene, write_export
+from panopose_storage.exports.dataset import images
 from panopose_storage.exports.dataset import share_frames
 from panopose_storage.sources import open_sequence
 from tests.clips import difference, write_folder

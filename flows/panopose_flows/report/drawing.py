@@ -30,6 +30,8 @@ WIDTH, LOWEST, HIGHEST = 1000, 360, 640
 """Of the view from above, in pixels."""
 WEDGE, WEDGE_GAP, WEDGE_TURN = 16, 26, 0.5
 """A wedge's length, and how far the camera goes before the next, in those pixels; or how far it turns, in radians."""
+SOURCES = ("#5aa2ff", "#fb923c", "#c084fc", "#2dd4bf", "#a3e635", "#f1f5f9", "#fda4af", "#b08968")
+"""The colour of each source's path or photos. Beyond so many they repeat, and the legend names no more."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Drawing:
         """Pixels per unit, in the view from above."""
         self.square = _round_length(130 / self.scale)
         self.grid = Stroke("", "#2a3445", 1, _grid(self.extent, self.square))
-        self.strokes = _strokes(walk, self.centres, forwards, 1 / self.scale)
+        self.strokes = _strokes(tracked, self.centres, forwards, 1 / self.scale)
 
     def for_script(self) -> dict[str, Any]:
         points = self.points
@@ -202,20 +204,36 @@ def _grid(extent: np.ndarray, square: float) -> list[np.ndarray]:
     return [*corners, *corners.swapaxes(0, 1)]
 
 
-def _strokes(walk: Segment, centres: np.ndarray, forwards: np.ndarray, pixel: float) -> list[Stroke]:
+def paths_of(tracked: Tracked) -> dict[str, np.ndarray]:
+    """The places of the first segment that a path leads through, by source. None leads through photos."""
+    walk = tracked.segments[0]
+    return tracked.by_source(np.setdiff1d(walk.frames, walk.photos))
+
+
+def _strokes(tracked: Tracked, centres: np.ndarray, forwards: np.ndarray, pixel: float) -> list[Stroke]:
     """From the lowest to the uppermost. `pixel` is the length of one, from above."""
-    runs = [centres[run] for run in np.split(walk.frames, np.flatnonzero(np.diff(walk.frames) > 1) + 1)]
-    gaps = [(before[-1], after[0]) for before, after in pairwise(runs)]
-    dots = [dot for a, b in gaps for dot in np.linspace([a], [b], 2 + int(np.linalg.norm(b - a) / (7 * pixel)))]
+    walk, paths = tracked.segments[0], paths_of(tracked)
+    outlines, own = list[np.ndarray](), list[Stroke]()
+    for number, (name, places) in enumerate(tracked.by_source(walk.frames).items()):
+        colour, is_named = SOURCES[number % len(SOURCES)], number < len(SOURCES)
+        if name not in paths:
+            own.append(Stroke((name or "photo") * is_named, colour, 9, list(centres[places, None])))
+            continue
+        runs = [centres[run] for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)]
+        gaps = [(before[-1], after[0]) for before, after in pairwise(runs)]
+        dots = [dot for a, b in gaps for dot in np.linspace([a], [b], 2 + int(np.linalg.norm(b - a) / (7 * pixel)))]
+        outlines += runs
+        own.append(Stroke((name or "path") * is_named, colour, 2.5, runs + dots))
     loops = [centres[list(pair)] for pair in walk.loops]
     strokes = [
-        Stroke("", "#141a24", 5, runs),
-        Stroke("path", "#5aa2ff", 2.5, runs + dots),
+        Stroke("verified pair", "#7c8aa0", 1, [centres[list(pair)] for pair in walk.pairs]),
+        Stroke("", "#141a24", 5, outlines),
+        *own[::-1],
         Stroke("where the camera faces", "#fbbf24", 1.3, _wedges(centres[walk.frames], forwards[walk.frames], pixel)),
         Stroke("scale guessed", "#f87171", 13, [centres[[place]] for place in walk.guessed_scale]),
         Stroke("loop closure", "#f472b6", 2, loops),
         Stroke("", "#f472b6", 6, [end[None] for loop in loops for end in loop]),
-        Stroke("start", "#4ade80", 10, [runs[0][:1]]),
+        Stroke("start", "#4ade80", 10, [centres[places[:1]] for places in paths.values()]),
     ]
     return [stroke for stroke in strokes if stroke.lines]
 

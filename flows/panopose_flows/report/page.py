@@ -15,6 +15,8 @@ from panopose_storage.runs.ledger import writing_results
 
 REPORT = "report.html"
 MISSING = "–"
+FORMULA = re.compile(r"^(?=[\t\r\n]|\s*[=+\-@])")
+"""Where a `'` keeps a spreadsheet from taking text for a formula."""
 
 
 @contextmanager

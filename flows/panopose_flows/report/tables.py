@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from panopose.evaluation.metrics import METRICS
-from panopose_flows.report.page import MISSING, number
+from panopose_flows.report.page import FORMULA, MISSING, number
 
 HIGHER_IS_BETTER = {name for name, metric in METRICS.items() if metric.unit == "share"}
 
@@ -30,7 +30,6 @@ _LATEX_ESCAPES = str.maketrans(
         **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
     }
 )
-_FORMULA = re.compile(r"^(?=[\t\r\n]|\s*[=+\-@])")
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class Table:
 
 def csv_text(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> str:
     """Text that a spreadsheet would take for a formula gets a leading `'`."""
-    frame = pd.DataFrame(rows, columns=columns, dtype=object).replace(_FORMULA, "'", regex=True)
+    frame = pd.DataFrame(rows, columns=columns, dtype=object).replace(FORMULA, "'", regex=True)
     # All text is quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
     return frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
 

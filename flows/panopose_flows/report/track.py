@@ -14,9 +14,10 @@ from typing import Any
 import cv2
 import numpy as np
 
+from panopose.geometry.rays import lengths
 from panopose.stereo.fusion import Cloud
 from panopose.tracking.result import Segment, Status, Tracked
-from panopose_flows.report.drawing import WIDTH, Drawing, packed
+from panopose_flows.report.drawing import WIDTH, Drawing, packed, paths_of
 from panopose_flows.report.page import REPORT, publish, render_page
 from panopose_flows.report.ranges import UNKNOWN, ColourScale, is_known, rgb
 from panopose_storage.files import Location
@@ -34,6 +35,7 @@ KINDS = {
     Status.BLANK: ("#475467", "The image shows next to nothing."),
     Status.EDIT: ("#98a2b3", "A title card, a still picture or a fade."),
     Status.LOST: ("#c0262d", "Too little in common with the other frames."),
+    Status.UNPLACED: ("#e11d8f", "No other photo or frame confirms a place for it."),
 }
 """The colour and meaning of what became of a frame. Where frames share a pixel, the later kind shows."""
 PEOPLE, SKY = "#ff2d9b", "#00d5e6"
@@ -70,7 +72,10 @@ def publish_track_report(
         alarm=tracked.is_doubtful,
         tracked=tracked,
         walk=walk,
-        length=float(np.linalg.norm(np.diff(walk.T_world_camera[:, :3, 3], axis=0), axis=1).sum()),
+        noun="photo" if tracked.is_photo.all() else "frame",
+        length=_length(tracked) if drawing else 0.0,
+        sources=list(_sources(tracked)),
+        others=list(_others(tracked)),
         inliers=_median(tracked.inliers[walk.frames]),
         error_deg=_median(tracked.error_deg[walk.frames]),
         legend=[(kind, colour, counts[kind]) for kind, (colour, _) in KINDS.items() if counts[kind]],
@@ -88,7 +93,7 @@ def publish_track_report(
         },
         data={
             **(drawing.for_script() if drawing else {}),
-            "names": [frame.name for frame in tracked.frames],
+            "names": list(map(tracked.name_of, range(len(tracked.frames)))),
             "inliers": packed(tracked.inliers),
             "errors": packed(tracked.error_deg),
             "sharpness": packed(np.array([frame.sharpness for frame in tracked.frames])),
@@ -117,18 +122,43 @@ def _kinds(tracked: Tracked) -> list[str]:
     return [ELSEWHERE if place in elsewhere else status for place, status in enumerate(tracked.status)]
 
 
+def _length(tracked: Tracked) -> float | None:
+    """Of all sources' paths. None if there are only photos."""
+    centres, paths = tracked.T_world_camera[:, :3, 3], paths_of(tracked).values()
+    return float(sum(lengths(np.diff(centres[places], axis=0)).sum() for places in paths)) if paths else None
+
+
+def _sources(tracked: Tracked) -> Iterator[dict[str, Any]]:
+    parts = [tracked.by_source(segment.frames) for segment in tracked.segments]
+    for source in tracked.sources:
+        counts = {number: len(part[source.name]) for number, part in enumerate(parts, 1) if source.name in part}
+        yield {"source": source, "parts": ", ".join(map(str, counts)), "posed": sum(counts.values())}
+
+
+def _others(tracked: Tracked) -> Iterator[dict[str, Any]]:
+    """A row for each source of each other part."""
+    for number, segment in enumerate(tracked.segments[1:], start=2):
+        for places in tracked.by_source(segment.frames).values():
+            yield {"part": number, "frames": places, "points": len(segment.points)}
+
+
 def _median(values: np.ndarray) -> float | None:
     known = values[np.isfinite(values)]
     return float(np.median(known)) if len(known) else None
 
 
 def _gaps(tracked: Tracked, walk: Segment, kinds: list[str]) -> Iterator[dict[str, Any]]:
-    """Runs of frames that are not in the trajectory, for the same reason."""
-    posed = set(walk.frames.tolist())
-    for kind, run in groupby(range(len(kinds)), lambda place: None if place in posed else kinds[place]):
-        if kind:
-            frames = [tracked.frames[place] for place in run]
-            yield {"first": frames[0].name, "last": frames[-1].name, "count": len(frames), "why": KINDS[kind][1]}
+    """Runs of one source's frames that are not in the trajectory, for the same reason. Each photo is on its own."""
+    posed, is_photo = set(walk.frames.tolist()), tracked.is_photo
+
+    def key(place: int) -> tuple[str, int]:
+        source = tracked.source_of(place)
+        return kinds[place], place if is_photo[place] else source.places.start if source else 0
+
+    for found, run in groupby(range(len(kinds)), lambda place: None if place in posed else key(place)):
+        if found:
+            names = list(map(tracked.name_of, run))
+            yield {"first": names[0], "last": names[-1], "count": len(names), "why": KINDS[found[0]][1]}
 
 
 def _pictures(frame: Shown, scale: ColourScale) -> dict[str, Any]:

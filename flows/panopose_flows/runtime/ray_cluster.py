@@ -147,12 +147,15 @@ def can_grow() -> bool:
 
 
 def check_shared(out: object, inputs: Iterable[str]) -> None:
-    """Refuse storage that a cluster's nodes do not share, before any work depends on it."""
+    """Refuse storage that a cluster's nodes do not share, before any work depends on it.
+
+    `out` is None if only this node writes.
+    """
     if is_on_loopback():
         return
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    for location in (str(out), *inputs):
+    for location in inputs if out is None else (str(out), *inputs):
         path = to_path(location)
         if others and location == str(out) and not path.protocol:  # a folder on another disk may hold the same names
             with tempfile.NamedTemporaryFile(dir=_nearest(str(path)), prefix=".probe-") as probe:

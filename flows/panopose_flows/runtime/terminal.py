@@ -97,7 +97,8 @@ def watching_progress(watcher: Watcher) -> Iterator[None]:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Yield `show(done, total, note="")`. Where there is no terminal, it prints a line at every tenth of the work."""
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    title_column = TextColumn("{task.description}", markup=False)
+    columns = (title_column, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     note_column = TextColumn("{task.fields[note]}", markup=False)
     tenth, tell = -1, _watcher.get()(title)
     with Progress(

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
+from panopose.gps import Fixes
 from panopose.settings import TrackSettings
 from panopose.tracking.result import FrameRecord, Tracked
+from panopose_storage.files import digest
 from panopose_storage.sources import Sequence
 from panopose_storage.sources.picking import frames_at, pictured
 
@@ -17,11 +19,22 @@ class Clip:
     settings: TrackSettings
     start: int = 0
     stop: int | None = None
+    name: str = ""
+    """No other clip of the command has it."""
+    camera_height: float | None = None
+    is_tour: bool = False
+    """Whether its frames are photos in no order, which are not tracked but joined."""
+    fixes: Fixes | None = None
     show: Callable[[int, int], None] = lambda *_: None
 
     @property
     def camera(self) -> Camera:
         return self.sequence.camera.resized(min(self.sequence.camera.width, self.settings.width))
+
+    @property
+    def key(self) -> str:
+        """Changes with all that its own poses depend on, but for the settings."""
+        return digest(self.sequence.location, self.sequence.fingerprint(), self.start, self.stop, self.camera_height)
 
     @property
     def length(self) -> int:

@@ -1,6 +1,5 @@
 """What `track` is asked to do, checked against the footage before anything is written."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,22 +8,26 @@ from panopose.errors import MissingWeights, PanoPoseError
 from panopose.settings import Projection, TrackSettings, check_camera_height, overridden, parse_intrinsics
 from panopose.tracking.guide import Guide
 from panopose_flows.track.clip import Clip
+from panopose_flows.track.sources import check_one_camera, in_its_order, open_sources, unique_names
 from panopose_storage.exports import EXPORTS, check_exports
-from panopose_storage.files import Location
+from panopose_storage.files import Location, describe, refuse_credentials, shown, to_path
 from panopose_storage.runs.folder import output_path
-from panopose_storage.sources import Sequence, is_store, open_sequence
-from panopose_storage.sources.picking import frames_between
+from panopose_storage.sources import Intrinsics, Sequence
+from panopose_storage.sources.gps import check_gpx, read_fixes
+from panopose_storage.sources.picking import Several, frames_between
 
 if TYPE_CHECKING:
     from panopose.inference.model import Model
     from panopose.segmentation.segmenter import Segmenter
+
+NO_GPS = "none"
 
 
 @dataclass(frozen=True)
 class TrackRequest:
     """The arguments of `track`."""
 
-    source: str
+    sources: list[str]
     out: str
     exports: list[str] | None
     camera_height: float | None
@@ -37,6 +40,8 @@ class TrackRequest:
     intrinsics: str | None
     projection: Projection | None
     mask: str | None
+    gps: list[str] | None
+    gps_offset: float | None
     overrides: list[str] | None
     overwrite: bool
 
@@ -47,11 +52,42 @@ class TrackPlan:
 
     request: TrackRequest
     out: Location
-    clip: Clip
+    clips: list[Clip]
+    failures: list[str]
+    """Why the other sources cannot be used."""
+    is_several: bool
+    """Whether there are several, with those that fail. It sets the layout of the results."""
     exports: list[str]
-    camera_height: float | None
     variant: str | None
     model: "Model | None"
+
+    @property
+    def clip(self) -> Clip:
+        """The first. All have its settings and its kind of camera."""
+        return self.clips[0]
+
+    @property
+    def footage(self) -> Sequence | Several:
+        return Several({clip.name: clip.sequence for clip in self.clips}) if self.is_several else self.clip.sequence
+
+    @property
+    def inputs(self) -> tuple[str | None, ...]:
+        """All that is read."""
+        request, gpx = self.request, (one for one in self.request.gps or [] if one != NO_GPS)
+        return *request.sources, *(clip.sequence.location for clip in self.clips), request.mask, request.run, *gpx
+
+    @cached_property
+    def network(self) -> "Model | None":
+        """What joins by appearance. None without DINOv2. It imports torch, so only a join with work to do asks."""
+        from panopose.inference.model import site_network
+
+        try:
+            network = site_network(self.model, _device())
+            if network.method.backbone:
+                network.method.backbone.load()
+        except MissingWeights:
+            return None
+        return network
 
     @property
     def guide(self) -> Guide | None:
@@ -73,7 +109,8 @@ class TrackPlan:
 def plan_track(request: TrackRequest) -> TrackPlan:
     """Check the options, the footage and the model, in that order."""
     exports, run = list(dict.fromkeys(request.exports or [])), request.run
-    if run is None and (option := "--network-only" if request.network_only else request.variant and "--variant"):
+    option = "--network-only" if request.network_only else request.variant and "--variant"
+    if run is None and option:
         raise PanoPoseError(f"{option}: there is no network. Name a finished run with --model.")
     check_camera_height(request.camera_height)
     if request.max_frames is not None and request.max_frames < 1:
@@ -82,12 +119,20 @@ def plan_track(request: TrackRequest) -> TrackPlan:
     settings = overridden(TrackSettings, TrackSettings().model_dump(), request.overrides or [])
     out, intrinsics = output_path(request.out), parse_intrinsics(request.intrinsics)
 
-    sequence = _opener(request.source)(request.source, intrinsics, projection=request.projection, mask=request.mask)
-    where, is_drive = sequence.location, not sequence.camera.wraps
-    if str(out) == where:
+    gpx = _gpx_files(request)
+
+    clips, failures = _clips(request, settings, intrinsics, gpx)
+    clip, is_several = clips[0], len(clips) + len(failures) > 1
+    where, is_drive = clip.sequence.location, not clip.camera.wraps
+    if any(str(out) == one.sequence.location for one in clips):
         raise PanoPoseError(f"{out}: exports would be taken for footage here. Name a new folder as --out.")
-    clip = Clip(sequence, settings, *frames_between(sequence, request.start, request.end))
-    camera_height = request.camera_height or sequence.camera_height
+    if is_several and option:
+        raise PanoPoseError(f"{option}: it chains the frames of one clip. Track each source into its own --out.")
+    if is_several and request.mask and describe(to_path(request.mask)).is_folder:
+        raise PanoPoseError(
+            f"--mask {shown(request.mask)}: a folder of masks is for one source. "
+            "Give one image for all, or put masks/ beside each source's frames."
+        )
     variant = request.variant or ("hem-train" if request.network_only and is_drive else None)
     if not is_drive and (variant or "video" in exports):
         raise PanoPoseError(f"{where}: {'--variant' if variant else '--export video'} is for drives, not panoramas.")
@@ -96,11 +141,56 @@ def plan_track(request: TrackRequest) -> TrackPlan:
             f"{where}: --export {ranged[0]} needs tracked points, and on a drive the network alone gives none. "
             "Leave out --variant and --network-only."
         )
-    if variant and not camera_height:
+    if variant and not clip.camera_height:
         raise PanoPoseError(f"{where}: the network's lengths follow from the camera's height. Give --camera-height.")
+    if "geojson" in exports and all(one.fixes is None for one in clips):
+        raise PanoPoseError(f"{where}: --export geojson needs GPS, and there is none. Give a GPX file with --gps.")
 
     model = None if run is None else _model(run, variant, clip)
-    return TrackPlan(request, out, clip, exports, camera_height, variant, model)
+    plan = TrackPlan(request, out, clips, failures, is_several, exports, variant, model)
+    if (tour := next((one for one in clips if one.is_tour), None)) and not plan.network:
+        raise PanoPoseError(
+            f"{tour.sequence.location}: these are photos in no order, and joining them needs the weights of DINOv2, "
+            "which are not cached and could not be downloaded. Run `panopose fetch-weights` with a connection."
+        )
+    return plan
+
+
+def _gpx_files(request: TrackRequest) -> list[str] | None:
+    """None if no GPS is to be used, not even that in the photos."""
+    given = request.gps or []
+    files = [one for one in given if one != NO_GPS]
+    if files and NO_GPS in given:
+        raise PanoPoseError(f"--gps {NO_GPS}: it turns GPS off, and a file is given too. Leave one out.")
+    if request.gps_offset is not None and not files:
+        raise PanoPoseError("--gps-offset: it pairs a GPX file with the footage, and there is none. Give --gps FILE.")
+    check_gpx(files)
+    return None if NO_GPS in given else files
+
+
+def _clips(
+    request: TrackRequest, settings: TrackSettings, intrinsics: Intrinsics | None, gpx: list[str] | None
+) -> tuple[list[Clip], list[str]]:
+    """At least one, and why the others cannot be used."""
+    if not request.sources:
+        raise PanoPoseError("No source was given. Name a video or a folder.")
+    refuse_credentials(request.sources)
+    sequences, failures = open_sources(request.sources, intrinsics, request.projection, request.mask)
+    clips = []
+    if sequences:
+        check_one_camera(sequences)
+    for sequence, name in zip(sequences, unique_names(sequences) if sequences else [], strict=True):
+        try:
+            start, stop = frames_between(sequence, request.start, request.end)
+            fixes = None if gpx is None else read_fixes(sequence, gpx, request.gps_offset)
+            height = request.camera_height or sequence.camera_height
+            clip = Clip(sequence, settings, start, stop, name, height, fixes=fixes)
+            clips.append(clip if request.network_only else in_its_order(clip))
+        except PanoPoseError as error:
+            failures.append(str(error))
+    if not clips:
+        raise PanoPoseError(" ".join(dict.fromkeys(failures)))
+    return clips, failures
 
 
 def _model(run: str, variant: str | None, clip: Clip) -> "Model":
@@ -121,11 +211,3 @@ def _device() -> str:
     from panopose_flows.runtime.workers import local_gpus
 
     return "cuda" if local_gpus() else "cpu"
-
-
-def _opener(source: str) -> Callable[..., Sequence]:
-    if not is_store(source):
-        return open_sequence
-    from panopose_storage.store.intake import open_stored  # other footage need not wait for Zarr's import
-
-    return open_stored

@@ -57,9 +57,9 @@ def load_preview(out: Location, tracked: Tracked) -> tuple[Cloud | None, list[Sh
         labels, masks = arrays.get(f"{place}/labels"), list[np.ndarray]()
         if labels is not None:
             masks = [labels == PEOPLE, labels == SKY]
-            if tracked.ego_mask is not None:
-                masks[0] |= ~resize_mask(tracked.ego_mask, tracked.camera.resized(*labels.shape[::-1]))
-        return Shown(tracked.frames[place].name, arrays[f"{place}/image"], arrays[f"{place}/range"], *masks)
+            if (ego_mask := tracked.ego_mask_of(place)) is not None:
+                masks[0] |= ~resize_mask(ego_mask, tracked.camera.resized(*labels.shape[::-1]))
+        return Shown(tracked.name_of(place), arrays[f"{place}/image"], arrays[f"{place}/range"], *masks)
 
     cloud = None
     if len(arrays.get("cloud/points", ())):

@@ -1,36 +1,37 @@
-"""The output folder of `track`: the trajectory, the report, the other parts and the exports."""
+"""The output folder of `track`: the poses, the report, the other parts and the exports."""
 
+import hashlib
+import math
 import re
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose.settings import TrackSettings
+from panopose.gps import geodetic
+from panopose.tracking.guide import Network
 from panopose.tracking.result import Segment, Tracked
 from panopose.tracking.verdict import doubts_of_exports, write_verdict
-from panopose_flows.report.page import REPORT, publishing, tell_kept
+from panopose_flows.report.page import FORMULA, REPORT, publishing, tell_kept
 from panopose_flows.report.track import publish_track_report
 from panopose_flows.runtime.terminal import console, progress_bar
-from panopose_flows.track.chaining import STEPS
+from panopose_flows.track.folder import PARTS, POSES, TRAJECTORIES, TRAJECTORY
 from panopose_flows.track.plan import TrackPlan
 from panopose_flows.track.preview import keep_preview, load_preview, preview_stamp
 from panopose_storage.exports import EXPORTS, MAX_FRAMES, Scene, write_export
 from panopose_storage.exports.dense import Dense
 from panopose_storage.exports.dense.kept import KEPT
-from panopose_storage.exports.images import IMAGES, MASKS
-from panopose_storage.files import Location
-from panopose_storage.runs.folder import OutputFolder, check_spared
+from panopose_storage.files import Location, matching
+from panopose_storage.runs.folder import check_spared
 from panopose_storage.runs.ledger import ListedFolder
-from panopose_storage.runs.tracked import TRACKED
-from panopose_storage.trajectory import write_tum
+from panopose_storage.trajectory import tum_values, write_tum
 
-TRAJECTORY, PARTS = "trajectory.txt", "parts"
-_OF_EXPORTS = {"depth_width"}
-"""Settings on which the poses do not depend."""
-_UNMASKED = "people not masked"
+_COLUMNS = ["source", "frame", "name", "time", "part", "x", "y", "z", "qx", "qy", "qz", "qw"]
+_UNMASKED, _POSES = "people not masked", " for the poses "
+_TITLED = 5
+"""So many sources are named in the report's title."""
 
 
 @dataclass(frozen=True)
@@ -41,68 +42,90 @@ class _Recipe:
     depth_width: int | None
     unmasked: bool = False
     """Whether people were to be masked, and DINOv2 was missing."""
+    poses: str = ""
+    """Their stamp."""
 
     @classmethod
     def parse(cls, text: str) -> "_Recipe":
         frames, width = (re.search(rf"{option}(\d+)", text) for option in ("--max-frames ", "depth_width="))
-        return cls(int(frames[1]) if frames else None, int(width[1]) if width else None, _UNMASKED in text)
+        poses = text.partition(_POSES)[2]
+        return cls(int(frames[1]) if frames else None, int(width[1]) if width else None, _UNMASKED in text, poses)
 
-    def __str__(self) -> str:
+    @property
+    def options(self) -> str:
         options = {"--max-frames ": self.max_frames, "--set depth_width=": self.depth_width}
         words = [f"{option}{value}" for option, value in options.items() if value]
         return " ".join(words + [f"and {_UNMASKED}"] * self.unmasked)
 
-
-def claim_folder(plan: TrackPlan) -> AbstractContextManager[None]:
-    """Hold `--out`, unless its results came from other footage or settings, or an input would be replaced."""
-    request, clip, sequence, out = plan.request, plan.clip, plan.clip.sequence, plan.out
-    model = plan.model and plan.model.digest()
-    record = clip.settings.model_dump(exclude=_OF_EXPORTS) | {
-        "camera_height": plan.camera_height,
-        "variant": plan.variant,
-        "network_only": request.network_only,
-        "frames": [clip.start, clip.stop],
-        "inputs": {"source": sequence.location, "footage": sequence.fingerprint(), "model": model},
-    }
-    inputs = (request.source, sequence.location, request.mask, request.run)
-    with_images = [out / name for name in plan.exports if EXPORTS[name].has_images]
-    check_spared(inputs, [export / kind for export in with_images for kind in (IMAGES, MASKS)], out)
-    listed = (pattern for name in (PARTS, *EXPORTS) for pattern in ListedFolder(out / name).patterns)
-    results = (REPORT, TRAJECTORY, *listed, STEPS, TRACKED, KEPT)
-    defaults = TrackSettings().model_dump(exclude=_OF_EXPORTS)
-    return OutputFolder(out, "track", record, results, request.overwrite, defaults, inputs).claim()
+    def __str__(self) -> str:
+        return self.options + f"{_POSES}{self.poses}" * bool(self.poses)
 
 
-def write_results(plan: TrackPlan, tracked: Tracked) -> tuple[str, list[Location], list[str]]:
-    """The verdict, what was written, and why the rest was not. One refusal does not hold up the others."""
-    out, scene = plan.out, _scene(plan, tracked)
-    names = [PARTS] * bool(scene.others) + plan.exports
-    verdict, preview = _verdict(plan, tracked), preview_stamp(out)
-    _publish(plan, tracked, verdict)  # the exports may take long
-    refusals = {name: _fill(name, scene, plan) for name in names}
-    if (verdict, preview) != ((verdict := _verdict(plan, tracked)), preview_stamp(out)):
-        _publish(plan, tracked, verdict)
+def stamp_of(tracked: Tracked) -> str:
+    """Changes with a result's poses and names, but not with their last digits, which a number of cores can change."""
+    summary = hashlib.sha256(repr([(one.name, one.places) for one in tracked.sources]).encode())
+    for segment in tracked.segments:
+        for values in segment.frames, segment.T_world_camera.round(4), np.round(segment.origin or (), 7):
+            summary.update((values + 0.0).tobytes())
+    return summary.hexdigest()[:12]
+
+
+def write_results(
+    plan: TrackPlan, tracked: Tracked, stamp: str, notes: list[str]
+) -> tuple[str, list[Location], list[str]]:
+    """The verdict, what was written, and why the rest was not. One refusal does not hold up the others.
+
+    `stamp` stands for the poses, and is empty for those of the one clip that the folder began with. What was written
+    for others is written again, asked for or not.
+    """
+    out, asked = plan.out, plan.request.max_frames or MAX_FRAMES
+    scene_of = cache(partial(_scene, plan, tracked))
+    scene = scene_of(asked, width := plan.clip.settings.depth_width)
+    names = [TRAJECTORIES] * plan.is_several + [PARTS] * bool(scene.others) + plan.exports
+    verdict, preview = _verdict(plan, tracked, stamp, notes), preview_stamp(out)
+    _publish(plan, tracked, verdict, stamp)  # the exports may take long
+    refusals = {name: _fill(name, scene, plan, stamp) for name in names}
+    for name in [name for name in _out_of_date(out, stamp) if name not in names]:
+        had = _Recipe.parse(ListedFolder(out / name).recipe)
+        refusals[name] = _fill(name, scene_of(had.max_frames or asked, had.depth_width or width), plan, stamp)
+        names += [name] * ListedFolder(out / name).has_files()
+    if (verdict, preview) != ((verdict := _verdict(plan, tracked, stamp, notes)), preview_stamp(out)):
+        _publish(plan, tracked, verdict, stamp)
     _tell_of_other_widths(plan, scene.depth_camera.width)
-    written = [out / name for name in (REPORT, TRAJECTORY, *names) if not refusals.get(name)]
+    written = [out / name for name in (REPORT, TRAJECTORY, POSES, *names) if not refusals.get(name)]
     return verdict, written, list(filter(None, refusals.values()))
 
 
-def _scene(plan: TrackPlan, tracked: Tracked) -> Scene:
-    clip = plan.clip
-    model = plan.model if clip.camera.wraps else None  # a drive's network knows only the road's plane
-
+def _scene(plan: TrackPlan, tracked: Tracked, max_frames: int, width: int) -> Scene:
     def of(segment: Segment) -> Scene:
         part = replace(tracked, segments=[segment])
-        dense = Dense(clip.sequence, part, clip.settings.depth_width, plan.out / KEPT, lambda: plan.segmenter, model)
-        return Scene(clip.sequence, part, plan.request.max_frames or MAX_FRAMES, dense=dense)
+        dense = Dense(plan.footage, part, width, plan.out / KEPT, lambda: plan.segmenter, _network(plan, segment))
+        return Scene(plan.footage, part, max_frames, dense=dense)
 
     main, *others = map(of, tracked.segments)
     return replace(main, others=tuple(others))
 
 
-def _verdict(plan: TrackPlan, tracked: Tracked) -> str:
+def _network(plan: TrackPlan, segment: Segment) -> Network | None:
+    """What fills in range. Stereo between photos leaves holes, and a drive's network knows only the road's plane."""
+    if not plan.clip.camera.wraps:
+        return None
+    return plan.model or (plan.network if segment.photos else None)
+
+
+def _out_of_date(out: Location, stamp: str) -> list[str]:
+    """The folders with files of other poses. One that was being replaced may have some."""
+    folders = {name: ListedFolder(out / name) for name in (TRAJECTORIES, PARTS, *EXPORTS)}
+    return [
+        name
+        for name, folder in folders.items()
+        if (_Recipe.parse(folder.recipe).poses != stamp or (stamp and not folder.is_settled)) and folder.has_files()
+    ]
+
+
+def _verdict(plan: TrackPlan, tracked: Tracked, stamp: str, notes: list[str]) -> str:
     """It goes by what lies in the folder, so a later command says what still holds."""
-    recipes, has_network = _dense_recipes(plan.out), bool(plan.model) and plan.clip.camera.wraps
+    recipes, has_network = _dense_recipes(plan.out), bool(_network(plan, tracked.segments[0]))
     doubts = doubts_of_exports(
         tracked,
         by_stereo_alone=bool(recipes.keys() & {"depth", "confidence"}) and not has_network,
@@ -110,7 +133,8 @@ def _verdict(plan: TrackPlan, tracked: Tracked) -> str:
         unmasked=[name for name, recipe in recipes.items() if recipe.unmasked],
         earlier=[name for name, recipe in recipes.items() if not recipe.depth_width],
     )
-    return " ".join([write_verdict(tracked), *doubts])
+    stale = [f"{name}/ is out of date: it holds earlier poses." for name in _out_of_date(plan.out, stamp)]
+    return " ".join([write_verdict(tracked), *notes, *doubts, *stale])
 
 
 def _known_share(out: Location, tracked: Tracked) -> float | None:
@@ -136,53 +160,119 @@ def _tell_of_other_widths(plan: TrackPlan, width: int) -> None:
                 )
 
 
-def _publish(plan: TrackPlan, tracked: Tracked, verdict: str) -> None:
-    with publishing(plan.out) as folder:
+def _publish(plan: TrackPlan, tracked: Tracked, verdict: str, stamp: str) -> None:
+    names = [clip.name for clip in plan.clips] if plan.is_several else [plan.clip.sequence.name]
+    title = ", ".join(names[:_TITLED]) + f" and {len(names) - _TITLED} more" * (len(names) > _TITLED)
+    with publishing(plan.out, renewed_with=POSES if stamp else None) as folder:
         _write_trajectory(folder / TRAJECTORY, tracked)
-        publish_track_report(folder, plan.clip.sequence.name, tracked, verdict, *load_preview(plan.out, tracked))
+        (folder / POSES).write_bytes(poses_csv(tracked, plan.clip.name))
+        publish_track_report(folder, title, tracked, verdict, *load_preview(plan.out, tracked))
 
 
-def _fill(name: str, scene: Scene, plan: TrackPlan) -> str | None:
-    """Write what `PARTS` or an export lacks, or all of it if it is out of date. Returns why it cannot."""
+def _fill(name: str, scene: Scene, plan: TrackPlan, stamp: str) -> str | None:
+    """Write what a folder of trajectories or an export lacks, or all of it if it is out of date. Returns why not."""
     folder, export = ListedFolder(plan.out / name), EXPORTS.get(name)
     had, is_dense = _Recipe.parse(folder.recipe), bool(export and export.is_dense)
-    wanted = _Recipe(
-        scene.max_frames if export and export.has_images else None, scene.depth_camera.width if is_dense else None
-    )
+    max_frames = scene.max_frames if export and export.has_images else None
+    wanted = _Recipe(max_frames, scene.depth_camera.width if is_dense else None, poses=stamp)
+    has_other_poses = had.poses != stamp and folder.has_files()
+    if has_other_poses and (refusal := _make_way(folder, plan)):
+        return refusal
     # Only where it matters is DINOv2 looked for. What an earlier version wrote stays while it is whole.
     is_stale = had.depth_width not in (None, wanted.depth_width) or bool(had.unmasked and plan.segmenter)
-    has_other_frames = had.max_frames != wanted.max_frames
+    has_other_frames = had.max_frames != wanted.max_frames and not has_other_poses
     if (has_other_frames and folder.is_whole()) or ((has_other_frames or is_stale) and folder.changed()):
-        return f"{folder.path}: it was written with {had}. Remove the folder to have it written again."
-    if is_stale or folder.needs_writing():
+        return f"{folder.path}: it was written with {had.options}. Remove the folder to have it written again."
+    if (name == PARTS and not scene.others) or (name == TRAJECTORIES and not plan.is_several):
+        folder.clear()
+    elif has_other_poses or is_stale or folder.needs_writing():
         wanted = replace(wanted, unmasked=is_dense and plan.clip.settings.auto_mask and not plan.segmenter)
         if wanted.unmasked and had.depth_width and not had.unmasked and folder.has_files():
             return (
                 f"{folder.path}: its people are masked, and without DINOv2 they would not be. "
                 "Run `panopose fetch-weights` with a connection, or remove the folder."
             )
-        if is_stale and folder.has_files():
-            console.print(f"Writing {folder.path} again, since it was written with {had}.")
+        if export and (has_other_poses or is_stale) and folder.has_files():
+            reason = "the poses have changed" if has_other_poses else f"it was written with {had.options}"
+            console.print(f"Writing {folder.path} again, since {reason}.")
         try:
-            with folder.writing(str(wanted)) as partial:
-                _write(name, scene, partial)
+            with folder.writing(str(wanted)) as staged:
+                _write(name, scene, staged)
                 if is_dense:
                     keep_preview(plan.out, scene)
         except PanoPoseError as error:
-            return str(error)
+            if not has_other_poses:
+                return str(error)
+            folder.clear()
+            return f"{error} {folder.path} held earlier poses, and is removed."
     tell_kept(folder.changed(), folder.missing())
     return None
 
 
+def _make_way(folder: ListedFolder, plan: TrackPlan) -> str | None:
+    """For the files of new poses. Returns why those of the earlier ones have to stay."""
+    if changed := folder.changed():
+        return (
+            f"{folder.path}: it holds earlier poses, and {changed[0].name} in it was changed. "
+            "Move the folder away to have it written again."
+        )
+    try:
+        check_spared(plan.inputs, matching(plan.out, folder.patterns), plan.out)
+    except PanoPoseError as error:
+        return str(error)
+    if aside := folder.set_aside():
+        console.print(f"An earlier version wrote {folder.path}. In case you changed its files, they are in {aside}.")
+    return None
+
+
 def _write(name: str, scene: Scene, folder: Path) -> None:
-    if name == PARTS:
+    if name == TRAJECTORIES:
+        _write_trajectories(folder, scene.tracked)
+    elif name == PARTS:
         for number, part in enumerate(scene.others, start=2):
             _write_trajectory(folder / f"{number}.txt", part.tracked)
+            if part.tracked.sources:
+                _write_trajectories(folder / str(number), part.tracked)
     else:
         with progress_bar(f"Exporting {name}") as show:
             write_export(name, scene, folder, show)
 
 
-def _write_trajectory(path: Path, tracked: Tracked) -> None:
+def _write_trajectories(folder: Path, tracked: Tracked) -> None:
+    """One for each source that the first segment has frames of."""
+    folder.mkdir(exist_ok=True)
+    for name in tracked.by_source(tracked.segments[0].frames):
+        _write_trajectory(folder / f"{name}.txt", tracked, name)
+
+
+def _write_trajectory(path: Path, tracked: Tracked, source: str | None = None) -> None:
+    """Of one source, since each has its own clock. By default that is the first one in the first segment."""
     main = tracked.segments[0]
-    write_tum(path, np.array([tracked.frames[frame].time for frame in main.frames]), main.T_world_camera)
+    groups = tracked.by_source(main.frames)
+    places = groups[source or next(iter(groups))]
+    times = np.array([tracked.frames[place].time for place in places])
+    write_tum(path, times, main.T_world_camera[np.searchsorted(main.frames, places)])
+
+
+def poses_csv(tracked: Tracked, name: str) -> bytes:
+    """A row for every frame. `name` is that of the source, if there is only one."""
+    has_gps = any(segment.origin for segment in tracked.segments)
+    columns = _COLUMNS + ["latitude", "longitude", "altitude"] * has_gps
+    posed = dict[int, list[str]]()
+    for number, segment in enumerate(tracked.segments, start=1):
+        values = tum_values(segment.T_world_camera)
+        values = np.column_stack([values, geodetic(segment)]) if segment.origin else values
+        for place, row in zip(segment.frames.tolist(), values.tolist(), strict=True):
+            posed[place] = [str(number), *("" if math.isnan(value) else f"{value:.9f}" for value in row)]
+    lines = [",".join(columns)]
+    for place, frame in enumerate(tracked.frames):
+        source = own.name if (own := tracked.source_of(place)) else name
+        cells = [_cell(source), str(frame.index), _cell(frame.name), f"{frame.time:.9f}", *posed.get(place, [])]
+        lines.append(",".join(cells) + "," * (len(columns) - len(cells)))
+    return "\n".join([*lines, ""]).encode(errors="replace")  # a file's name need not be valid Unicode
+
+
+def _cell(text: str) -> str:
+    """Quoted also if it has a semicolon or a tab, at which some spreadsheets split, and `csv` would not."""
+    text = FORMULA.sub("'", text)
+    return '"{}"'.format(text.replace('"', '""')) if re.search(r'[,;"\t\r\n]', text) else text

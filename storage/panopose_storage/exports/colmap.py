@@ -12,7 +12,7 @@ from panopose.geometry.camera import Camera, Pinhole, pixel_rays
 from panopose.geometry.pose import invert, pose_from
 from panopose.tracking.observations import Observations
 from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.images import Cut, uncut, write_images
+from panopose_storage.exports.dataset.images import Cut, uncut, write_images
 from panopose_storage.exports.scene import Scene, Show, phases
 
 MASK_ENDINGS = (".jpg.png", ".png")
@@ -94,6 +94,7 @@ def _views(panoramas: Dataset) -> Dataset:
     views = replace(
         panoramas,
         camera=camera,
+        places=[place for place in panoramas.places for _ in VIEWS],
         frames=[frame for frame in panoramas.frames for _ in VIEWS],
         stems=[f"{stem}_{view:02d}" for stem in panoramas.stems for view in range(len(VIEWS))],
         T_world_camera=(panoramas.T_world_camera[:, None] @ T_panorama_view).reshape(-1, 4, 4),

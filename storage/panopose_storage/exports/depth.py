@@ -36,13 +36,15 @@ def export_confidence(scene: Scene, folder: Path, show: Show) -> None:
 
 
 def _frames(scene: Scene, folder: Path, show: Show) -> Iterator[tuple[Path, RangeMap]]:
-    """Each posed frame's path without an ending, and its map."""
+    """Each posed frame's path without an ending, and its map. Of several sources, each has a folder."""
     done, total = count(1), sum(len(part.segment.frames) for part in scene.parts)
     for number, part in enumerate(scene.parts):
-        (own := folder / part_name("part", number) if number else folder).mkdir(exist_ok=True)
-        places = part.segment.frames.tolist()
+        own, places = folder / part_name("part", number) if number else folder, part.segment.frames.tolist()
+        for name in scene.tracked.by_source(part.segment.frames):
+            (own / name).mkdir(parents=True, exist_ok=True)
         for place, found in zip(places, part.dense.maps(places, lambda: show(next(done), total)), strict=True):
-            yield own / f"{scene.tracked.frames[place].index:06d}", found
+            source = scene.tracked.source_of(place)
+            yield own / (source.name if source else "") / f"{scene.tracked.frames[place].index:06d}", found
 
 
 def _levels(found: RangeMap, camera: Camera) -> np.ndarray:

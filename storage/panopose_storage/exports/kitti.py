@@ -14,8 +14,9 @@ def export_kitti(scene: Scene, folder: Path, show: Show) -> None:
     if len(lacking := np.setdiff1d(np.arange(len(frames)), scene.segment.frames)):
         raise PanoPoseError(
             f"{scene.sequence.location}: --export kitti needs a pose for every frame, and lacks {len(lacking)} of "
-            f"{len(frames)}, first at {frames[lacking[0]].name}. "
+            f"{len(frames)}, first at {scene.tracked.name_of(lacking[0])}. "
             "Use trajectory.txt, or track an unbroken part with --start and --end."
         )
-    write_kitti(folder / "poses.txt", scene.segment.T_world_camera)
+    for name, places in scene.tracked.by_source(scene.segment.frames).items():
+        write_kitti(folder / f"{name or 'poses'}.txt", scene.segment.T_world_camera[places])
     show(1, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import transform
 from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.images import IMAGES, MASKS, write_images
+from panopose_storage.exports.dataset.images import IMAGES, MASKS, write_images
 from panopose_storage.exports.ply import write_ply
 from panopose_storage.exports.scene import Scene, Show, part_name, phases
 

@@ -11,7 +11,7 @@ import numpy as np
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import invert
 from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.images import write_images
+from panopose_storage.exports.dataset.images import write_images
 from panopose_storage.exports.scene import Scene, Show, phases
 
 CAMERA_ID = "panopose"

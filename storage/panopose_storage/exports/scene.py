@@ -14,6 +14,7 @@ from panopose.stereo.fusion import Cloud
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense import Dense
+from panopose_storage.sources.picking import Several
 from panopose_storage.sources.record import Sequence
 
 MAX_FRAMES = 300
@@ -26,7 +27,7 @@ Show: TypeAlias = Callable[[int, int], None]
 class Scene:
     """The first segment of `tracked`."""
 
-    sequence: Sequence
+    sequence: Sequence | Several
     tracked: Tracked
     max_frames: int = MAX_FRAMES
     """The most frames that an export with images takes, from all parts together."""

@@ -12,7 +12,7 @@ from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import invert
 from panopose.ground.road import composition, over_level_road
 from panopose_storage.exports.scene import Scene, Show, part_name
-from panopose_storage.sources.picking import frames_at
+from panopose_storage.sources.picking import tracked_frames
 
 GAP = 5
 MAX_WIDTH = 960
@@ -43,8 +43,11 @@ def _film(scene: Scene, path: Path) -> Iterator[None]:
         # Frames without times of their own are one second apart.
         stream = container.add_stream("h264", rate=rate if 1 < rate <= 120 else 10, options={"preset": "veryfast"})
         stream.width, stream.height = camera.width // 2 * 2, 3 * camera.height // 2 * 2
-        frames = frames_at(scene.sequence, camera.width, [record.index for record in records])
-        for frame, T in zip(frames, segment.T_world_camera, strict=True):
+        frames = tracked_frames(scene.sequence, scene.tracked, camera.width, segment.frames)
+        starts = {source.places.start for source in scene.tracked.sources}
+        for place, frame, T in zip(segment.frames, frames, segment.T_world_camera, strict=True):
+            if place in starts:
+                recent.clear()
             recent.append((frame.image, T))
             first, T_first = recent[0]
             parameters = over_level_road(invert(T_first) @ T, segment.camera_height)

@@ -48,8 +48,13 @@ class OutputFolder:
                 remove_below(self.path, self._found())
             # Reports and the nightly history know a run by its record, so one that still holds is left as it is.
             if self.overwrite or (saved := read_record(self.path)) is None or self._difference(saved):
-                write_file(self.path / RECORD, json.dumps(self._wanted(), indent=2) + "\n")
+                self.save_record()
             yield
+
+    def save_record(self) -> None:
+        """While the folder is held."""
+        if read_record(self.path) != self._wanted():
+            write_file(self.path / RECORD, json.dumps(self._wanted(), indent=2) + "\n")
 
     def _wanted(self) -> dict[str, Any]:
         return json.loads(json.dumps({"format_version": FORMAT_VERSION, "command": self.command, **self.record}))

@@ -97,6 +97,11 @@ def writing_results(out: Location, renewed_with: str | None = None) -> Iterator[
         ledger.place(partial, new, found)
 
 
+def written_results(out: Location) -> set[str]:
+    """The names of the files that `writing_results` has put into `out`."""
+    return set(_Ledger.read(out, out / LEDGER).written)
+
+
 def _digests_below(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): _digest(path) for path in sorted(folder.rglob("*")) if path.is_file()}
 
@@ -125,8 +130,13 @@ class ListedFolder:
         """The options that it was written with."""
         return self._ledger().recipe
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether it was written, and that was not interrupted."""
+        return self._ledger().is_settled
+
     def is_whole(self) -> bool:
-        return self._ledger().is_settled and not self.missing()
+        return self.is_settled and not self.missing()
 
     def has_files(self) -> bool:
         """Whether any that was written is still there."""
@@ -144,6 +154,24 @@ class ListedFolder:
         if ledger.seen != seen:
             ledger.save()
         return [self.path / name for name in ledger.changed(found, {})]
+
+    def set_aside(self) -> Location | None:
+        """Files from before there were digests may have been changed. They go into a new folder, which is returned."""
+        ledger = self._ledger()
+        if not (found := ledger.digests([name for name, digests in ledger.written.items() if not digests])):
+            return None
+        aside = self.path.with_name(f"{self.path.name}-{_digest(ledger.file)[:8]}")
+        for name in found:
+            (aside / name).parent.mkdir(parents=True, exist_ok=True)
+            copy_file(self.path / name, aside / name)
+        remove_below(self.path, [self.path / name for name in found])
+        return aside
+
+    def clear(self) -> None:
+        """Remove the listed files and the list. None of them has been changed."""
+        ledger = self._ledger()
+        present = [self.path / name for name in stamps(self.path, ledger.written)]
+        remove_below(self.path.parent, [*present, ledger.file])
 
     def needs_writing(self) -> bool:
         return not self.is_whole() and not _has_index(self.changed())

@@ -35,11 +35,13 @@ def save_tracked(path: Location, tracked: Tracked) -> None:
         "doubts": [(one.is_level, one.torn) for one in tracked.segments],
         "site": [(one.photos, one.pairs, one.origin) for one in tracked.segments],
     }
-    arrays: dict[str, Any] = {"header": json.dumps(header).encode(), "inliers": tracked.inliers}
-    arrays |= {"error_deg": tracked.error_deg} | ({} if tracked.ego_mask is None else {"rig_mask": tracked.ego_mask})
+    arrays: dict[str, Any] = {"header": json.dumps(header, default=np.generic.item).encode()}
+    arrays |= {"inliers": tracked.inliers, "error_deg": tracked.error_deg}
+    arrays |= {} if tracked.ego_mask is None else {"rig_mask": tracked.ego_mask}
     for k, segment in enumerate(tracked.segments):
         arrays |= {f"{k}/{name}": getattr(segment, name) for name in _SEGMENT_ARRAYS}
         arrays |= {f"{k}/seen/{name}": array for name, array in vars(segment.observations).items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial:
         np.savez(partial, **arrays)
 

@@ -33,6 +33,7 @@ __all__ = [
     "Sequence",
     "is_store",
     "only_sequence",
+    "open_clips",
     "open_sequence",
     "open_singles",
     "open_source",
@@ -128,13 +129,24 @@ def open_sequence(
     projection: Projection | None = None,
     mask: str | None = None,
 ) -> Sequence:
-    """The one sequence of a source. A folder with `frames/` is one, whatever else is in it."""
+    """The one sequence of a source."""
+    return only_sequence(source, open_clips(source, intrinsics, projection=projection, mask=mask).sequences)
+
+
+def open_clips(
+    source: str | Path | UPath,
+    intrinsics: Intrinsics | None = None,
+    *,
+    projection: Projection | None = None,
+    mask: str | None = None,
+) -> Found:
+    """As `open_source`, but a folder with `frames/` is one sequence, whatever else is in it."""
     root = describe(path) if _exists(path := _source_path(source)) else None
     if root and images_below(root.inside, "frames"):
         check_projection(projection, intrinsics)
         own = on_the_sphere(open_folder(root, root.inside, path.name, intrinsics), is_trusted=projection is not None)
-        return own if mask is None else _masked(own, mask)
-    return only_sequence(source, open_source(source, intrinsics, projection=projection, mask=mask).sequences)
+        return Found([own if mask is None else _masked(own, mask)])
+    return open_source(source, intrinsics, projection=projection, mask=mask)
 
 
 def only_sequence(source: str | Path | UPath, sequences: list[Sequence]) -> Sequence:

@@ -1,17 +1,53 @@
-"""Parts of a sequence."""
+"""Parts of a sequence, and of several."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
-from panopose.tracking.result import FrameRecord
+from panopose.geometry.camera import Camera
+from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video
 
 _CLOCK = re.compile(r"(\d+:){0,2}\d+\.?\d*|\.\d+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Several:
+    """The footage of a result's sources, by their names."""
+
+    sequences: dict[str, Sequence]
+
+    @property
+    def camera(self) -> Camera:
+        """The widest, so that an export with one camera loses no detail."""
+        return max((one.camera for one in self.sequences.values()), key=lambda camera: camera.width)
+
+    @property
+    def location(self) -> str:
+        first, *others = (one.location for one in self.sequences.values())
+        return f"{first} and {len(others)} more" if others else first
+
+
+def tracked_frames(
+    footage: Sequence | Several, tracked: Tracked, width: int | None, places: Iterable[int]
+) -> Iterator[Frame]:
+    """Those at ascending places in `tracked.frames`, read again. With no `width`, each as it was tracked."""
+    for name, own in tracked.by_source(np.fromiter(places, int)).items():
+        sequence = footage.sequences[name] if isinstance(footage, Several) else footage
+        camera, records = (tracked.source_of(own[0]) or tracked).camera, [tracked.frames[place] for place in own]
+        frames = frames_at(sequence, width or camera.width, [record.index for record in records])
+        for record in records:
+            if (frame := next(frames, None)) is None or frame.index != record.index:
+                raise PanoPoseError(
+                    f"{sequence.location}: {record.name} was tracked, and cannot be decoded again. "
+                    "Export the footage anew."
+                )
+            yield frame
 
 
 def frames_at(sequence: Sequence, width: int, indices: list[int]) -> Iterator[Frame]:

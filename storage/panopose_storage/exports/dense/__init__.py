@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
-from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.stereo.ranges import RangeMap
@@ -19,7 +18,7 @@ from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense.kept import KeptFrames, packed, poses_digest, unpacked
 from panopose_storage.exports.dense.pipeline import Job, Reader, Step, pipelined
 from panopose_storage.files import Location, digest
-from panopose_storage.sources.picking import frames_at
+from panopose_storage.sources.picking import Several, tracked_frames
 from panopose_storage.sources.record import Frame, Sequence, resize_image, resize_mask
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ PEOPLE, SKY = 1, 2
 class Dense:
     """Of the first segment of `tracked`. Every method takes ascending places, and decodes the footage at most once."""
 
-    sequence: Sequence
+    sequence: Sequence | Several
     tracked: Tracked
     width: int
     folder: Location
@@ -94,7 +93,7 @@ class Dense:
             labels = None
             if wanted and self.segmenter():
                 labels = self._labels.read(place) if place in labelled else self._labelled(place, frame.image)
-            return self._stacked(frame, labels)
+            return self._stacked(place, frame, labels)
 
         def measuring(place: int) -> Step:
             if place in measured:
@@ -122,9 +121,9 @@ class Dense:
         self._labels.write(place, labels := np.where(found.people, PEOPLE, SKY * found.sky).astype(np.uint8))
         return labels
 
-    def _stacked(self, frame: Frame, labels: np.ndarray | None) -> np.ndarray:
+    def _stacked(self, place: int, frame: Frame, labels: np.ndarray | None) -> np.ndarray:
         """The image, with a fourth channel that is 1 where it shows scene that can have a range."""
-        mask = self._ego_mask
+        mask = self._ego_masks[source.name if (source := self.tracked.source_of(place)) else ""]
         for other in (frame.mask, None if labels is None else labels == 0):
             mask = mask if other is None else mask & resize_mask(other, self.camera)
         return np.dstack([resize_image(frame.image, self.camera), mask])
@@ -143,16 +142,7 @@ class Dense:
         return kept
 
     def _frames(self, places: list[int]) -> Iterator[Frame]:
-        records = [self.tracked.frames[place] for place in places]
-        width = self._camera_at(max(self.width, MASK_WIDTH)).width
-        frames = frames_at(self.sequence, width, [record.index for record in records])
-        for record in records:
-            if (frame := next(frames, None)) is None or frame.index != record.index:
-                raise PanoPoseError(
-                    f"{self.sequence.location}: {record.name} was tracked, and cannot be decoded again. "
-                    "Export the footage anew."
-                )
-            yield frame
+        return tracked_frames(self.sequence, self.tracked, self._camera_at(max(self.width, MASK_WIDTH)).width, places)
 
     def _camera_at(self, width: int) -> Camera:
         return self.sequence.camera.resized(min(width, self.tracked.camera.width))
@@ -190,11 +180,11 @@ class Dense:
         return self.tracked.T_world_camera
 
     @cached_property
-    def _ego_mask(self) -> np.ndarray:
-        mask = self.tracked.ego_mask
-        return (
-            np.ones((self.camera.height, self.camera.width), bool) if mask is None else resize_mask(mask, self.camera)
-        )
+    def _ego_masks(self) -> dict[str, np.ndarray]:
+        """By the source's name."""
+        masks = {one.name: one.ego_mask for one in self.tracked.sources} or {"": self.tracked.ego_mask}
+        whole = np.ones((self.camera.height, self.camera.width), bool)
+        return {name: whole if mask is None else resize_mask(mask, self.camera) for name, mask in masks.items()}
 
     @cached_property
     def _masks_key(self) -> str:

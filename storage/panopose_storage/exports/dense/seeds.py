@@ -40,9 +40,10 @@ def starting_points(
 
 
 def _masks(scene: Scene, places: np.ndarray) -> Iterator[list[np.ndarray]]:
-    """For each frame, those of its people and of the rig that there are. Their sizes differ."""
-    rig = [] if scene.tracked.ego_mask is None else [scene.tracked.ego_mask]
-    return (rig if labels is None else [*rig, labels != PEOPLE] for labels in scene.dense.labels(places.tolist()))
+    """For each frame, its ego mask and that of its people, if it has them. Their sizes differ."""
+    for place, labels in zip(places, scene.dense.labels(places.tolist()), strict=True):
+        masks = scene.tracked.ego_mask_of(place), None if labels is None else labels != PEOPLE
+        yield [mask for mask in masks if mask is not None]
 
 
 def _tracked(scene: Scene, places: np.ndarray, show: Show) -> Observations:

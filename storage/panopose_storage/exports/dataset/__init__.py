@@ -10,7 +10,7 @@ import numpy as np
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert, transform
 from panopose.tracking.observations import Observations
-from panopose.tracking.result import FrameRecord
+from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.exports.dense.seeds import starting_points
 from panopose_storage.exports.scene import Scene, Show, phases
 
@@ -35,6 +35,8 @@ MAX_STEM = 80
 class Dataset:
     camera: Camera
     """At the size of the exported images."""
+    places: list[int]
+    """In `tracked.frames`."""
     frames: list[FrameRecord]
     stems: list[str]
     """The images' file names without an ending."""
@@ -69,17 +71,17 @@ class Dataset:
 def choose_datasets(scene: Scene, show: Show, seeded: bool = True) -> list[Dataset]:
     """One for each part. No two images have the same name."""
     chosen = share_frames(scene)
-    frames = [scene.tracked.frames[place] for places in chosen for place in places]
-    stems = dict(zip(frames, _stems(frames), strict=True))
+    stems = _stems(scene.tracked, np.sort(np.concatenate(chosen)))
     parts = zip(scene.parts, chosen, phases(show, len(chosen)), strict=False)
     return [_dataset(part, places, stems, own, seeded) for part, places, own in parts]
 
 
-def _dataset(scene: Scene, places: np.ndarray, stems: dict[FrameRecord, str], show: Show, seeded: bool) -> Dataset:
+def _dataset(scene: Scene, places: np.ndarray, stems: dict[int, str], show: Show, seeded: bool) -> Dataset:
     camera, frames = scene.sequence.camera, [scene.tracked.frames[place] for place in places]
     points, colours, seen = starting_points(scene, places, show, seeded)
     T_world_camera = scene.tracked.T_world_camera[places]
-    dataset = Dataset(camera, frames, [stems[frame] for frame in frames], T_world_camera, points, colours, seen)
+    own = [stems[place] for place in places]
+    dataset = Dataset(camera, places.tolist(), frames, own, T_world_camera, points, colours, seen)
     # A point that projects just across the seam from its observation would seem to be a whole width off.
     return dataset.keeping(seen[dataset.errors() < camera.width / 2])
 
@@ -90,7 +92,20 @@ def _shared(seen: Observations) -> Observations:
     return seen[is_shared[seen.track]] if is_shared.sum() >= FEW_POINTS else seen
 
 
-def _stems(frames: list[FrameRecord]) -> list[str]:
+def _stems(tracked: Tracked, places: np.ndarray) -> dict[int, str]:
+    """By place. With several sources each starts with its source's name, and with its number if those are alike."""
+    groups, stems = tracked.by_source(places), dict[int, str]()
+    for is_numbered in False, True:
+        for number, (name, own) in enumerate(groups.items(), 1):
+            start = f"{number}_" * is_numbered + f"{_plain(name)}_" * bool(_plain(name))
+            named = zip(own.tolist(), _own_stems([tracked.frames[place] for place in own]), strict=True)
+            stems |= {place: start + stem for place, stem in named}
+        if len({stem.lower() for stem in stems.values()}) == len(stems):
+            break
+    return stems
+
+
+def _own_stems(frames: list[FrameRecord]) -> list[str]:
     """The source's own where they can stay. COLMAP's text form ends a name at a space, and some trainers at a dot."""
     stems = [_plain(PurePosixPath(frame.name).stem) for frame in frames]
     if all(stems) and len({stem.lower() for stem in stems}) == len(stems):
@@ -146,7 +161,7 @@ def covering_frames(scene: Scene) -> np.ndarray:
     elif len(rows) > many:
         rows = _spaced(views, order, min(gap * len(rows) / many, widest), len(order))
     ends = [0, len(views.centres) - 1] * scene.segment.moves  # what lies beyond them, few other frames see
-    return scene.segment.frames[np.unique([*rows, *ends])]
+    return np.union1d(scene.segment.frames[[*rows, *ends]], np.array(scene.segment.photos, int))
 
 
 def _sharpest_first(scene: Scene) -> tuple[_Viewpoints, np.ndarray]:
@@ -154,7 +169,10 @@ def _sharpest_first(scene: Scene) -> tuple[_Viewpoints, np.ndarray]:
     places, T_world_camera = scene.segment.frames, scene.segment.T_world_camera
     turn = PANORAMA_TURN if scene.tracked.camera.wraps else 1
     views = _Viewpoints(T_world_camera[:, :3, 3], turn * T_world_camera[:, :3, 2], _distances(scene))
-    sharpness = _relative_sharpness(views, np.array([scene.tracked.frames[place].sharpness for place in places]))
+    sharpness = np.array([scene.tracked.frames[place].sharpness for place in places])
+    clips = np.searchsorted([source.places.stop for source in scene.tracked.sources], places, side="right")
+    # A photo has no neighbours in time to be compared with. It is taken from a tripod, so it goes first.
+    sharpness = np.where(np.isin(places, scene.segment.photos), np.inf, _relative_sharpness(views, sharpness, clips))
     order = np.argsort(-sharpness, kind="stable")
     return views, order[sharpness[order] >= BLURRED]
 
@@ -171,11 +189,11 @@ def _distances(scene: Scene) -> np.ndarray:
     return np.interp(segment.frames, list(known), list(known.values())) if known else np.ones(len(segment.frames))
 
 
-def _relative_sharpness(views: _Viewpoints, sharpness: np.ndarray) -> np.ndarray:
+def _relative_sharpness(views: _Viewpoints, sharpness: np.ndarray, clips: np.ndarray) -> np.ndarray:
     rows = np.arange(len(sharpness))[:, None]
     neighbours = rows + np.arange(-NEIGHBOURS, NEIGHBOURS + 1)
     inside = neighbours.clip(0, len(rows) - 1)
-    comparable = (inside == neighbours) & (views.gaps(rows, inside) < SIMILAR)
+    comparable = (inside == neighbours) & (clips[inside] == clips[rows]) & (views.gaps(rows, inside) < SIMILAR)
     usual = np.nanmedian(np.where(comparable, sharpness[inside], np.nan), axis=1)
     return np.divide(sharpness, usual, out=np.ones(len(rows)), where=usual > 0)
 

@@ -1,7 +1,7 @@
 """The images and masks of an export, at the source's resolution and one frame at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
@@ -14,7 +14,7 @@ from panopose.frames.picture import both
 from panopose_storage.exports.dataset import Dataset
 from panopose_storage.exports.dense import PEOPLE
 from panopose_storage.exports.scene import Scene, Show
-from panopose_storage.sources.picking import frames_at
+from panopose_storage.sources.picking import tracked_frames
 from panopose_storage.sources.record import Frame, resize_image, resize_mask
 
 IMAGES, MASKS = "images", "masks"
@@ -45,8 +45,8 @@ def write_images(
     """
     camera, stems = datasets[0].camera, dict[int, list[str]]()
     for dataset in datasets:
-        for record, stem in zip(dataset.frames, dataset.stems, strict=True):
-            stems.setdefault(record.index, []).append(stem)
+        for place, stem in zip(dataset.places, dataset.stems, strict=True):
+            stems.setdefault(place, []).append(stem)
     halvings = max(0, math.ceil(math.log2(max(camera.width, camera.height) / NERFSTUDIO_SIDE))) * reduced
     masks, unmasked = _Masks(scene, cut, halvings), list[str]()
 
@@ -61,14 +61,14 @@ def write_images(
             write(MASKS, [stem + ending for ending in mask_endings], sizes)
 
     with ThreadPoolExecutor(1) as beside:
-        for done, (frame, labels) in enumerate(_labelled_frames(scene, sorted(stems)), 1):
-            encoded = beside.submit(masks.files, frame, labels)
-            for stem, image in zip(stems[frame.index], cut(frame.image), strict=True):
+        for done, (place, frame, labels) in enumerate(_labelled_frames(scene, stems), 1):
+            encoded = beside.submit(masks.files, place, frame, labels)
+            for stem, image in zip(stems[place], cut(frame.image), strict=True):
                 write(IMAGES, [f"{stem}.jpg"], map(_jpeg, _pyramid(image, halvings)))
             if pngs := encoded.result():
-                write_masks(stems[frame.index], pngs)
+                write_masks(stems[place], pngs)
             else:
-                unmasked += stems[frame.index]
+                unmasked += stems[place]
             show(done, len(stems))
     if (has_masks := (folder / MASKS).exists()) and unmasked:
         white = _pngs(np.full((camera.height, camera.width), 255, np.uint8), halvings)
@@ -76,28 +76,29 @@ def write_images(
     return has_masks
 
 
-def _labelled_frames(scene: Scene, indices: list[int]) -> Iterator[tuple[Frame, np.ndarray | None]]:
-    """Part by part, at the source's resolution."""
-    chosen, records = set(indices), scene.tracked.frames
+def _labelled_frames(scene: Scene, chosen: Container[int]) -> Iterator[tuple[int, Frame, np.ndarray | None]]:
+    """With their places. Part by part, at the source's resolution."""
     for part in scene.parts:
-        places = [place for place in part.segment.frames.tolist() if records[place].index in chosen]
-        frames = frames_at(scene.sequence, scene.sequence.camera.width, [records[place].index for place in places])
-        yield from zip(frames, part.dense.labels(places), strict=True)
+        places = [place for place in part.segment.frames.tolist() if place in chosen]
+        frames = tracked_frames(scene.sequence, scene.tracked, scene.sequence.camera.width, places)
+        yield from zip(places, frames, part.dense.labels(places), strict=True)
 
 
 class _Masks:
-    """Frames without people mostly share one mask, which is cut and encoded once."""
+    """A source's frames without people mostly share one mask, which is cut and encoded once."""
 
     def __init__(self, scene: Scene, cut: Cut, halvings: int) -> None:
-        ego_mask = scene.tracked.ego_mask
-        self.ego_mask = None if ego_mask is None else resize_mask(ego_mask, scene.sequence.camera)
-        self.camera, self.cut, self.halvings = scene.sequence.camera, cut, halvings
+        self.tracked, self.camera, self.cut, self.halvings = scene.tracked, scene.sequence.camera, cut, halvings
+        self.ego_mask: np.ndarray | None = None
+        self.resized: np.ndarray | None = None
         self.last = np.zeros(0, bool)
         self.pngs: list[list[bytes]] = []
 
-    def files(self, frame: Frame, labels: np.ndarray | None) -> list[list[bytes]]:
+    def files(self, place: int, frame: Frame, labels: np.ndarray | None) -> list[list[bytes]]:
         """For each of the frame's images, at each size."""
-        mask = both(frame.mask, self.ego_mask)
+        if (ego_mask := self.tracked.ego_mask_of(place)) is not self.ego_mask:
+            self.ego_mask, self.resized = ego_mask, None if ego_mask is None else resize_mask(ego_mask, self.camera)
+        mask = both(frame.mask, self.resized)
         if labels is not None and (people := labels == PEOPLE).any():
             mask = both(mask, resize_image(people * np.uint8(255), self.camera) == 0)
         if mask is None:
