@@ -24,12 +24,12 @@ KEYFRAMES = 10
 LIKELIEST = 3
 """An end is compared with so many starts that look most like it, and with that of the next source."""
 MAX_STEPS, STILL_DEG = 3, 0.5
-"""The parallax across a seam is at most so many of the steps beside it, plus this. More is a jump."""
+"""The step across a seam is at most so many of those beside it, plus this much parallax. More is a jump."""
 MAX_TURN_DEG, MAX_SHIFT = 1, 0.05
 """How far a bridge's poses may be from a clip's own. The shift is a share of their spread."""
 MIN_TIES, MAX_ERROR = 20, 2
 """Points that both sides see, and the pixels by which an observation may miss."""
-_WAVES = 16
+_WAVES, _IN_A_ROW = 16, 4
 
 Pictures = Callable[[list[int]], Iterator[Picture]]
 """Reads the frames at ascending places, with their masks, each at the width at which its clip was tracked."""
@@ -42,9 +42,11 @@ class _End:
     source: Source
     places: list[int]
     """Those for a bridge, from the outermost frame inwards."""
+    outermost: list[int]
+    """A few frames in a row."""
     view: View
     step_deg: float
-    """The most parallax between the outermost few frames."""
+    """The most parallax between two of `outermost`."""
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,10 @@ def _end(tracked: Tracked, source: Source, way: int, pictures: Pictures, meter: 
         return None
     inwards = segment.frames[::way].tolist()
     keyframes = [place for place in inwards[1:] if tracked.status[place] == Status.KEYFRAME]
-    views = [meter.view(one.image, one.mask) for one in pictures(sorted(inwards[:4]))][::way]
+    outermost = sorted(inwards[:_IN_A_ROW])
+    views = [meter.view(one.image, one.mask) for one in pictures(outermost)][::way]
     steps = [meter.between(*pair).parallax_deg for pair in pairwise(views)]
-    return _End(source, [outer, *(keyframes or inwards[1:2])[:KEYFRAMES]], views[0], max(steps, default=0))
+    return _End(source, [outer, *(keyframes or inwards[1:2])[:KEYFRAMES]], outermost, views[0], max(steps, default=0))
 
 
 def _seams(tails: list[_End | None], heads: list[_End | None], meter: MotionMeter) -> list[tuple[_End, _End]]:
@@ -159,6 +162,8 @@ def _merged(
         scale = 1
     second = _Similarity(ours.R @ theirs.R.T, scale, theirs.after, seam).segment(second)
     whole = _together(first, second)
+    if _is_jump(whole, first_end, second_end):
+        return None
     ties = _ties(whole, bridge, first_end, camera)
     rows, tracks = np.unique(ties.track, return_inverse=True)
     ties = Observations.of(ties.frame, tracks + len(whole.points), ties.ray)
@@ -192,6 +197,15 @@ def _onto(segment: Segment, bridge: Segment, places: list[int]) -> _Similarity |
         if scale <= 0 or np.linalg.norm(scale * sources @ R.T - targets) > MAX_SHIFT * np.linalg.norm(targets):
             return None
     return _Similarity(R, scale, bridged[0, :3, 3], own[0, :3, 3])
+
+
+def _is_jump(whole: Segment, *ends: _End) -> bool:
+    """By lengths, since down a road or between frames that are far apart, parallax says little of them."""
+    rows = [end.outermost for end in ends] + [[end.places[0] for end in ends]]
+    *beside, across = (lengths(np.diff(_poses(whole, np.array(row))[:, :3, 3], axis=0)).max(initial=0) for row in rows)
+    seen = whole.points[whole.observations.in_frame(outer := ends[0].places[0]).track]
+    distance = np.median(lengths(seen - _poses(whole, np.array(outer))[:3, 3])) if len(seen) else np.inf
+    return bool(across > MAX_STEPS * max(beside) + np.radians(STILL_DEG) * distance)
 
 
 def _poses(segment: Segment, places: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
+from tests.clips import write_video
 from tests.flows.planted import plant_run
 from tests.flows.running import (
     MANY_STEPS,
@@ -26,6 +28,7 @@ from tests.flows.running import (
     succeed,
     wait_for,
 )
+from tests.walks import plain_walk
 
 PREFECT = PANOPOSE.with_name("prefect")
 ROOT = Path(__file__).parents[2]
@@ -236,3 +239,23 @@ def test_prefect_yaml_deploys_to_a_work_pool(service):
     succeed(PREFECT, "--no-prompt", "deploy", "--all", env=service.environment | {"PWD": str(ROOT)}, cwd=ROOT)
     assert [service.deployment(name)["work_pool_name"] for name in ALL] == ["panopose"] * len(ALL)
     assert service.deployment("train/pano")["job_variables"]["working_dir"] == str(ROOT)
+
+
+@pytest.mark.slow
+def test_clips_that_are_tracked_as_ray_tasks_get_the_poses_of_one_machine(service, tmp_path, bucket):
+    images = plain_walk()[0]
+    clips = [write_video(tmp_path / f"{k}.mp4", images[8 * k : 8 * k + 8]) for k in (0, 1)]
+    clips.insert(1, write_video(tmp_path / "black.mp4", [0 * images[0]] * 3))
+    sources = json.dumps(list(map(str, clips)))
+    result = service.prefect("deployment", "run", "track/pano", "-p", f"sources={sources}", "-p", "out=site", "--watch")
+    [run] = service.find("flow_runs", flows={"name": {"any_": ["track"]}})
+    assert run["state"]["type"] == "FAILED", result.stdout + result.stderr
+    assert "black.mp4: the frames are blank" in run["state"]["message"]
+    assert call(PANOPOSE, "track", *clips, "--out", tmp_path / "out").stdout.startswith("All 16 frames are posed.")
+    assert (service.folder / "site/poses.csv").read_text() == (tmp_path / "out/poses.csv").read_text()
+
+    program = "import sys; from panopose_flows.track.flow import track; track(sys.argv[2:], sys.argv[1], 'kitti')"
+    keys = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "FSSPEC_"))}
+    succeed(sys.executable, "-c", program, bucket / "site", clips[0], clips[2], env=service.environment | keys)
+    assert (bucket / "site/poses.csv").read_text() == (tmp_path / "out/poses.csv").read_text()
+    assert (bucket / "site/kitti/1.mp4.txt").is_file()

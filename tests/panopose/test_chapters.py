@@ -12,6 +12,7 @@ from panopose.metrics.alignment import align
 from panopose.render import hall, walk
 from panopose.site.chapters import join_chapters
 from panopose.tracking.result import Tracked
+from panopose_storage.sources import open_sequence
 from tests.walks import HALL, film, plain_walk, tracked, turns
 
 
@@ -63,9 +64,7 @@ def test_three_chapters_join_in_any_order_and_keep_their_metres():
 
 
 @pytest.mark.slow
-def test_a_dash_cameras_chapters_join(shared_data):
-    from panopose_storage.sources import open_sequence
-
+def test_a_dash_cameras_chapters_join_and_a_jump_down_the_road_does_not(shared_data):
     sequence = open_sequence(shared_data / "kitti-odometry/sequences/06")
     camera, images = sequence.camera.resized(620), [frame.image for frame in sequence.frames(620, 0, 40)]
     clips = [images[:20], images[20:]]
@@ -73,6 +72,8 @@ def test_a_dash_cameras_chapters_join(shared_data):
     assert len(whole.segments) == 1 and whole.is_metric
     degrees, metres = errors(whole, sequence.true_poses()[:40], "se3")
     assert degrees < 1 and metres < 1.5
+    clips[1] = images[24:]
+    assert len(joined(clips, [tracked(clip, camera) for clip in clips]).segments) == 2
 
 
 @pytest.mark.slow

@@ -189,7 +189,8 @@ def _clips(
         except PanoPoseError as error:
             failures.append(str(error))
     if not clips:
-        raise PanoPoseError(" ".join(dict.fromkeys(failures)))
+        first, *others = dict.fromkeys(failures)
+        raise PanoPoseError(first + f" Nor can the other {len(others)} be used." * bool(others))
     return clips, failures
 
 
