@@ -4,9 +4,14 @@ from datetime import UTC, datetime
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.spatial.transform import Rotation
 
+from panopose.geometry.camera import Equirectangular
+from panopose.geometry.pose import pose_from
 from panopose.gps import Fixes
-from panopose.gps.earth import to_geodetic
+from panopose.gps.earth import from_map, on_map, to_geodetic
+from panopose.tracking.observations import Observations
+from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 
 EPOCH = datetime(2024, 5, 17, 9, 30, tzinfo=UTC).timestamp()
 HOME = np.array([49.01, 8.42, 115.0])
@@ -44,3 +49,35 @@ def gpx_of(fixes):
         '<gpx version="1.1" creator="test" xmlns="http://www.topografix.com/GPX/1/1">\n'
         f"<trk><name>Café</name><trkseg>\n{points}</trkseg></trk>\n</gpx>\n"
     )
+
+
+def route(seconds, seed=0, speed=8.0, rate=2):
+    """The times and level places of a vehicle that turns and changes its pace."""
+    rng, times = np.random.default_rng(seed + 1000), np.arange(seconds * rate + 1) / rate
+    turning, pace, _ = wander(rng, len(times), 1 / rate, 8).T
+    steps = speed / rate * np.exp(0.3 * pace + 1j * np.cumsum(0.1 * turning / rate))
+    return times, from_map(np.cumsum(steps) - steps[0], 0 * times)
+
+
+def segment_along(centres, unit=0.1, heading=2.0, growth=0.0, veer=0.0):
+    """As a tracker gives it, in its own unit and heading, which drift along it by `growth` and `veer` radians.
+
+    Each fourth frame has a point beside it, which that frame and the next see.
+    """
+    along, steps = np.linspace(0, 1, len(centres)), np.diff(centres, axis=0, prepend=centres[:1])
+    factors = unit * np.exp(growth * along + 1j * (heading + veer * along))
+    moves = from_map(factors * on_map(steps), np.abs(factors) * steps[:, 1])
+    yaws = np.angle(factors * on_map(np.gradient(centres, axis=0)))
+    T = pose_from(Rotation.from_rotvec(yaws[:, None] * [0, 1, 0]).as_matrix(), np.cumsum(moves, axis=0))
+    firsts = np.arange(0, len(T) - 1, 4)
+    points = T[firsts, :3, 3] + np.abs(factors[firsts, None]) * (T[firsts, :3, :3] @ [15, -3, 10])
+    frames, tracks = np.r_[firsts, firsts + 1], np.tile(np.arange(len(firsts)), 2)
+    rays = np.einsum("nji,nj->ni", T[frames, :3, :3], points[tracks] - T[frames, :3, 3])
+    seen = Observations.of(frames, tracks, rays / np.linalg.norm(rays, axis=1, keepdims=True))
+    return Segment(np.arange(len(T)), T, points, np.zeros(points.shape, np.uint8), seen)
+
+
+def tracked_of(times, *segments, camera=None, **keywords):
+    frames, count = [FrameRecord(k, float(time), f"{k}.jpg") for k, time in enumerate(times)], len(times)
+    camera, status = camera or Equirectangular(256, 128), [Status.KEYFRAME] * count
+    return Tracked(camera, frames, status, np.zeros(count, int), np.zeros(count), list(segments), **keywords)

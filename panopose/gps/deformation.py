@@ -29,6 +29,8 @@ class Graph:
     """Pairs of nodes, (e, 2)."""
     spans: np.ndarray
     """Their lengths, in `reach`, since drift grows as the scene passes."""
+    is_step: np.ndarray
+    """The edges that lead onward along a path."""
     turns: np.ndarray
     """Radians by which a camera that is not panoramic turns along them, away from the points that carry its scale."""
     is_loose: np.ndarray
@@ -84,7 +86,7 @@ def graph_of(segment: Segment, starts: list[int], is_panorama: bool) -> Graph:
     is_step = (np.diff(edges)[:, 0] == 1) & np.r_[follows, False][nodes[edges[:, 0]]]
     R = segment.T_world_camera[nodes[edges], :3, :3]
     turns = rotation_angle(R[:, 0].mT @ R[:, 1]) * (is_step & (not is_panorama))
-    return Graph(nodes, edges, spans, turns, is_step & np.isin(edges[:, 0], guessed), shares, reach)
+    return Graph(nodes, edges, spans, is_step, turns, is_step & np.isin(edges[:, 0], guessed), shares, reach)
 
 
 def bent(segment: Segment, graph: Graph, places: np.ndarray, factors: np.ndarray) -> Segment:

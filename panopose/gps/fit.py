@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import median_filter
 from scipy.sparse.linalg import splu
 
 from panopose.gps.deformation import Graph
@@ -17,15 +18,16 @@ SCALE_DRIFT, HEADING_DRIFT, SLIP = 0.005, 0.001, 0.005
 """Standard deviations after one typical range of the scene: shares, radians and ranges."""
 TURN_DRIFT, SCALE_JUMP = 0.07, 0.3
 """The scale's, after turning by a radian within that range, and where no points carry it."""
-DRIFTS = 1, 3, 10, 30
-"""The multiples of those that are tried, since some footage drifts far more."""
+DRIFTS = (1, 1e-6), (1, 0.003), (3, 0.003), (10, 0.01), (30, 0.03)
+"""What is tried, since some footage drifts far more: a multiple of those, and a steady drift in each typical range."""
 WANDER, MEMORIES = 3.0, (20, 80)
 """An ordinary receiver's error along one axis in metres, and the correlation times in seconds that are tried."""
 _SURPRISE = 4
 """How much a fit must gain for each step to a larger drift, in twice the log-likelihood."""
 _LAG = 15
 """Seconds. The wander is measured by how the misfit changes in this time."""
-_ROUNDS, _TRIALS = 5, 200
+_LONGEST_JUMP = 30
+_ROUNDS, _TRIALS = 6, 200
 _RAYLEIGH_MEDIAN = 1.177
 
 
@@ -83,7 +85,7 @@ class Fit:
     cost: float
     """Minus twice the logarithm of the marginal likelihood."""
     noise: Noise
-    drift: float
+    drift: tuple[float, float]
     inliers: np.ndarray
     misfits: np.ndarray
 
@@ -106,16 +108,19 @@ def fit_path(problem: Problem, matches: Matches, inliers: np.ndarray) -> Fit:
     fit = _solve(problem, matches, inliers, factors, Noise(WANDER, MEMORIES[0], WANDER), DRIFTS[0])
     # A short path hides most of a slow error, so only a misfit far below the usual shows a better receiver.
     least = float(np.clip(4 * _spread(fit.misfits), 0.02, WANDER))
-    for _ in range(_ROUNDS):
-        before = fit
-        inliers = np.abs(fit.misfits) <= 4.5 * max(_spread(fit.misfits), least)
+    for number in range(_ROUNDS):
+        before, limit = fit, 4.5 * max(_spread(fit.misfits), least)
+        inliers = np.abs(fit.misfits) <= limit
+        if number < _ROUNDS - 2:
+            inliers |= _drifted(matches, fit.misfits, limit)
         noises = [_noise(matches[inliers], fit.misfits[inliers], least, memory) for memory in MEMORIES]
         best = np.inf
         for step, drift in enumerate(DRIFTS):
             tried = min((_solve(problem, matches, inliers, before.factors, one, drift) for one in noises), key=_cost)
-            if tried.cost + step * _SURPRISE >= best:
+            if tried.cost + step * _SURPRISE < best:
+                fit, best = tried, tried.cost + step * _SURPRISE
+            elif step > 1:
                 break
-            fit, best = tried, tried.cost + step * _SURPRISE
         is_settled = np.abs(fit.misfits - before.misfits).max() < least / 3 and fit.drift == before.drift
         if is_settled and np.array_equal(fit.inliers, before.inliers):
             break
@@ -131,6 +136,17 @@ def whitening(pauses: np.ndarray, memory: float) -> sparse.csr_array:
     kept = np.exp(-pauses / memory)
     fresh = (1 - kept**2) ** -0.5
     return sparse.diags_array([fresh, -(kept * fresh)[1:]], offsets=[0, -1], format="csr")
+
+
+def _drifted(matches: Matches, misfits: np.ndarray, limit: float) -> np.ndarray:
+    """Fixes that the path leaves slowly and for long. It is then the path that is wrong, since no jump lasts so."""
+    is_far = np.abs(misfits) > limit
+    runs = np.cumsum(np.diff(is_far, prepend=is_far[0]) | np.isinf(matches.pauses))
+    durations = np.bincount(runs, matches.pauses.clip(max=_LAG))
+    usual = median_filter(misfits.real, 15, mode="nearest") + 1j * median_filter(misfits.imag, 15, mode="nearest")
+    leaps = np.abs(np.diff(usual, prepend=usual[0])) > limit
+    is_slow = np.bincount(runs, leaps | np.roll(leaps, -1)) == 0
+    return ((durations > _LONGEST_JUMP) & is_slow)[runs] & (np.abs(misfits - usual) <= limit)
 
 
 def _cost(fit: Fit) -> float:
@@ -157,8 +173,10 @@ def _noise(matches: Matches, misfits: np.ndarray, least: float, memory: float) -
     return Noise(wander, memory, float(np.sqrt(max(white, (least / 10) ** 2))))
 
 
-def _solve(problem: Problem, every: Matches, inliers: np.ndarray, last: np.ndarray, noise: Noise, drift: float) -> Fit:
-    """The unknowns are the nodes' places and factors, each fix's wander, and each source's delay.
+def _solve(
+    problem: Problem, every: Matches, inliers: np.ndarray, last: np.ndarray, noise: Noise, drifts: tuple[float, float]
+) -> Fit:
+    """The unknowns are the nodes' places and factors, their steady drift, each fix's wander, and each source's delay.
 
     Dividing by the `last` factors makes a change of scale the real part of a residual, and of heading the imaginary.
     """
@@ -169,27 +187,30 @@ def _solve(problem: Problem, every: Matches, inliers: np.ndarray, last: np.ndarr
     placing = graph.placing(problem.flat)[every.rows]
     sped = every.velocities * (graph.shares[every.rows] @ last)
     delaying = sparse.csr_array((-sped, (np.arange(len(sped)), every.sources)), (len(sped), s))
+    drift, trend = drifts
+    onward = sparse.csr_array((graph.spans * graph.is_step)[:, None])
     wandering = whitening(matches.pauses, noise.memory)
     target, accuracy = problem.known_scale or (1, 1e3)
     A = sparse.block_array(
         [
-            [placing[inliers][:, :k], placing[inliers][:, k:], sparse.eye_array(n), delaying[inliers]],
-            [relative @ change, -relative @ diagonal(change @ problem.flat[graph.nodes]) @ mean, None, None],
-            [None, relative @ change, None, None],
-            [None, diagonal(np.abs(last) / last), None, None],
-            [None, None, diagonal(1 / wandering.diagonal()) @ wandering, None],
-            [None, None, None, sparse.eye_array(s)],
+            [placing[inliers][:, :k], placing[inliers][:, k:], None, sparse.eye_array(n), delaying[inliers]],
+            [relative @ change, -relative @ diagonal(change @ problem.flat[graph.nodes]) @ mean, None, None, None],
+            [None, relative @ change, -onward, None, None],
+            [None, diagonal(np.abs(last) / last), None, None, None],
+            [None, None, sparse.eye_array(1), None, None],
+            [None, None, None, diagonal(1 / wandering.diagonal()) @ wandering, None],
+            [None, None, None, None, sparse.eye_array(s)],
         ],
         format="csr",
     )
-    b = np.r_[matches.flat, np.zeros(2 * len(spans)), np.full(k, target), np.zeros(n + s)]
+    b = np.r_[matches.flat, np.zeros(2 * len(spans)), np.full(k, target), np.zeros(1 + n + s)]
     fixed = np.r_[np.full(n, noise.white), drift * SLIP * problem.reach * spans]
     fresh = noise.wander / wandering.diagonal()
     scaling = drift * np.hypot(SCALE_DRIFT * spans, TURN_DRIFT * graph.turns / spans)
     scaling = np.where(graph.is_loose, SCALE_JUMP, scaling.clip(max=SCALE_JUMP))
     sigmas = np.r_[
-        np.r_[fixed, scaling, np.full(k, target * accuracy * k**0.5), fresh, problem.slacks.clip(min=1e-4)],
-        np.r_[fixed, drift * HEADING_DRIFT * spans, np.full(k, 1e6), fresh, np.full(s, 1e-4)],
+        np.r_[fixed, scaling, np.full(k, target * accuracy * k**0.5), trend, fresh, problem.slacks.clip(min=1e-4)],
+        np.r_[fixed, drift * HEADING_DRIFT * spans, np.full(k, 1e6), trend / 3, fresh, np.full(s, 1e-4)],
     ]
     J = diagonal(1 / sigmas) @ sparse.block_array([[A.real, -A.imag], [A.imag, A.real]], format="csr")
     r = np.r_[b.real, b.imag] / sigmas
@@ -205,4 +226,4 @@ def _solve(problem: Problem, every: Matches, inliers: np.ndarray, last: np.ndarr
     errors = np.sqrt(np.abs((stacked * factored.solve(stacked)).sum(axis=0)))
     delays = found[-s:].real
     misfits = every.flat - placing @ found[: 2 * k] - delaying @ delays
-    return Fit(found[:k], found[k : 2 * k], delays, errors[2:], *errors[:2], cost, noise, drift, inliers, misfits)
+    return Fit(found[:k], found[k : 2 * k], delays, errors[2:], *errors[:2], cost, noise, drifts, inliers, misfits)

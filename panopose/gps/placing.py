@@ -9,7 +9,7 @@ from panopose.gps.deformation import bent, graph_of
 from panopose.gps.earth import R_earth_world, middle, on_map, to_geodetic, to_world
 from panopose.gps.fit import Fit, Matches, Problem, fit_path, refit, rough_similarity
 from panopose.gps.fixes import Fixes
-from panopose.gps.timing import Route, Timing, Unusable, find_timing, interpolated, zero_lag
+from panopose.gps.timing import Route, Timing, Unusable, find_timing, interpolated, without_stale, zero_lag
 from panopose.gps.upright import tilt_by_altitudes, upright
 from panopose.tracking.result import FrameRecord, Segment, Tracked
 
@@ -104,7 +104,7 @@ def _of_log(records: list[FrameRecord], places: range, fixes: Fixes) -> _Source:
             "the frames have no times to pair the GPX by. "
             "Give the video itself, photos with EXIF times, or a GPX with one point for each frame"
         )
-    if len(fixes.geodetic) < MIN_FIXES:
+    if len((fixes := without_stale(fixes)).geodetic) < MIN_FIXES:
         raise Unusable(f"the GPX has fewer than {MIN_FIXES} fixes")
     times = np.array([fixes.taken.get(records[k].name, np.nan) if fixes.taken else records[k].time for k in places])
     order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
@@ -147,7 +147,7 @@ def _place(
         if is_last or np.abs(fit.delays).max() < 0.3:  # the fit is linear in a delay
             break
         shifts += fit.delays
-    _check(fit, matches)
+    _check(fit, matches, has_slid=bool(np.any(np.abs(shifts + fit.delays) > 5 * slacks + 1)))
     fit, note = _with_height(problem, matches, fit, abs(factor), accuracy)
     placed = bent(level, graph, fit.places, factor * fit.factors)
     scale = float(np.abs(factor * fit.factors).mean())
@@ -218,10 +218,11 @@ def _sampled(source: _Source, inside: np.ndarray, shift: float, centre: np.ndarr
     return tuple(column[np.isfinite(flat)] for column in (chosen, flat, y))
 
 
-def _check(fit: Fit, matches: Matches) -> None:
+def _check(fit: Fit, matches: Matches, has_slid: bool) -> None:
     path = (matches.flat - fit.misfits)[fit.inliers]
     misfit, radius = _rms(fit.misfits[fit.inliers]), _rms(path - path.mean())
-    if fit.inliers.mean() < MIN_AGREEING or len(path) < MIN_FIXES or misfit > min(MAX_SCATTER, MAX_MISFIT * radius):
+    are_few = len(path) < max(MIN_FIXES, MIN_AGREEING * len(fit.inliers))
+    if are_few or has_slid or misfit > min(MAX_SCATTER, MAX_MISFIT * radius):
         raise Unusable(
             f"the fixes do not have the shape of its path, and lie {_rms(fit.misfits):.1f} m from it, "
             "as they do indoors, or with the wrong GPX or offset"

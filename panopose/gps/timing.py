@@ -1,6 +1,6 @@
 """Where in a log of fixes the footage lies: by the shape of its path, and failing that by its clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -17,7 +17,7 @@ JUMP, ACCELERATION = 12, 1.5
 """A step jumps if it differs from those around it by so many metres, and by what a car can do in m/s²."""
 SURE_SECONDS, SURE_METRES = 6, 15
 """The shape decides if all offsets that fit are this close to the best, in time or along the path."""
-CLOCK_ERROR, ZONE = 30, 900
+CLOCK_ERROR, ZONE = 30, 1800
 """Seconds: how far a clock that was set is off, and what time zones are multiples of."""
 DAY = 86_400
 _MIN_STEPS, _MAX_STEPS = 4, 300
@@ -87,24 +87,45 @@ def find_timing(routes: list[Route], fixes: Fixes) -> Timing:
     best = lags[costs.argmin()]
     if np.abs(lags[fits] - best).max() <= reach:
         return Timing(best, 3, "found from the path's shape")
-    if hint is not None:
-        zones = (lags - hint + ZONE / 2) % ZONE - ZONE / 2
-        for errors in (lags - hint, zones) if _has_clock(fixes) else (lags - hint,):
-            if not (near := fits & (np.abs(errors) <= CLOCK_ERROR) & (np.abs(lags - hint) < DAY)).any():
-                continue
-            best = lags[np.where(near, costs, np.inf).argmin()]
-            if np.abs(lags[near] - best).max() <= reach:
-                return Timing(best, 3, f"{basis} and the path's shape")
-            closest = np.where(near, np.abs(errors), np.inf).argmin()
-            if np.ptp(lags[near]) <= 2 * CLOCK_ERROR and abs(errors[closest]) <= TICK:
-                return Timing(lags[closest] - errors[closest], 2, f"{basis}, as the path's shape does not tell")
-            break
+    if hint is not None and (timing := _by_clock(lags[fits], costs[fits], hint, basis, _has_clock(fixes), reach)):
+        return timing
     rival = lags[fits][np.abs(lags[fits] - best).argmax()]
     one, other = sorted((best - zero_lag(fixes), rival - zero_lag(fixes)))
     raise Unusable(
         f"its path fits the GPX at offsets from {one:.0f} to {other:.0f} s, as laps and a straight road do, "
         "and no clock decides. Give --gps-offset"
     )
+
+
+def _by_clock(
+    lags: np.ndarray, costs: np.ndarray, hint: float, basis: str, has_zone: bool, reach: float
+) -> Timing | None:
+    """Among the lags that fit. Another time zone counts only if a wrong clock would seldom hit one by chance."""
+    errors = lags - hint
+    near = np.abs(errors) <= CLOCK_ERROR
+    if not near.any() and has_zone and len(np.unique(lags % ZONE // CLOCK_ERROR)) <= 0.1 * ZONE / CLOCK_ERROR:
+        errors = (errors + ZONE / 2) % ZONE - ZONE / 2
+        near = (np.abs(errors) <= CLOCK_ERROR / 2) & (np.abs(lags - hint) < DAY)
+    if not near.any() or np.ptp(lags[near]) > 2 * CLOCK_ERROR:
+        return None
+    best = lags[np.where(near, costs, np.inf).argmin()]
+    if np.abs(lags[near] - best).max() <= reach:
+        return Timing(best, 3, f"{basis} and the path's shape")
+    if abs(errors[closest := np.abs(errors).argmin()]) > SURE_SECONDS:
+        return None
+    return Timing(lags[closest] - errors[closest].clip(-TICK, TICK), 2, f"{basis}, as the path's shape hardly tells")
+
+
+def without_stale(fixes: Fixes) -> Fixes:
+    """A receiver that has lost the sky repeats its last fix, and then jumps. One that only stands still does not jump."""
+    assert fixes.times is not None
+    places = fixes.geodetic
+    moved = np.flatnonzero(np.diff(places[:, :2], axis=0).any(axis=1)) + 1
+    jumps = np.abs(np.diff(on_map(to_world(places, middle(places)))))[moved - 1]
+    is_stale = np.append(jumps > JUMP + ACCELERATION * np.diff(fixes.times)[moved - 1] ** 2, False)
+    kept = ~is_stale[np.searchsorted(moved, np.arange(len(places)), "right")]
+    kept[0] = kept[moved] = True
+    return replace(fixes, geodetic=places[kept], times=fixes.times[kept])
 
 
 def interpolated(at: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:

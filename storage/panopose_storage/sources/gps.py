@@ -107,6 +107,8 @@ def _text(path: UPath) -> str:
             )
         data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), errors="replace").strip()  # only its ASCII matters
+    if not text:
+        raise PanoPoseError(f"{shown(path)}: the file is empty. {_REMEDY}")
     if "<!ENTITY" in text:
         raise PanoPoseError(f"{shown(path)}: it declares XML entities, which GPX has no use for. {_REMEDY}")
     return _TIME.sub(lambda time: time[0].strip().upper(), text)  # or gpxpy takes it for no time
