@@ -1,16 +1,22 @@
 """The tracker on drives: metres from the road, whatever happens on it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.rays import lengths
+from panopose.gps import georeference
+from panopose.metrics.alignment import align
 from panopose.metrics.driving import Drive, driving_metrics
 from panopose.metrics.trajectory import trajectory_metrics
 from panopose.render import Box
 from panopose.render.paths import drive
 from panopose_storage.sources import open_sequence
+from panopose_storage.sources.gps import read_fixes
 from tests.drives import CAMERA, HEIGHT, film, plain_drive, with_shadow
+from tests.receivers import gpx_of, log_of, logged
 from tests.walks import noisy, tracked, turns
 
 
@@ -71,11 +77,39 @@ def test_driving_metrics_by_hand():
     assert (found.stretch_t_err_pct.count, found.ate.median) == (10, pytest.approx(2.5))
 
 
-@pytest.mark.slow
-def test_kitti_03_in_metres_with_no_alignment(shared_data):
+@pytest.fixture(scope="module")
+def kitti_03(shared_data):
     sequence = open_sequence(shared_data / "kitti-odometry/sequences/03")
     result = tracked((frame.image for frame in sequence.frames(1242)), sequence.camera, camera_height=1.65)
+    frames = [replace(frame, time=time) for frame, time in zip(result.frames, sequence.times(), strict=True)]
+    return sequence, replace(result, frames=frames)
+
+
+@pytest.mark.slow
+def test_kitti_03_in_metres_with_no_alignment(kitti_03):
+    sequence, result = kitti_03
     found = trajectory_metrics(sequence.true_poses(), result.T_world_camera, "none")
     assert found["missing_frames"] == 0
     assert found["t_err_pct"] < 2
     assert found["r_err_deg_per_100m"] < 0.2
+
+
+@pytest.mark.slow
+def test_kitti_03_with_gps_beats_either_alone(kitti_03, tmp_path):
+    """The tracker alone is within a metre, so fixes that are 3 m off gain little, and only on average."""
+    (sequence, result), rows = kitti_03, []
+    true, times = sequence.true_poses(), sequence.times()
+
+    def ate(T):
+        return np.sqrt(np.square(align(true, T, "sim3") - true)[:, :3, 3].sum(axis=1).mean())
+
+    for seed in range(30):
+        ticks, points = logged(times[20:], true[20:, :3, 3], seed, memory=(5, 20, 60)[seed % 3])
+        (gpx := tmp_path / f"{seed}.gpx").write_text(gpx_of(log_of(ticks, points)), encoding="utf-8")
+        placed, said = georeference(result, [(range(len(times)), read_fixes(sequence, [str(gpx)], None))])
+        assert float(said[-1].partition("--gps-offset ")[2].split()[0]) == pytest.approx(-2, abs=0.8)
+        alone = pose_from(true[:, :3, :3], np.column_stack([np.interp(times, ticks, axis) for axis in points.T]))
+        rows.append((ate(placed.T_world_camera), ate(alone)))
+    both, gps = np.transpose(rows)
+    assert (both < gps / 3).all() and both.max() < 1.3 * ate(result.T_world_camera)
+    assert both.mean() < ate(result.T_world_camera)

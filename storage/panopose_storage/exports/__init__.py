@@ -7,6 +7,7 @@ from pathlib import Path
 from panopose.errors import PanoPoseError
 from panopose_storage.exports.colmap import export_colmap, export_colmap_pinhole
 from panopose_storage.exports.depth import export_confidence, export_depth
+from panopose_storage.exports.geojson import export_geojson
 from panopose_storage.exports.kitti import export_kitti
 from panopose_storage.exports.nerfstudio import export_nerfstudio
 from panopose_storage.exports.opensfm import export_opensfm
@@ -36,6 +37,7 @@ EXPORTS = {
     "ply": Export(export_ply, is_range=True),
     "depth": Export(export_depth, is_range=True),
     "confidence": Export(export_confidence, is_range=True),
+    "geojson": Export(export_geojson, is_dense=False),
     "video": Export(export_video, is_dense=False),
 }
 
