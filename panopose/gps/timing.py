@@ -117,7 +117,7 @@ def _by_clock(
 
 
 def without_stale(fixes: Fixes) -> Fixes:
-    """A receiver that has lost the sky repeats its last fix, and then jumps. One that only stands still does not jump."""
+    """A receiver that has lost the sky repeats its last fix, and then jumps. One that stands still does not jump."""
     assert fixes.times is not None
     places = fixes.geodetic
     moved = np.flatnonzero(np.diff(places[:, :2], axis=0).any(axis=1)) + 1
