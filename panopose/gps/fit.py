@@ -226,4 +226,5 @@ def _solve(
     errors = np.sqrt(np.abs((stacked * factored.solve(stacked)).sum(axis=0)))
     delays = found[-s:].real
     misfits = every.flat - placing @ found[: 2 * k] - delaying @ delays
-    return Fit(found[:k], found[k : 2 * k], delays, errors[2:], *errors[:2], cost, noise, drifts, inliers, misfits)
+    places, factors = found[:k], found[k : 2 * k]
+    return Fit(places, factors, delays, errors[2:], errors[0], errors[1], cost, noise, drifts, inliers, misfits)

@@ -17,7 +17,7 @@ EAST = segment_along(np.arange(6)[:, None] * np.array([111.3195, 0, 0]), unit=1,
 
 
 def features(folder, *segments, **keywords):
-    footage = SimpleNamespace(name="clip", location="/clip")
+    footage = SimpleNamespace(location="/clip")
     main, *others = (Scene(footage, tracked_of(range(6), one, **keywords), dense=None) for one in segments)
     write_export("geojson", replace(main, others=tuple(others)), folder, lambda *_: None)
     return json.loads((folder / "path.geojson").read_text())["features"]

@@ -1,7 +1,7 @@
 """The parts that GPS placed, for a map (RFC 7946)."""
 
 import json
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,9 @@ def export_geojson(scene: Scene, folder: Path, show: Show) -> None:
             continue
         positions = geodetic(segment)[:, 1::-1].round(_DECIMALS)
         for name, places in part.tracked.by_source(segment.frames).items():
-            about = {"source": name or scene.sequence.name, "part": number}
-            rows, is_point = (
-                np.searchsorted(segment.frames, places),
-                np.isin(places, segment.photos) | (len(places) < 2),
-            )
+            about = {"source": name or PurePosixPath(scene.sequence.location).name, "part": number}
+            rows = np.searchsorted(segment.frames, places)
+            is_point = np.isin(places, segment.photos) | (len(places) < 2)
             for place, row in zip(places[is_point], rows[is_point], strict=True):
                 frame = part.tracked.frames[place]
                 features.append(_feature("Point", positions[row].tolist(), about | {"name": frame.name}))
