@@ -25,6 +25,7 @@ from tests import kitti_trees
 from tests.clips import write_folder, write_video
 from tests.flows.running import PANOPOSE, call, names
 from tests.flows.test_nothing_lost import contents, edit
+from tests.receivers import gpx_of, log_of, route, segment_along, tracked_of
 from tests.true_walk import TrueDense, rendered, true_tracked
 from tests.walks import plain_walk
 
@@ -219,6 +220,27 @@ def test_names_stay_text_in_a_spreadsheet(site, tmp_path):
     assert {one["source"] for one in rows(site.out)} == {"'@x"}
     assert {one["name"][:-4] for one in rows(site.out)} == {"'=1+1", *awkward[1:], "4", "5"}
     assert '"c;=d.png"' in (site.out / "poses.csv").read_text()
+
+
+def test_gps_is_added_to_a_finished_folder_and_not_dropped_by_mistake(site, tmp_path, monkeypatch):
+    times, centres = route(30)
+    drive = tracked_of(times, segment_along(centres), camera=CAMERA)
+    monkeypatch.setattr(command, "_tracked", lambda _: site.tracked.append("drive") or drive)
+    video = write_video(tmp_path / "drive.mp4", IMAGES[:1] * len(times), [round(1000 * time) for time in times])
+    (gpx := tmp_path / "log.gpx").write_text(gpx_of(log_of(times, centres)))
+    site.track(video, exports=["kitti"])
+    with pytest.raises(PanoPoseError, match="--gps could not place it"):
+        site.track(video, gps=gpx, gps_offset=5000)
+    site.track(video)
+    said = site.track(video, gps=gpx, gps_offset=0, exports=["geojson"])
+    assert site.tracked == ["drive"] and "arbitrary" not in said and "north" in said
+    found = np.array([[float(one[key]) for key in ("x", "y", "z", "latitude", "longitude")] for one in rows(site.out)])
+    np.testing.assert_allclose(found[:, :3], centres, atol=0.1)
+    np.testing.assert_allclose(found[:, 3:], log_of(times, centres).geodetic[:, :2], atol=1e-6)
+    np.testing.assert_allclose(np.loadtxt(site.out / "kitti/poses.txt")[:, 3::4], found[:, :3])
+    assert (site.out / "geojson/path.geojson").exists()
+    with pytest.raises(PanoPoseError, match="gps was given"):
+        site.track(video)
 
 
 def test_exported_images_carry_no_exif(site, tmp_path):

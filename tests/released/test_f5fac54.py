@@ -158,6 +158,8 @@ def test_track_takes_up_its_poses_and_adds_an_export(root, capfd):
     assert "Resuming from the poses" in capfd.readouterr().err
     assert (out / "trajectory.txt").read_text() == trajectory
     assert_poses_are(tracked.T_world_camera, out / "trajectory.txt")
+    rows = np.loadtxt(out / "poses.csv", delimiter=",", skiprows=1, usecols=[3, *range(5, 12)])
+    np.testing.assert_array_equal(rows, np.loadtxt(out / "trajectory.txt"))
     assert len(tracked.segments[0].points) > 100
     assert stamps(out / "colmap") | stamps(out / "ply") == before
     assert "reconstruction.json" in names(out / "opensfm")

@@ -55,3 +55,10 @@ def test_a_clouds_frames_cover_a_walk_of_any_length(length, least, most):
     assert least <= len(places) <= most
     assert (places[0], places[-1]) == (0, 999)
     assert np.diff(positions[places]).max() < np.radians(30)
+
+
+def test_no_photo_is_taken_for_blurred_beside_a_clips_frames():
+    T_world_camera = np.stack([np.eye(4)] * 8)
+    T_world_camera[:, 0, 3] = 0.02 * np.arange(8)
+    tracked = tracked_poses(T_world_camera, sharpness=[1] * 6 + [0, 0], photos=(6, 7))
+    assert choose_frames(Scene(None, tracked, 8, dense=TrueDense())).tolist() == list(range(8))

@@ -30,7 +30,7 @@ WIDTH, LOWEST, HIGHEST = 1000, 360, 640
 """Of the view from above, in pixels."""
 WEDGE, WEDGE_GAP, WEDGE_TURN = 16, 26, 0.5
 """A wedge's length, and how far the camera goes before the next, in those pixels; or how far it turns, in radians."""
-SOURCES = ("#5aa2ff", "#fb923c", "#c084fc", "#2dd4bf", "#a3e635", "#f1f5f9", "#fda4af", "#b08968")
+SOURCES = ("#5aa2ff", "#c084fc", "#2dd4bf", "#f1f5f9", "#a3e635", "#fda4af", "#ea580c", "#818cf8")
 """The colour of each source's path or photos. Beyond so many they repeat, and the legend names no more."""
 
 
