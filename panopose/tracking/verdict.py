@@ -153,8 +153,8 @@ def _named(tracked: Tracked, frames: Iterable[int]) -> str:
     for source, places in tracked.by_source(np.fromiter(frames, int)).items():
         own = tracked.source_of(places[0])
         is_whole = own is not None and len(places) == len(own.places)
-        breaks = [] if is_whole else np.flatnonzero((np.diff(places) > 1) | is_photo[places[1:]]) + 1
-        for run in np.split(places, breaks):
+        breaks = np.flatnonzero((np.diff(places) > 1) | is_photo[places[1:]]) + 1
+        for run in [places] if is_whole else np.split(places, breaks):
             is_single = is_photo[run[0]] and not is_whole
             if len(names) >= _NAMED_PHOTOS or (runs >= _NAMED_RUNS and not is_single):
                 more += len(run)

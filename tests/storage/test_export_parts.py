@@ -13,8 +13,7 @@ from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import pose_from
 from panopose.tracking.result import Segment
 from panopose_storage.exports import Scene, write_export
-from panopose_storage.exports.dataset import images
-from panopose_storage.exports.dataset import share_frames
+from panopose_storage.exports.dataset import images, share_frames
 from panopose_storage.sources import open_sequence
 from tests.clips import difference, write_folder
 from tests.storage.test_exports import PINHOLE, RIG, Footage, listed, read, true_scene

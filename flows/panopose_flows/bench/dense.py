@@ -25,7 +25,7 @@ from panopose_flows.runtime.terminal import console
 from panopose_storage.exports.dense import Dense
 from panopose_storage.exports.dense.pipeline import thread_count
 from panopose_storage.runs.tracked import TRACKED, load_tracked
-from panopose_storage.sources.picking import frames_at
+from panopose_storage.sources.picking import tracked_frames
 
 TIMED_FRAMES, SCALED_FRAMES, ROUNDS = 60, 20, 3
 DISPARITIES, BLOCK = 64, 5
@@ -53,7 +53,7 @@ def speeds(source: str, work: Path, segmenter: Segmenter, rounds: int = ROUNDS) 
         )
     places = segment.frames.tolist()
     part = Dense(open_footage(source), replace(tracked, segments=[segment]), TrackSettings().depth_width, work)
-    frames = frames_at(part.sequence, part.camera.width, [tracked.frames[place].index for place in places])
+    frames = tracked_frames(part.sequence, tracked, part.camera.width, places)
     images = {place: frame.image for place, frame in zip(places, frames, strict=True)}
     stereo, view = Stereo(segment, part.camera), backbone_view(part.camera)
 

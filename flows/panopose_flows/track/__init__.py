@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from upath import UPath
 
@@ -76,13 +76,15 @@ def track(
 
     The keywords are the command's options. `run` is its `--model`, and `overrides` its `--set`.
     """
-    options = locals() | {"gps": [str(gps)] if isinstance(gps, str | os.PathLike) else list(map(str, gps or []))}
-    del options["source"]
-    sources = [source] if isinstance(source, str | os.PathLike | UPath) else source
-    outcome = run_track(plan_track(TrackRequest(list(map(str, sources)), **options)))
+    options: dict[str, Any] = locals() | {"gps": _texts(gps or [])}
+    outcome = run_track(plan_track(TrackRequest(_texts(options.pop("source")), **options)))
     conclude(outcome.verdict, outcome.written)
     outcome.check()
     return outcome.tracked
+
+
+def _texts(paths: str | Iterable[str]) -> list[str]:
+    return [str(paths)] if isinstance(paths, str | os.PathLike | UPath) else list(map(str, paths))
 
 
 def in_turn(plan: TrackPlan, clips: list[Clip]) -> Iterator[tuple[Clip, Attempt]]:
