@@ -50,6 +50,17 @@ class View:
         return cls(picture, grey, coarse, detail, thumbnail, edges / contrast, is_blank)
 
 
+def append_to(file: IO[bytes], content: bytes) -> int:
+    """Of a temporary file. Returns where the content starts."""
+    start = file.seek(0, os.SEEK_END)
+    try:
+        file.write(content)
+        file.flush()
+    except OSError as error:  # the file has no name, and the user must learn which disk is full
+        raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
+    return start
+
+
 class KeyframeCache:
     """Pictures by frame, compressed in a temporary file."""
 
@@ -68,12 +79,7 @@ class KeyframeCache:
         if frame not in self._places:
             image = cv2.imencode(".jpg", picture.image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
             mask = b"" if picture.mask is None else cv2.imencode(".png", picture.mask.astype(np.uint8))[1].tobytes()
-            self._places[frame] = self._file.seek(0, os.SEEK_END), len(image), len(mask)
-            try:
-                self._file.write(image + mask)
-                self._file.flush()
-            except OSError as error:  # the file has no name, and the user must learn which disk is full
-                raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
+            self._places[frame] = append_to(self._file, image + mask), len(image), len(mask)
 
     def remove(self, frame: int) -> None:
         del self._places[frame]

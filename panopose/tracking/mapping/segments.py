@@ -17,6 +17,11 @@ class Quality(NamedTuple):
     inliers: int = 0
     error_deg: float = np.nan
 
+    @classmethod
+    def of(cls, status: Status, errors: np.ndarray) -> "Quality":
+        """From the inliers' errors in radians."""
+        return cls(status, len(errors), float(np.degrees(np.median(errors)))) if len(errors) else cls(status)
+
 
 def map_segment(graph: KeyframeGraph, layout: Layout) -> tuple[Segment, dict[int, Quality]]:
     """Adjust the keyframes, and resect the other frames. Edits get no pose, except that two keyframes must."""
@@ -76,5 +81,4 @@ def _sound_tracks(seen: Observations, adjusted: Adjusted) -> tuple[Observations,
 
 def _quality(errors: np.ndarray, is_key: bool, is_predicted: bool) -> Quality:
     status = Status.KEYFRAME if is_key else Status.RESECTED
-    status = Status.NETWORK if is_predicted and len(errors) < MIN_POINTS else status
-    return Quality(status, len(errors), float(np.degrees(np.median(errors)))) if len(errors) else Quality(status)
+    return Quality.of(Status.NETWORK if is_predicted and len(errors) < MIN_POINTS else status, errors)

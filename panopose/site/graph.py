@@ -1,0 +1,196 @@
+"""Which pairs of views to believe. The likeliest are taken first, and each must hold up among its neighbours."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from panopose.geometry.pose import invert, rotation_angle
+from panopose.geometry.rays import lengths
+from panopose.site.pairs import Rebuilt, relate
+from panopose.site.pairs.evidence import overlap_of
+from panopose.site.pairs.fitting import are_alike
+from panopose.site.pairs.seeking import ramp
+from panopose.site.search import likenesses
+from panopose.site.views import View
+from panopose.sync.graph import connected_parts
+
+Ends = tuple[int, int]
+Map = Callable[[Callable, list], Iterable]
+"""As `map`, but maybe in threads."""
+
+JOINS, AGREES, WORTH_ASKING = 2.0, -1.0, -1.0
+"""Log odds: of all the evidence for a join, of a pair that a cycle confirms, and of one whose neighbours are asked."""
+REACH = 5.0
+"""In camera heights. Along a path this long, poses add up well enough to tell what a view should see."""
+DRIFT, DRIFT_DEG = 0.2, 15
+"""A loop may disagree with the path around it by this share of its length, and by this angle."""
+PROPOSED, LATER_ROUNDS, DEGREE = 3, 5, 5
+_NEIGHBOURS, _WITNESSES, _MIN_SHARED = 20, 3, 8
+
+
+@dataclass(frozen=True)
+class Link:
+    T_first_second: np.ndarray
+    odds: float = math.inf
+    """Infinite along a clip."""
+
+
+class SiteGraph:
+    """`links` go by ascending pairs of views. At first they are the steps of the clips."""
+
+    def __init__(self, views: list[View], steps: dict[Ends, np.ndarray], in_threads: Map) -> None:
+        self.links, self._views, self._map = dict[Ends, Link](), views, in_threads
+        self._neighbours: list[list[int]] = [[] for _ in views]
+        self._found: dict[Ends, list[Rebuilt]] = {}
+        self._proposed: set[Ends] = set()
+        self._sought: dict[Ends, list[np.ndarray]] = {}
+        for ends, T in steps.items():
+            self._link(ends, Link(T))
+        self._clips = self.parts()
+
+    def connect(self, hints: list[Ends], show: Callable[[int, int], None]) -> None:
+        """`hints` are pairs that are worth a try whatever they look like, as photos that follow each other are."""
+        scores = likenesses(self._views)
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        near = [self._around(view, REACH) for view in range(len(self._views))]
+        shares = np.where(np.bincount(self._clips)[self._clips] > 1, 1, PROPOSED)
+        self._try(_best_of_each([(a, b) for a, b in ranked if b not in near[a]], np.arange(len(shares)), shares))
+        for done in range(1, LATER_ROUNDS + 1):
+            show(done, LATER_ROUNDS + 2)
+            parts = self.parts()
+            apart = [(a, b) for a, b in dict.fromkeys([*hints * (done == 2), *ranked]) if parts[a] != parts[b]]
+            self._try(
+                _best_of_each([one for one in apart if one not in self._proposed], parts, 3 * np.bincount(parts) ** 0.5)
+            )
+        show(LATER_ROUNDS + 1, LATER_ROUNDS + 2)
+        self._tighten()
+
+    def parts(self) -> np.ndarray:
+        return connected_parts(len(self._views), list(self.links))
+
+    def _try(self, pairs: list[Ends]) -> None:
+        self._proposed.update(pairs)
+        for ends, found in zip(pairs, self._map(lambda ends: relate(*self._at(ends)), pairs), strict=True):
+            self._found.setdefault(ends, []).extend(found)
+        count = -1
+        while count < (count := len(self.links)):  # a pair that had no witness may have one now
+            offers = [(ends, one) for ends, found in self._found.items() for one in found if one.odds > WORTH_ASKING]
+            for ends, one in sorted(offers, key=lambda offer: -offer[1].odds):
+                if ends not in self.links:
+                    self._offer(ends, one)
+
+    def _offer(self, ends: Ends, pair: Rebuilt) -> None:
+        (first, second), T = ends, pair.T_first_second
+        if second in (known := self._around(first, math.inf, second)):
+            T_known, length = known[second]
+            if are_alike(T, T_known, 1.5):
+                if self._clips[first] != self._clips[second]:  # the tracker has closed what loops lie so near
+                    self._link(ends, Link(T, pair.odds))
+                return
+            turn_deg = np.degrees(rotation_angle(T[:3, :3].T @ T_known[:3, :3]))
+            if length < 2 * REACH or turn_deg > DRIFT_DEG or lengths(T[:3, 3] - T_known[:3, 3]) > DRIFT * length:
+                return
+        odds, witnesses = self._testimony(ends, T)
+        if pair.odds + odds > JOINS:
+            for one, link in (witnesses | {ends: Link(T, pair.odds)}).items():
+                self._link(one, link)
+
+    def _testimony(self, ends: Ends, T: np.ndarray) -> tuple[float, dict[Ends, Link]]:
+        """What the views around both ends say of a pose between them, and the pairs among those that it explains.
+
+        If it is right, views that face each other across the join match too, and no wall stands in another's free space.
+        """
+        ours, theirs = (self._around(end, REACH) for end in ends)
+        across = dict(
+            _ascending(a, b, invert(ours[a][0]) @ T @ theirs[b][0]) for a, b in product(ours, theirs) if a != b
+        )
+        nearest = sorted(across.keys() - {ends} - self.links.keys(), key=lambda one: lengths(across[one][:3, 3]))
+        overlaps = {one: overlap_of(*self._at(one), across[one]) for one in nearest[:_NEIGHBOURS]}
+        intrusions = [float(ramp(one.intruding / (one.shared + 10), 0.15, 0.4)) for one in overlaps.values()]
+        facing = sorted(
+            (one for one in overlaps if overlaps[one].shared > _MIN_SHARED), key=lambda one: -overlaps[one].shared
+        )
+        witnesses = self._confirmed({one: across[one] for one in facing[:_WITNESSES]})
+        odds = -2.5 * sum(sorted(intrusions)[-3:]) + sum(min(link.odds - AGREES, 4) for link in witnesses.values())
+        silent = (one for one in facing[:_WITNESSES] if one not in witnesses)
+        return odds - 3 * sum(float(ramp(overlaps[one].shared, 15, 40)) for one in silent), witnesses
+
+    def _tighten(self) -> None:
+        """Link each view to a few more that it faces, since only points that three views see carry the scale."""
+        expected = dict[Ends, np.ndarray]()
+        for view, neighbours in enumerate(self._neighbours):
+            near = dict(_ascending(view, other, T) for other, (T, _) in self._around(view, REACH).items())
+            nearest = sorted(near, key=lambda one: lengths(near[one][:3, 3]))
+            open_ = [(a, b) for a, b in nearest if (a, b) not in self.links and self._clips[a] != self._clips[b]]
+            if (lacking := DEGREE - len(neighbours)) > 0:
+                shared = {one: overlap_of(*self._at(one), near[one]).shared for one in open_[: 2 * DEGREE]}
+                best = sorted(shared, key=shared.__getitem__, reverse=True)[:lacking]
+                expected |= {one: near[one] for one in best if shared[one] > _MIN_SHARED}
+        for ends, link in self._confirmed(expected).items():
+            self._link(ends, link)
+
+    def _confirmed(self, expected: dict[Ends, np.ndarray]) -> dict[Ends, Link]:
+        """The pairs whose own images give about the pose that is expected of them."""
+
+        def agreeing(ends: Ends) -> Link | None:
+            found = (one for one in self._found.get(ends, []) if are_alike(one.T_first_second, expected[ends], 1.5))
+            best = max(found, key=lambda one: one.odds, default=None)
+            return Link(best.T_first_second, best.odds) if best and best.odds > AGREES else None
+
+        def is_new(ends: Ends) -> bool:
+            return not any(are_alike(T, expected[ends]) for T in self._sought.get(ends, []))
+
+        new = [ends for ends in expected if not agreeing(ends) and is_new(ends)]
+        for ends, found in zip(new, self._map(lambda ends: relate(*self._at(ends), expected[ends]), new), strict=True):
+            self._found.setdefault(ends, []).extend(found)
+            self._sought.setdefault(ends, []).append(expected[ends])
+        return {ends: link for ends in expected if (link := agreeing(ends))}
+
+    def _around(self, view: int, reach: float, goal: int | None = None) -> dict[int, tuple[np.ndarray, float]]:
+        """The poses in its axes of the views within reach, and the length of the path to each. A step counts a little more."""
+        found, waiting = dict[int, tuple[np.ndarray, float]](), [(0.0, view, view)]
+        while waiting and goal not in found:
+            length, node, parent = heapq.heappop(waiting)
+            if node in found:
+                continue
+            found[node] = found[parent][0] @ self._step(parent, node) if found else np.eye(4), length
+            for other in self._neighbours[node]:
+                further = (
+                    length + 0.1 + math.hypot(*self.links[min(node, other), max(node, other)].T_first_second[:3, 3])
+                )
+                if other not in found and (further < reach or node == view):
+                    heapq.heappush(waiting, (further, other, node))
+        return found
+
+    def _step(self, first: int, second: int) -> np.ndarray:
+        return (
+            self.links[first, second].T_first_second
+            if first < second
+            else invert(self.links[second, first].T_first_second)
+        )
+
+    def _link(self, ends: Ends, link: Link) -> None:
+        self.links[ends] = link
+        self._neighbours[ends[0]].append(ends[1])
+        self._neighbours[ends[1]].append(ends[0])
+
+    def _at(self, ends: Ends) -> tuple[View, View]:
+        return self._views[ends[0]], self._views[ends[1]]
+
+
+def _ascending(first: int, second: int, T: np.ndarray) -> tuple[Ends, np.ndarray]:
+    return ((first, second), T) if first < second else ((second, first), invert(T))
+
+
+def _best_of_each(ranked: list[Ends], groups: np.ndarray, shares: np.ndarray) -> list[Ends]:
+    """Each group of views gets its share of the pairs that touch it."""
+    left, chosen = shares.astype(float), []
+    for ends in ranked:
+        if (left[groups[list(ends)]] > 0).any():
+            chosen.append(ends)
+            left[groups[list(ends)]] -= 1
+    return chosen
