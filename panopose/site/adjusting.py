@@ -1,12 +1,14 @@
 """One bundle adjustment for the photos and clips that a part of the site's graph links."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, hstack, kron
+from scipy.sparse.linalg import spsolve
 
-from panopose.geometry.pose import invert
-from panopose.geometry.rays import lengths
+from panopose.geometry.pose import invert, pose_from
+from panopose.geometry.rays import lengths, normalised, tangents
+from panopose.metrics.alignment import align
 from panopose.site.graph import Ends, Link, Map
 from panopose.site.pairs import shared_corners
 from panopose.site.pieces import Piece, T_camera_level, carried
@@ -15,12 +17,13 @@ from panopose.sync import PoseGraph, synchronise
 from panopose.tracking.mapping.bundle import Adjusted, adjust, reprojection_errors
 from panopose.tracking.mapping.segments import Quality
 from panopose.tracking.observations import Observations
-from panopose.tracking.options import DEFAULTS
+from panopose.tracking.options import DEFAULTS, TrackerOptions
 from panopose.tracking.result import Segment, Status
 
 _FROM_AFAR = replace(DEFAULTS, noise_floors=(30, 15, 8, 4, 2, 1, 0.5, *DEFAULTS.noise_floors[1:]))
 """A pair's length is rough, so at first its points miss by degrees."""
-_TYPICAL_RANGE = 2.0
+_TYPICAL_RANGE, _SETTLED, _MOST_PASSES = 2.0, 0.01, 5
+_UNIT_DEVIATION = 0.3
 _OF_A_PAIR, _OF_A_CLIP = (0.5, 0.1, 0.02), (0.1, 0.05, 0.002)
 """How far a step is off: in degrees, as a share of its length, and in camera heights."""
 
@@ -37,8 +40,8 @@ class Part:
 
 def adjusted_part(part: Part, pixel_angle: float, in_threads: Map) -> tuple[Segment, dict[int, Quality]]:
     """In the network's unit, and with how well each photo fits. The views are adjusted first, and then all keyframes."""
-    (seen, colours), priors = _tracks(part, in_threads), _priors(part)
-    adjusted = adjust(synchronise(priors), seen, priors, _TYPICAL_RANGE, pixel_angle, _FROM_AFAR)
+    (seen, colours), (T, priors) = _tracks(part, in_threads), _averaged(part)
+    adjusted = _settled(T, seen, priors, pixel_angle, _FROM_AFAR)
     seen, keyframes = replace(seen, frame=part.frames[seen.frame].astype(np.int32)), part.frames
     poses = dict(zip(part.frames.tolist(), adjusted.T_world_camera, strict=True))
     if part.pieces:
@@ -51,11 +54,23 @@ def adjusted_part(part: Part, pixel_angle: float, in_threads: Map) -> tuple[Segm
         T, of_keys = np.stack([poses[frame] for frame in keyframes]), seen[np.isin(seen.frame, keyframes)]
         of_keys = of_keys[np.bincount(of_keys.track)[of_keys.track] > 1]
         of_keys = replace(of_keys, frame=np.searchsorted(keyframes, of_keys.frame))
-        adjusted = adjust(T, of_keys, _keyframe_priors(part, keyframes, T), _TYPICAL_RANGE, pixel_angle, DEFAULTS)
+        adjusted = _settled(T, of_keys, _keyframe_priors(part, keyframes, T), pixel_angle, DEFAULTS)
         poses = dict(zip(keyframes.tolist(), adjusted.T_world_camera, strict=True))
         for piece in part.pieces:
             poses |= _followers(piece, piece.keyframes, np.arange(len(piece.segment.frames)), poses)
     return _segment(part, poses, seen, colours, adjusted, pixel_angle)
+
+
+def _settled(
+    T: np.ndarray, seen: Observations, priors: PoseGraph, pixel_angle: float, options: TrackerOptions
+) -> Adjusted:
+    """A path whose scale must change along it gives way slowly, so it is adjusted until it stays."""
+    for _ in range(_MOST_PASSES):
+        adjusted = adjust(T, seen, priors, _TYPICAL_RANGE, pixel_angle, options)
+        before, T, options = T, adjusted.T_world_camera, DEFAULTS
+        if lengths(align(T, before, "sim3")[:, :3, 3] - T[:, :3, 3]).max() < _SETTLED:
+            break
+    return adjusted
 
 
 def _tracks(part: Part, in_threads: Map) -> tuple[Observations, np.ndarray]:
@@ -75,19 +90,45 @@ def _tracks(part: Part, in_threads: Map) -> tuple[Observations, np.ndarray]:
     return joined[np.bincount(joined.track)[joined.track] > 1], np.concatenate([view.colours for view in views])
 
 
-def _priors(part: Part) -> PoseGraph:
-    to_level = np.stack([T_camera_level(view) for view in part.views])
+def _averaged(part: Part) -> tuple[np.ndarray, PoseGraph]:
+    """The views' poses from their links alone, and those links with each clip's steps in the unit that fits best.
+
+    A pair's direction is much surer than its length. And the network's unit is the camera's height, which may differ
+    from clip to clip, so each but the longest has a scale of its own.
+    """
+    to_level, count = np.stack([T_camera_level(view) for view in part.views]), len(part.views)
     ends, links = np.array(list(part.links)), list(part.links.values())
     T = to_level[ends[:, 0]] @ np.stack([link.T_first_second for link in links]) @ invert(to_level[ends[:, 1]])
-    return _graph(len(part.views), ends, T, np.isinf([link.odds for link in links]))
+    graph = _graph(count, ends, T, is_step := np.isinf([link.odds for link in links]))
+    R = synchronise(graph)[:, :3, :3]
+    steps, others = graph.steps(R), sorted(part.pieces, key=lambda piece: -len(piece.views))[1:]
+    in_piece = np.reshape([np.isin(part.frames[ends[:, 0]], one.frames) & is_step for one in others], (-1, len(T))).T
+    along = normalised(steps + 1e-9)
+    axes = np.concatenate([tangents(along), along[:, None]], axis=1)
+    sureness = 1 / (graph.lengths()[:, None] * np.where(is_step[:, None], 0.02, [0.01, 0.01, 0.1]) + 0.005)
+    whitening = bsr_array((axes * sureness[..., None], np.arange(len(T)), np.arange(len(T) + 1))).tocsr()
+    between = kron(
+        eye_array(count, format="csr")[ends[:, 1]] - eye_array(count, format="csr")[ends[:, 0]], eye_array(3)
+    )
+    A = whitening @ hstack([between, csr_array(np.repeat(in_piece, 3, axis=0) * -steps.reshape(-1, 1))]).tocsc()[:, 3:]
+    b, trust = whitening @ steps.ravel(), np.ones(steps.size)
+    holding = diags_array(np.r_[np.zeros(3 * count - 3), np.full(len(others), _UNIT_DEVIATION**-2)])
+    for _ in range(4):
+        solution = spsolve((A.T * trust @ A + holding).tocsc(), A.T @ (trust * b))
+        trust = np.repeat(1 / np.hypot(1, lengths((A @ solution - b).reshape(-1, 3)) / 2), 3)
+    centres, growth = np.split(np.r_[0, 0, 0, solution], [3 * count])
+    T = pose_from(T[:, :3, :3], T[:, :3, 3] * (1 + in_piece @ growth.clip(-0.8))[:, None])
+    return pose_from(R, centres.reshape(-1, 3)), _graph(count, ends, T, is_step)
 
 
 def _keyframe_priors(part: Part, keyframes: np.ndarray, T_world_camera: np.ndarray) -> PoseGraph:
-    """They hold what points do not, as it is."""
-    steps = [step for piece in part.pieces for step in pairwise(piece.segment.frames[piece.keyframes])]
-    ends = np.searchsorted(keyframes, [*steps, *_pairs(part)])
-    T = invert(T_world_camera[ends[:, 0]]) @ T_world_camera[ends[:, 1]]
-    return _graph(len(keyframes), ends, T, np.arange(len(ends)) < len(steps))
+    """They hold what points do not: the clips' own steps, and the pairs as they are."""
+    pairs = np.searchsorted(keyframes, _pairs(part))
+    own = [np.searchsorted(keyframes, piece.segment.frames[piece.keyframes]) for piece in part.pieces]
+    steps = [piece.keyframe_steps(T_world_camera[rows]) for piece, rows in zip(part.pieces, own, strict=True)]
+    ends = np.concatenate([pairs, *(np.c_[rows[:-1], rows[1:]] for rows in own)])
+    T = np.concatenate([invert(T_world_camera[pairs[:, 0]]) @ T_world_camera[pairs[:, 1]], *steps])
+    return _graph(len(keyframes), ends, T, np.arange(len(ends)) >= len(pairs))
 
 
 def _graph(count: int, ends: np.ndarray, T: np.ndarray, along_a_clip: np.ndarray) -> PoseGraph:

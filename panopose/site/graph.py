@@ -28,7 +28,9 @@ REACH = 5.0
 """In camera heights. Along a path this long, poses add up well enough to tell what a view should see."""
 DRIFT, DRIFT_DEG = 0.2, 15
 """A loop may disagree with the path around it by this share of its length, and by this angle."""
-PROPOSED, LATER_ROUNDS, DEGREE = 3, 5, 5
+PROPOSED, TRIES, LEAST_TRIES = 3, 12, 200
+"""Pairs for each photo at first, for each view in all, and for a small site."""
+DEGREE = 5
 _NEIGHBOURS, _WITNESSES, _MIN_SHARED = 20, 3, 8
 
 
@@ -53,20 +55,23 @@ class SiteGraph:
         self._clips = self.parts()
 
     def connect(self, hints: list[Ends], show: Callable[[int, int], None]) -> None:
-        """`hints` are pairs that are worth a try whatever they look like, as photos that follow each other are."""
-        scores = likenesses(self._views)
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        near = [self._around(view, REACH) for view in range(len(self._views))]
+        """Try the likeliest pairs of each view, and then ever less likely ones between the parts that are left.
+
+        `hints` are pairs that are worth a try whatever they look like, as photos that follow each other are.
+        """
+        scores, count = likenesses(self._views), len(self._views)
+        ranked, most = sorted(scores, key=scores.__getitem__, reverse=True), max(TRIES * count, LEAST_TRIES)
+        near = [self._around(view, REACH) for view in range(count)]
         shares = np.where(np.bincount(self._clips)[self._clips] > 1, 1, PROPOSED)
-        self._try(_best_of_each([(a, b) for a, b in ranked if b not in near[a]], np.arange(len(shares)), shares))
-        for done in range(1, LATER_ROUNDS + 1):
-            show(done, LATER_ROUNDS + 2)
+        pairs = _best_of_each([(a, b) for a, b in ranked if b not in near[a]], np.arange(count), shares)
+        waiting = list(dict.fromkeys([*ranked[: 2 * PROPOSED * count], *hints, *ranked]))
+        while True:
+            show(len(self._proposed), most)
+            self._try(pairs)
             parts = self.parts()
-            apart = [(a, b) for a, b in dict.fromkeys([*hints * (done == 2), *ranked]) if parts[a] != parts[b]]
-            self._try(
-                _best_of_each([one for one in apart if one not in self._proposed], parts, 3 * np.bincount(parts) ** 0.5)
-            )
-        show(LATER_ROUNDS + 1, LATER_ROUNDS + 2)
+            waiting = [(a, b) for a, b in waiting if parts[a] != parts[b] and (a, b) not in self._proposed]
+            if not (pairs := _best_of_each(waiting, parts, 5 * np.bincount(parts) ** 0.5)[: most - len(self._proposed)]):
+                break
         self._tighten()
 
     def parts(self) -> np.ndarray:

@@ -14,12 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from panopose.frames.picture import Picture
 from panopose.geometry.pose import pose_from
-from panopose.geometry.rays import lengths
 from panopose.site.adjusting import Part, adjusted_part
 from panopose.site.graph import Ends, SiteGraph
-from panopose.site.pieces import Piece
+from panopose.site.pieces import Piece, walked
 from panopose.site.views import View, view_of
-from panopose.tracking.guide import Network
+from panopose.tracking.guide import SiteNetwork
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.mapping.segments import Quality
 from panopose.tracking.result import Segment, Status, Tracked, largest_first
@@ -35,7 +34,11 @@ _GROUND_DOUBT = 0.2
 
 
 def join_site(
-    tracked: Tracked, pictures: Pictures, network: Network, camera_height: float | None, show: Show = lambda *_: None
+    tracked: Tracked,
+    pictures: Pictures,
+    network: SiteNetwork,
+    camera_height: float | None,
+    show: Show = lambda *_: None,
 ) -> Tracked:
     """`tracked` has a segment for each part of each clip, and its photos are `Status.UNPLACED`."""
     pieces = [Piece.of(segment, tracked) for segment in tracked.segments]
@@ -121,7 +124,7 @@ def _in_its_world(
     height, is_rough = level.camera_height, False
     if first and first.camera_height and first.moves:
         T = level.T_world_camera[np.searchsorted(level.frames, first.frames)]
-        height, is_rough = first.camera_height * _walked(T) / _walked(first.T_world_camera), first.unsure_metres
+        height, is_rough = first.camera_height * walked(T) / walked(first.T_world_camera), first.unsure_metres
     elif not first and (not height or abs(np.log(height / scale)) > _GROUND_DOUBT):
         height, is_rough = scale, True
     factor = camera_height / height if camera_height and height else 1
@@ -132,7 +135,3 @@ def _in_its_world(
         camera_height=height and factor * height,
         unsure_metres=bool(camera_height) and is_rough,
     )
-
-
-def _walked(T_world_camera: np.ndarray) -> float:
-    return float(lengths(np.diff(T_world_camera[:, :3, 3], axis=0)).sum())

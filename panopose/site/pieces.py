@@ -1,10 +1,9 @@
 """What a site is made of: photos, and the parts of clips, of which a few keyframes stand for the rest."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import uniform_filter1d
 
 from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose.geometry.rays import lengths
@@ -33,9 +32,9 @@ class Piece:
         if not segment.moves or not (known := np.isfinite(ranges)).any():
             return cls(segment, keyframes, keyframes[len(keyframes) // 2 :][:1])
         steps = lengths(np.diff(segment.T_world_camera[keyframes, :3, 3], axis=0))
-        walked = np.r_[0, np.cumsum(steps / np.interp(keyframes, keyframes[known], ranges[known])[1:])]
-        count = np.clip(round(np.degrees(walked[-1]) / SPACING_DEG) + 1, 2, MOST_VIEWS)
-        nearest = np.interp(np.linspace(0, walked[-1], count), walked, np.arange(len(walked))).round().astype(int)
+        parallax = np.r_[0, np.cumsum(steps / np.interp(keyframes, keyframes[known], ranges[known])[1:])]
+        count = np.clip(round(np.degrees(parallax[-1]) / SPACING_DEG) + 1, 2, MOST_VIEWS)
+        nearest = np.interp(np.linspace(0, parallax[-1], count), parallax, range(len(parallax))).round().astype(int)
         return cls(segment, keyframes, keyframes[np.unique(nearest)])
 
     @property
@@ -48,14 +47,16 @@ class Piece:
         row = np.searchsorted(self.segment.frames, frame)
         return self.segment.T_world_camera[row, 1, :3] if self.segment.is_level else None
 
-    def steps(self, views: list[View]) -> list[np.ndarray]:
-        """From each of its level views to the next, in the network's unit. The clip's own may drift."""
+    def steps(self, views: list[View]) -> np.ndarray:
+        """From each of its level views to the next, in the network's unit."""
         units = np.array([self._unit(row, view) for row, view in zip(self.views, views, strict=True)])
-        if not (known := np.isfinite(units)).any():
-            return [np.eye(4)] * (len(views) - 1)
-        units = median_filter(np.interp(self.views, self.views[known], units[known]), 7, mode="mirror")
         T = self.segment.T_world_camera[self.views] @ np.stack([T_camera_level(view) for view in views])
-        return [_scaled(invert(T[a]) @ T[b], 2 / (units[a] + units[b])) for a, b in pairwise(range(len(T)))]
+        return _scaled(invert(T[:-1]) @ T[1:], 1 / np.nanmedian(units) if np.isfinite(units).any() else 0)
+
+    def keyframe_steps(self, T_keyframes: np.ndarray) -> np.ndarray:
+        """As they were tracked, but as long in all as those between these poses of its keyframes."""
+        T = self.segment.T_world_camera[self.keyframes]
+        return _scaled(invert(T[:-1]) @ T[1:], walked(T_keyframes) / (walked(T) + 1e-12))
 
     def _unit(self, row: int, view: View) -> float:
         rays, ranges = _seen(self.segment, row)
@@ -65,6 +66,10 @@ class Piece:
 
 def T_camera_level(view: View) -> np.ndarray:
     return pose_from(view.R_level_camera.T, np.zeros(3))
+
+
+def walked(T_world_camera: np.ndarray) -> float:
+    return float(lengths(np.diff(T_world_camera[:, :3, 3], axis=0)).sum())
 
 
 def carried(T_world_camera: np.ndarray, anchors: np.ndarray, T_anchors: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from panopose.geometry.camera import Equirectangular, pixel_areas, pixel_rays
 from panopose.geometry.rays import cross, dot, normalised
 from panopose.geometry.reframing import interpolate, look_up, turned
 from panopose.site.cube import cube_of, face_rays, levels, pixel_angle, read_patches
-from panopose.tracking.guide import Network
+from panopose.tracking.guide import SiteNetwork
 from panopose.tracking.levelling.gravity import MIN_UPRIGHT_SHARE
 from panopose.tracking.levelling.vanishing import Lines
 from panopose.tracking.levelling.world import levelled
@@ -87,7 +87,7 @@ class View:
         return pixel_angle(self.cube)
 
 
-def view_of(picture: Picture, network: Network, down: np.ndarray | None) -> View:
+def view_of(picture: Picture, network: SiteNetwork, down: np.ndarray | None) -> View:
     """Without a `down` in the camera's axes it is a photo, whose down is found and whose tripod is left out."""
     small, tilt = picture.resized(LOOK_CAMERA), _KNOWN_TILT
     if down is None:
@@ -126,7 +126,7 @@ def crowding(rays: np.ndarray, within_deg: float) -> np.ndarray:
     return np.count_nonzero(rays @ rays.T > np.float32(np.cos(np.radians(within_deg))), axis=1)
 
 
-def _down_of(picture: Picture, network: Network) -> tuple[np.ndarray, float]:
+def _down_of(picture: Picture, network: SiteNetwork) -> tuple[np.ndarray, float]:
     """With how far it may be off. Vertical lines make it exact. Without them, the network's floor is a guess."""
     alone = levelled(Segment(np.zeros(1, int), np.eye(4)[None]), {0: picture}, LOOK_CAMERA, None)[0]
     down, sharp = alone.T_world_camera[0, 1, :3], picture.resized(_LINE_CAMERA)

@@ -49,6 +49,10 @@ class Network(Protocol):
 
     def depth(self, image: np.ndarray, camera: Camera) -> np.ndarray: ...
 
+
+class SiteNetwork(Protocol):
+    """What joining a site needs of it."""
+
     def look(self, image: np.ndarray) -> Look: ...
 
 

@@ -13,7 +13,7 @@ from panopose.site.views import MAPS, View, crowding
 
 SURE, HOPELESS = 4.0, -4.0
 """Log odds."""
-_TRIED, _LEAST_PROMISE, _BEHIND = 3, -4.5, 4.0
+_TRIED, _LEAST_PROMISE, _BEHIND = 3, -2.5, 3.0
 _PROBES, _ROUNDS = 300, 3
 _CLOSING_IN = np.radians([0.5, 0.4, 0.3, 0.2, 0.15])
 _MIN_FOUND = 8

@@ -5,7 +5,6 @@ its ray. That gives the translation a length, and it holds also where the camera
 tripod keeps its height, so two matches make a guess.
 """
 
-
 import numpy as np
 
 from panopose.geometry.pose import pose_from, rotation_angle
