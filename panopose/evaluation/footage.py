@@ -12,6 +12,7 @@ import numpy as np
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.geometry.pose import invert
+from panopose.tracking.result import Tracked
 
 MAX_FRAMES = 1000
 """By default no more frames than this are evaluated, over all test sets together."""
@@ -67,6 +68,8 @@ class Stretch:
     """Whether its first pair is shown, and on a drive the road."""
     pictured: tuple[int, ...] = ()
     """The frames whose range is shown."""
+    site: Tracked | None = None
+    """Of a tour, all its photos as they were joined. Only neighbours in the stretch are known to show one place."""
 
     @property
     def length(self) -> int:
@@ -79,6 +82,8 @@ class Stretch:
 
     @property
     def tracked(self) -> range:
+        if self.site:
+            return range(len(self.site.frames))
         more = max(0, TRACKED_FRAMES - self.length)
         return range(
             max(self.frames.start - more, self.unbroken.start), min(self.frames.stop + more, self.unbroken.stop)

@@ -23,10 +23,10 @@ from panopose.settings import DEPTH_WIDTH
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.features.matching import Features, detect, five_point_baseline
 from panopose.tracking.guide import Guide
-from panopose.tracking.result import FrameRecord, Tracked
+from panopose.tracking.result import FrameRecord, Segment, Tracked
 from panopose.tracking.tracker import track_frames
 from panopose.training.batch import image_tensor
-from panopose.training.labels import pose_labels
+from panopose.training.labels import pose_labels, stereo_by_frame
 
 FAILED = np.full((4, 4), np.nan)
 MIN_SURE_SHARE = 0.01
@@ -59,7 +59,9 @@ class _Watched:
 
 
 def track_stretch(stretch: Stretch, model: Model | None) -> Tracks:
-    """As `panopose track` does, and with a `model` also as `track --model` does."""
+    """As `panopose track` does, and with a `model` also as `track --model` does. A tour is joined already."""
+    if stretch.site:
+        return Tracks(stretch.site, stretch.site if model else None)
     if model is None:
         return Tracks(_tracked(stretch, stretch.tracked))
     guided = _tracked(stretch, stretch.tracked, Guide(watched := _Watched(model), stretch.sequence.camera))
@@ -105,17 +107,22 @@ def stereo_camera(stretch: Stretch) -> Camera:
 
 def stereo_ranges(stretch: Stretch, tracked: Tracked, frames: list[int]) -> dict[int, RangeMap]:
     """What `track --export depth` gives for `frames`, at its default width."""
-    from panopose.stereo.stereo import Stereo  # a pass without range need not wait for its compiler
-
     camera, start = stereo_camera(stretch), stretch.tracked.start
     found = dict.fromkeys(frames, RangeMap.unknown(camera))
     for segment in (one for one in tracked.segments if one.moves):
-        stereo, places = Stereo(segment, camera), np.intersect1d(np.array(frames) - start, segment.frames).tolist()
-        needed = sorted({one for place in places for one in (place, *stereo.witnesses(place))})
-        measured = _each(partial(stereo.measure, picture_of=lambda k: stretch.picture(start + k, camera)), needed)
-        checked = _each(partial(stereo.check, measured_of=measured.__getitem__), places)
+        places = np.intersect1d(np.array(frames) - start, segment.frames).tolist()
+        checked = _checked(segment, camera, places, lambda place: stretch.picture(start + place, camera))
         found |= {start + place: one for place, one in checked.items()}
     return found
+
+
+def _checked(
+    segment: Segment, camera: Camera, places: list[int], picture_of: Callable[[int], Picture]
+) -> dict[int, RangeMap]:
+    stereo = stereo_by_frame(segment, camera)
+    needed = sorted({one for place in places for one in (place, *stereo(place).witnesses(place))})
+    measured = _each(lambda place: stereo(place).measure(place, picture_of), needed)
+    return _each(lambda place: stereo(place).check(place, measured.__getitem__), places)
 
 
 def _each(function: Callable[[int], RangeMap], places: list[int]) -> dict[int, RangeMap]:
@@ -195,6 +202,6 @@ def five_point(stretch: Stretch, firsts: range) -> Measured:
         features.append(detect(stretch.picture(index), camera))
         if index - 1 in firsts:
             steps.append(relate(features[-2], features[-1]))
-        if index - WIDE_GAP in firsts:
+        if index - WIDE_GAP in firsts and not stretch.site:
             wide.append(relate(features[0], features[-1]))
     return Measured(np.stack(steps), wide)

@@ -55,9 +55,9 @@ def measure_network(predict: Predict, stretch: Stretch, firsts: range, stereo: M
         if place % LOOP_EVERY == 0:
             found.loops.append(np.stack([steps[-1], predict(second, first).T_first_second]))
             before = first
-        if place % LOOP_EVERY == 1:
+        if place % LOOP_EVERY == 1 and not stretch.site:
             found.loops.append(np.stack([*steps[-2:], invert(predict(before, second).T_first_second)]))
-        if stretch.camera.wraps and len(views) > WIDE_GAP:
+        if stretch.camera.wraps and len(views) > WIDE_GAP and not stretch.site:
             found.wide.append(predict(first, views[WIDE_GAP]).T_first_second)
         found.failed += picture is None
         found.appearances.append(_appearance(picture, estimate, areas) if picture else None)

@@ -11,12 +11,15 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.conventions import Convention, all_conventions
 from panopose.geometry.pose import angle_between, invert, rotation_angle
 from panopose.tracking.features.matching import FIRST_GAP, PairMotion, sample_motions
+from panopose.tracking.result import Tracked
 
 PANORAMA_WIDTH, PINHOLE_WIDTH = 512, 576
 PAIRS = 5
 _MIN_WIDTH_TO_REFUTE = 256
 """Narrower frames can show that another convention fits, but not that none does."""
 _ROTATION_SLACK_DEG, _ROTATION_SLACK_PIXELS, _DIRECTION_SLACK_DEG = 0.4, 0.75, 12
+_LEAST_STEP = 0.05
+"""In camera heights. Between photos that are closer, the direction is chance."""
 _CLEARLY = 3
 """The factor by which another convention must be better, since one of hundreds is a little better by chance."""
 _GROSS_ROTATION_DEG, _GROSS_DIRECTION_DEG = 10, 45
@@ -38,6 +41,18 @@ def check_poses(picture: Callable[[int], Picture], camera: Camera, poses: np.nda
     """`poses` (n, 4, 4) are as they were read, and `picture` gives any of the n frames at the size of `camera`."""
     motions = sample_motions(picture, camera, len(poses), _starts(poses))
     return judge(motions, camera, poses, meant)
+
+
+def site_motions(site: Tracked) -> list[PairMotion]:
+    """Of a few of a tour's verified pairs. Photos that are so far apart cannot be matched by their corners alone."""
+    pairs = [(segment, pair) for segment in site.segments for pair in segment.pairs]
+    motions = []
+    for segment, pair in pairs[:: max(1, len(pairs) // (2 * PAIRS))]:
+        first, second = segment.T_world_camera[np.searchsorted(segment.frames, pair)]
+        T = invert(first) @ second
+        length = np.linalg.norm(T[:3, 3])
+        motions.append(PairMotion(*pair, T[:3, :3], T[:3, 3] / length if length > _LEAST_STEP else None))
+    return motions
 
 
 def judge(motions: list[PairMotion], camera: Camera, poses: np.ndarray, meant: Convention) -> Finding:

@@ -1,8 +1,9 @@
 """Dense labels from panoramas alone: the tracker's poses, and stereo's range with its confidence."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -13,7 +14,11 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import FrameRecord, Segment, Tracked
+from panopose.tracking.tours import around
 from panopose.tracking.tracker import track_frames
+
+if TYPE_CHECKING:
+    from panopose.stereo.stereo import Stereo
 
 LABEL_WIDTH = 256
 _SHAPE = (LABEL_WIDTH // 2, LABEL_WIDTH)
@@ -32,7 +37,8 @@ The unit is the camera's height if `in_heights`, and else a typical range. `conf
 or masked, and 255 where it is sure.
 """
 STEREO_WIDTH = 512
-_MIN_INLIERS = 50
+_MIN_INLIERS, _MIN_PHOTO_INLIERS = 50, 10
+"""A tour's photo was accepted by more than its points."""
 _ONE_SURFACE = 0.03
 """Ranges whose logarithms deviate by less are averaged."""
 _MAX_THREADS = 8
@@ -48,7 +54,16 @@ def stereo_labels(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera)
             pictures.append(picture.resized(small))
             yield record, picture
 
-    tracked = track_frames(keeping(), camera, auto_mask=False)  # the store has masked them
+    return _labels(track_frames(keeping(), camera, auto_mask=False), pictures, small)  # the store has masked them
+
+
+def tour_labels(site: Tracked, pictures: Iterable[Picture], camera: Camera) -> np.ndarray:
+    """The same for photos that are joined already."""
+    small = camera.resized(min(STEREO_WIDTH, camera.width))
+    return _labels(site, [one.resized(small) for one in pictures], small)
+
+
+def _labels(tracked: Tracked, pictures: list[Picture], small: Camera) -> np.ndarray:
     labels, units = pose_labels(tracked)
     for segment in tracked.segments:
         sure = labels["part"][segment.frames] > 0
@@ -60,10 +75,11 @@ def stereo_labels(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera)
 
 def sure_parts(tracked: Tracked) -> np.ndarray:
     """0 for each frame whose pose is missing or unsure. The frames of any other number share a world and a unit."""
-    parts, sure = np.zeros(len(tracked.frames), int), ~tracked.loose & (tracked.inliers >= _MIN_INLIERS)
+    least = np.where(tracked.is_photo, _MIN_PHOTO_INLIERS, _MIN_INLIERS)
+    parts, sure = np.zeros(len(tracked.frames), int), ~tracked.loose & (tracked.inliers >= least)
     for segment in tracked.segments:
         sure[list(segment.torn)] = False
-        sure[segment.frames] &= [len(segment.observations.in_frame(one)) >= _MIN_INLIERS for one in segment.frames]
+        sure[segment.frames] &= [len(segment.observations.in_frame(one)) >= least[one] for one in segment.frames]
         parts[segment.frames] = parts.max() + 1 + np.cumsum(np.isin(segment.frames, segment.guessed_scale))
     return parts * sure
 
@@ -98,16 +114,24 @@ def reduced(found: RangeMap) -> tuple[np.ndarray, np.ndarray]:
     return (np.exp(log) * is_whole).astype(np.float16), (levels * is_whole).astype(np.uint8)
 
 
+def stereo_by_frame(segment: Segment, camera: Camera) -> "Callable[[int], Stereo]":
+    """A tour's photo is matched with its partners only."""
+    from panopose.stereo.stereo import Stereo  # loading a model need not wait for its compiler
+
+    if segment.photos:
+        return lambda photo: Stereo(around(segment, photo), camera)
+    stereo = Stereo(segment, camera)
+    return lambda _: stereo
+
+
 def _ranges(
     segment: Segment, pictures: list[Picture], units: np.ndarray, camera: Camera
 ) -> Iterator[tuple[int, RangeMap]]:
     """Each frame's, in its unit. It takes as many threads as OpenCV may, which is one on an actor."""
-    from panopose.stereo.stereo import Stereo  # loading a model need not wait for its compiler
-
-    stereo, frames = Stereo(segment, camera), segment.frames.tolist()
+    stereo, frames = stereo_by_frame(segment, camera), segment.frames.tolist()
 
     def measure(frame: int) -> np.ndarray:
-        found = stereo.measure(frame, pictures.__getitem__)
+        found = stereo(frame).measure(frame, pictures.__getitem__)
         return np.stack([(found.range / units[frame]).clip(max=np.finfo(np.float16).max), found.confidence], dtype="f2")
 
     def measured_of(frame: int) -> RangeMap:
@@ -115,7 +139,7 @@ def _ranges(
         return RangeMap(range_ * np.float32(units[frame]), confidence)
 
     def check(frame: int) -> tuple[int, RangeMap]:
-        found = stereo.check(frame, measured_of)
+        found = stereo(frame).check(frame, measured_of)
         return frame, RangeMap(found.range / units[frame], found.confidence)
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(max(cv2.getNumThreads(), 1), _MAX_THREADS)) as pool:

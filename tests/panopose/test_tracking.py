@@ -15,8 +15,8 @@ from panopose.tracking.features import matching
 from panopose.tracking.options import DEFAULTS, TrackerOptions
 from panopose.tracking.result import Status
 from panopose.tracking.verdict import why_nothing, write_verdict
-from panopose_storage.runs.tracked import load_tracked, save_tracked
 from panopose_storage.sources import open_sequence
+from panopose_storage.tracked import load_tracked, save_tracked
 from panopose_storage.trajectory import read_tum
 from tests.walks import (
     CAMERA,

@@ -10,7 +10,7 @@ from panopose.geometry.pose import pose_from
 from panopose.render import Box, hall, render_frame, street, walk
 from panopose.tracking.verdict import write_verdict
 from panopose.training.labels import sure_parts
-from panopose_storage.runs.tracked import load_tracked, save_tracked
+from panopose_storage.tracked import load_tracked, save_tracked
 from tests.walks import CAMERA, errors, film, plain_walk, tracked
 
 WINDOWS = np.abs(pixel_rays(CAMERA)[..., 1]) < 0.3

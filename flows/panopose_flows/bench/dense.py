@@ -24,8 +24,8 @@ from panopose_flows.bench.scaling import PANOPOSE, WIDTH, cost_of, measured
 from panopose_flows.runtime.terminal import console
 from panopose_storage.exports.dense import Dense
 from panopose_storage.exports.dense.pipeline import thread_count
-from panopose_storage.runs.tracked import TRACKED, load_tracked
 from panopose_storage.sources.picking import tracked_frames
+from panopose_storage.tracked import TRACKED, load_tracked
 
 TIMED_FRAMES, SCALED_FRAMES, ROUNDS = 60, 20, 3
 DISPARITIES, BLOCK = 64, 5

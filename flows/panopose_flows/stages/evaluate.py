@@ -107,13 +107,26 @@ def evaluate(
         test_sets, collapse, split, sum(span.stop - span.start for span in spans), has_solver, origin
     )
     return Evaluation(
-        verdict=verdict + people_caveat(store, model.config.data),
+        verdict=verdict + _of_tours(store, spans) + people_caveat(store, model.config.data),
         collapsed=collapse is not None,
         evaluated_on=split,
         test_sets=test_sets,
         split=[SplitPart(name, s.sequence.name, s.start, s.stop) for name in SPLITS[::-1] for s in store.spans(name)],
-        skipped=[SkippedClip(name, reason) for name, reason in store.skipped],
+        skipped=[SkippedClip(name, reason) for name, reason in (*store.skipped, *store.left_out)],
     )
+
+
+def _of_tours(store: Store, scored: list[Span]) -> str:
+    """To follow a verdict. It starts with a space."""
+    said = ""
+    if any(span.sequence.is_tour for span in scored):
+        said += (
+            " Of a tour, only verified pairs are scored. The tracker's poses there are those of all its photos joined "
+            "with the base model's help, so these are pairs that the base model could relate."
+        )
+    if count := len(store.left_out):
+        said += f" {count} photo{'s' * (count > 1)} could be joined to no other; the report says which."
+    return said
 
 
 def score_sets(
@@ -203,6 +216,7 @@ def _pooled(sets: list[HeldOutSet]) -> HeldOutSet:
 
 def _held_out_set(sequence: StoredSequence, parts: list[range], width: int) -> HeldOutSet:
     truth, camera = sequence.true_poses(), sequence.camera.resized(width)
+    site = sequence.site() if sequence.is_tour else None
     unbroken = [range(*ends) for ends in pairwise([0, *sequence.summary.cuts, sequence.length])]
     return HeldOutSet(
         name=sequence.name,
@@ -211,7 +225,7 @@ def _held_out_set(sequence: StoredSequence, parts: list[range], width: int) -> H
         camera_height=sequence.camera_height,
         stored_camera=sequence.camera,
         stretches=[
-            Stretch(sequence, part, around, camera, None if truth is None else truth[part])
+            Stretch(sequence, part, around, camera, None if truth is None else truth[part], site=site)
             for part in parts
             for around in unbroken
             if part.start in around

@@ -9,8 +9,9 @@ from panopose.inference.model import PRE_TRAINED
 from panopose.networks.dinov2 import Backbone
 from panopose.segmentation.segmenter import load_head, segments_of_features
 from panopose.tracking.result import FrameRecord
+from panopose.tracking.tours import picked
 from panopose.training.checkpoint import BEST
-from panopose.training.labels import LABEL_WIDTH
+from panopose.training.labels import LABEL_WIDTH, tour_labels
 from panopose.training.stage import Labeller, Stage
 from panopose_flows.runtime.models import load_model
 from panopose_flows.stages.fan_out import Piece, fan_out
@@ -49,7 +50,11 @@ def _labels_of(piece: Excerpt, labeller: Labeller, features: Features | None) ->
         picture = Picture(sequence.stored_image(index), sequence.training_mask(index, camera))
         return FrameRecord(index, float(times[index]), names[index]), picture
 
-    labels = labeller(map(frame, piece.indices), camera)
+    frames = map(frame, piece.indices)
+    if sequence.is_tour:
+        labels = tour_labels(picked(sequence.site(), piece.indices), (picture for _, picture in frames), camera)
+    else:
+        labels = labeller(frames, camera)
     if features:
         _hide_sky(labels, piece, features)
     return labels

@@ -3,29 +3,36 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cv2
 import ray
 from ray.exceptions import RayTaskError
 
-from panopose.errors import PanoPoseError, StorageError
+from panopose.errors import MissingWeights, PanoPoseError, StorageError
 from panopose.evaluation.pose_check import Finding
 from panopose.frames.motion import Motion
+from panopose.frames.picture import Picture
 from panopose.memory import keep_freed_memory
 from panopose.settings import DataSettings
+from panopose.tracking.guide import Network
+from panopose.tracking.result import FrameRecord, Tracked
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_storage.files import to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.runs.folder import output_path
 from panopose_storage.sources import Sequence
-from panopose_storage.store import Store, StoredSequence, truth, update
+from panopose_storage.sources.picking import frames_at
+from panopose_storage.store import Store, StoredSequence, tour, truth, update
 from panopose_storage.store.draft import Draft, Written
 from panopose_storage.store.intake import Intake, check_fits, take_in
 from panopose_storage.store.manifest import MaskKind, Summary
 
 Progress = Callable[[int, int], None]
 """Is told how many source frames are decoded, and how many there are to decode."""
+_JOINING_COST = 4
+"""A photo takes about as long as so many frames of the other passes."""
 
 
 def store_footage(intake: Intake, out: str, settings: DataSettings) -> Store:
@@ -35,7 +42,7 @@ def store_footage(intake: Intake, out: str, settings: DataSettings) -> Store:
     """
     with nullcontext() if intake.lone_store else holding(out), progress_bar("Storing frames") as show:
         store = _stored(intake, out, settings, show)
-    for _, reason in store.skipped:
+    for _, reason in (*store.skipped, *store.left_out):
         console.print(f"Skipped {reason}")
     return store
 
@@ -67,7 +74,7 @@ def _stored(intake: Intake, out: str, settings: DataSettings, progress: Progress
             update.check_test_is_unseen(location, store.manifest.claims.get(location, []))
         drafts = [Draft(store.path, sequence, settings) for sequence in intake.sequences.values()]
         drafts += [Draft(store.path, unrelated, settings, is_singles=True) for unrelated in intake.singles.values()]
-        finished = [(draft, _finished(draft)) for draft in drafts]
+        finished = _with_tours_joined([(draft, _finished(draft)) for draft in drafts], intake)
         unchecked = [draft for draft, summary in finished if not (summary and summary.pose_convention)]
         _check_poses([draft.source for draft in unchecked if not draft.is_singles], intake, settings)
         written = _write([draft for draft, summary in finished if summary is None], intake, progress)
@@ -81,6 +88,65 @@ def _stored(intake: Intake, out: str, settings: DataSettings, progress: Progress
         )
         update.prune(store, keep={summary.group for _, summary in summaries})
     return store
+
+
+def _with_tours_joined(
+    drafts: list[tuple[Draft, Summary | None]], intake: Intake
+) -> list[tuple[Draft, Summary | None]]:
+    """Those that are stored have been. A tour that fails is skipped, as a clip is."""
+    asked = {
+        place: _needs_joining.remote(draft.source)
+        for place, (draft, summary) in enumerate(drafts)
+        if summary is None and not draft.is_singles and not draft.source.is_video
+    }
+    places, kept = [place for place, task in asked.items() if ray.get(task)], dict(enumerate(drafts))
+    for index, outcome in _joined([drafts[place][0].source for place in places]):
+        draft = drafts[place := places[index]][0]
+        if isinstance(outcome, PanoPoseError):
+            _skip(kept.pop(place)[0], outcome, intake)
+        else:
+            kept[place] = replace(draft, source=outcome), None
+    return list(kept.values())
+
+
+def _joined(tours: list[Sequence]) -> Iterator[tuple[int, Sequence | PanoPoseError]]:
+    """Always with the base model, so that a store does not depend on the run that made it."""
+    if not tours:
+        return
+    from panopose.inference.model import site_network  # the workers that write frames need not wait for torch
+    from panopose_flows.stages.fan_out import Piece, fan_out
+
+    try:
+        (network := site_network(None)).method.load_files()
+    except MissingWeights as error:
+        why = "these are photos in no order, and joining them needs DINOv2."
+        raise MissingWeights(f"{tours[0].location}: {why} {error}") from None
+    pieces = [Piece(_JOINING_COST * one.length, partial(_in_walks, one, network)) for one in tours]
+    yield from fan_out("Joining tours", pieces, [network.method], gpus=0)
+
+
+def _in_walks(photos: Sequence, network: Network) -> Sequence | PanoPoseError:
+    from panopose.site.join import join_site  # nor for numba
+
+    camera = photos.camera.resized(tour.joined_width(photos))
+    records = [FrameRecord(index, index, name) for index, name in enumerate(photos.names())]
+
+    def pictures(places: list[int]) -> Iterator[Picture]:
+        return (Picture(frame.image, frame.mask) for frame in frames_at(photos, camera.width, places))
+
+    try:
+        return tour.in_walks(photos, join_site(Tracked.of_photos(camera, records), pictures, network, None))
+    except PanoPoseError as error:
+        return error
+
+
+def _skip(draft: Draft, error: PanoPoseError, intake: Intake) -> None:
+    """A clip that fails is listed as skipped, unless it was the last that its source had."""
+    left = {source: [at for at in own if at != draft.source.location] for source, own in intake.by_source.items()}
+    if draft.is_singles or not all(left.values()):
+        raise error
+    intake.by_source = left
+    intake.skipped.append((draft.source.name, str(error)))
 
 
 def _check_poses(sequences: list[Sequence], intake: Intake, settings: DataSettings) -> None:
@@ -97,18 +163,13 @@ def _finished(draft: Draft) -> Summary | None:
 
 
 def _write(drafts: list[Draft], intake: Intake, progress: Progress | None) -> dict[str, Summary]:
-    """A clip that fails is listed as skipped, unless it was the last that its source had."""
     summaries: dict[str, Summary] = {}
-    failed: set[str] = set()
     with closing(_outcomes(drafts, progress)) as outcomes:
         for draft, outcome in outcomes:
             if isinstance(outcome, Summary):
                 summaries[draft.group] = outcome
-                continue
-            failed.add(draft.source.location)
-            if draft.is_singles or any(failed.issuperset(clips) for clips in intake.by_source.values()):
-                raise outcome
-            intake.skipped.append((draft.source.name, str(outcome)))
+            else:
+                _skip(draft, outcome, intake)
     intake.skipped.sort()
     return summaries
 
@@ -193,6 +254,12 @@ class _Tally:
 def _take_one_core() -> None:
     cv2.setNumThreads(1)
     keep_freed_memory()
+
+
+@ray.remote
+def _needs_joining(sequence: Sequence) -> bool:
+    _take_one_core()
+    return tour.needs_joining(sequence)
 
 
 @ray.remote

@@ -22,7 +22,7 @@ from panopose_flows.track.joining import joined, on_earth
 from panopose_flows.track.plan import NO_GPS, TrackPlan, TrackRequest, plan_track
 from panopose_flows.track.writing import stamp_of, write_results
 from panopose_storage.files import Location
-from panopose_storage.runs.tracked import load_tracked, save_tracked
+from panopose_storage.tracked import load_tracked, save_tracked
 
 _NO_ROAD = (
     "no road shows ahead, or the frames are over 5 m apart, so lengths are not metres. "

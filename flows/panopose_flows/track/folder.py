@@ -16,7 +16,7 @@ from panopose_storage.exports.dense.kept import KEPT
 from panopose_storage.files import Location, digest
 from panopose_storage.runs.folder import OutputFolder, check_spared, read_record
 from panopose_storage.runs.ledger import ListedFolder, written_results
-from panopose_storage.runs.tracked import TRACKED
+from panopose_storage.tracked import TRACKED
 
 TRAJECTORY, POSES, PARTS, TRAJECTORIES = "trajectory.txt", "poses.csv", "parts", "trajectories"
 CLIPS = ".clips"

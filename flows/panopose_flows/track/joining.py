@@ -11,8 +11,8 @@ from panopose_flows.runtime.terminal import progress_bar
 from panopose_flows.track.folder import CLIPS
 from panopose_flows.track.plan import TrackPlan
 from panopose_storage.files import digest, matching, remove_below
-from panopose_storage.runs.tracked import load_tracked, save_tracked
 from panopose_storage.sources.picking import tracked_frames
+from panopose_storage.tracked import load_tracked, save_tracked
 
 VERSION = 1
 """Of joining. What another version kept is not used."""

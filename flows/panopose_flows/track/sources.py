@@ -5,18 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-import numpy as np
-
 from panopose.errors import PanoPoseError
-from panopose.frames.picture import Picture
 from panopose.settings import Projection
-from panopose.site.order import is_tour
 from panopose_flows.track.clip import Clip
 from panopose_storage.files import shown, to_path
 from panopose_storage.sources import Found, Intrinsics, Sequence, is_store, only_sequence, open_clips
 from panopose_storage.sources.lens import check_projection
 from panopose_storage.sources.masks import with_mask
-from panopose_storage.sources.picking import frames_at
+from panopose_storage.sources.picking import is_a_tour
 
 MAX_SOURCES = 1000
 _NAME_BYTES = 200
@@ -92,14 +88,5 @@ def _fit(name: str) -> str:
 
 
 def in_its_order(clip: Clip) -> Clip:
-    """Knowing whether it is a tour, which only a folder of panoramas can be."""
-    sequence = clip.sequence
-    if sequence.is_video or sequence.is_unbroken or not sequence.camera.wraps:
-        return clip
-
-    def picture_at(index: int, width: int) -> Picture:
-        for frame in frames_at(sequence, width, [clip.start + index]):
-            return Picture(frame.image, frame.mask)
-        return Picture(np.zeros((width // 2, width, 3), np.uint8))
-
-    return replace(clip, is_tour=is_tour(picture_at, clip.length, clip.camera))
+    """Knowing whether it is a tour."""
+    return replace(clip, is_tour=is_a_tour(clip.sequence, clip.camera, range(clip.start, clip.start + clip.length)))

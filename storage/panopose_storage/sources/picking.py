@@ -9,6 +9,7 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
+from panopose.site.order import is_tour
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video
@@ -66,6 +67,19 @@ def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:
     if isinstance(sequence, Video):
         return sequence.glimpses(width, count)
     return frames_at(sequence, width, sorted({(2 * k + 1) * sequence.length // (2 * count) for k in range(count)}))
+
+
+def is_a_tour(sequence: Sequence, camera: Camera, frames: range) -> bool:
+    """Whether those frames are photos in no order, which only a folder of panoramas can hold."""
+    if sequence.is_video or sequence.is_unbroken or not sequence.camera.wraps:
+        return False
+
+    def picture_at(index: int, width: int) -> Picture:
+        for frame in frames_at(sequence, width, [frames[index]]):
+            return Picture(frame.image, frame.mask)
+        return Picture(np.zeros((width // 2, width, 3), np.uint8))
+
+    return is_tour(picture_at, len(frames), camera)
 
 
 def pictured(frame: Frame) -> tuple[FrameRecord, Picture]:

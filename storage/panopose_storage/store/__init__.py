@@ -50,6 +50,13 @@ class Store:
         """The name of each clip that the latest preprocessing left out, and why."""
         return self.manifest.skipped
 
+    @property
+    def left_out(self) -> list[tuple[str, str]]:
+        """The same for the photos of tours."""
+        why = "no other photo confirms a place for it, so it is in no pair."
+        photos = ((one, name) for one in self.manifest.sequences for name in one.left_out)
+        return [(f"{one.name}/{name}", f"{one.location}/{name}: {why}") for one, name in photos]
+
     def at_height(self, camera_height: float | None) -> "Store":
         """With that height, if there is one, in place of each sequence's own. Nothing is written."""
         sequences = [one.at_height(camera_height or one.camera_height) for one in self.manifest.sequences]
@@ -80,6 +87,10 @@ class Store:
             for start, stop in pairwise([first, *(cut for cut in sequence.summary.cuts if first < cut < last), last])
             if stop - start >= 2
         ]
+
+    def frames_of(self, sequence: StoredSequence, split: Split) -> list[int]:
+        parts = self.manifest.parts[sequence.summary.group]
+        return [index for start, stop, side in parts if side == split for index in range(start, stop)]
 
     def fingerprint(self) -> str:
         """Stands for the content and the split, wherever the store and its sources lie."""

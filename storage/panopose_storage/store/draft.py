@@ -23,18 +23,23 @@ from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
 from panopose.geometry.conventions import IGNORE, STANDARD
 from panopose.settings import DataSettings
+from panopose.tracking.result import Tracked
+from panopose.tracking.tours import verified_pairs
 from panopose_storage.files import digest, matching
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.record import Frame, Sequence, unwrapped
 from panopose_storage.sources.video import Video
 from panopose_storage.store.manifest import VERSION, MaskKind, Summary, address, read_attributes, write_attributes
-from panopose_storage.store.sequence import CODEC, StoredSequence, packed, read_frame, shard_key, write_shard
+from panopose_storage.store.sequence import CODEC, SITE, StoredSequence, packed, read_frame, shard_key, write_shard
+from panopose_storage.store.tour import Tour
 from panopose_storage.store.truth import convention_of
+from panopose_storage.tracked import save_tracked
 
 _SHARD_BYTES = 32 * 2**20
 _MAX_SHARD_FRAMES = 32
 _MAX_PARTS = 256
 _PEOPLE_SHARD_FRAMES = 16
+_CUT = Motion(rotation_deg=0, parallax_deg=0, change_deg=np.inf, is_cut=True)
 _WIDE_STEP = Motion(rotation_deg=0, parallax_deg=30, change_deg=30, is_cut=False)
 """For a step too wide to measure: more parallax than a window asks for, so that its frames stay neighbours."""
 
@@ -133,6 +138,9 @@ class Draft:
         """Of each frame in the range against the one before. It needs the mask: the operator shows no parallax."""
         if self.is_singles:
             return []
+        if self._site:
+            pairs, photos = set(verified_pairs(self._site)), range(self.source.length)[max(start - 1, 0) : stop]
+            return [_WIDE_STEP if step in pairs else _CUT for step in pairwise(photos)]
         meter, frames, masks = MotionMeter(self.camera), self._array("frames"), self._array("masks")
         ego = self._array("rig_mask")[:] if mask in ("automatic", "both") else None
         indices = range(frames.shape[0])[max(start - 1, 0) : stop]
@@ -175,8 +183,20 @@ class Draft:
             pixels=pixels,
             content=digest(pixels, others, times, mask, asdict(self.camera), _checksum(parallax), _checksum(poses)),
         )
+        if site := self._site:
+            save_tracked(self.store / self.group / SITE, site)
+            pairs, joined = verified_pairs(site), [_checksum(one.T_world_camera) for one in site.segments]
+            left_out = [names[photo] for photo in np.setdiff1d(range(len(names)), pairs)]
+            content = digest(summary.content, pairs, joined)
+            summary = summary.model_copy(update={"pairs": pairs, "left_out": left_out, "content": content})
         write_attributes(self.store / self.group, summary)
         return summary
+
+    @property
+    def _site(self) -> Tracked | None:
+        if isinstance(self.source, StoredSequence) and self.source.is_tour:
+            return self.source.site()
+        return self.source.site if isinstance(self.source, Tour) else None
 
     @property
     def _pool(self) -> str | None:

@@ -49,6 +49,10 @@ class Summary(_Record):
     pose_convention: str | None = None
     """That by which the source's poses were read and checked. None if they were stored unchecked."""
     has_sparse_range: bool = False
+    pairs: list[tuple[int, int]] = []
+    """Of a tour: the photos that were verified to show one place. All neighbours without a cut are among them."""
+    left_out: list[str] = []
+    """The names of a tour's photos that are in no pair."""
 
     def at_height(self, camera_height: float | None) -> "Summary":
         return self.model_copy(update={"camera_height": camera_height})

@@ -22,11 +22,14 @@ from zarr.codecs import BloscCodec
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import both
 from panopose.geometry.camera import Camera
+from panopose.tracking.result import Tracked
 from panopose_storage.files import digest, replacing, shown
 from panopose_storage.sources.record import Frame, resize_image, resize_mask, resize_range, resize_sparse
 from panopose_storage.store.manifest import People, Summary, address
+from panopose_storage.tracked import load_tracked
 
 CODEC = BloscCodec(cname="lz4", clevel=5, shuffle="noshuffle")
+SITE = "site.npz"
 _BLOSC_SIZE = slice(12, 16)
 
 
@@ -69,7 +72,11 @@ class StoredSequence:
 
     @property
     def is_unbroken(self) -> bool:
-        return not self.summary.cuts
+        return not (self.summary.cuts or self.is_tour)
+
+    @property
+    def is_tour(self) -> bool:
+        return bool(self.summary.pairs)
 
     def fingerprint(self) -> str:
         return digest(self.summary.content, self.camera_height) if self.camera_height else self.summary.content
@@ -115,6 +122,12 @@ class StoredSequence:
     def parallax_deg(self) -> np.ndarray:
         """Each frame's parallax against the one before; 0 for the first, and after a cut."""
         return self._read("parallax_deg", ...)
+
+    def site(self) -> Tracked:
+        """A tour's photos as they were joined, from their images alone."""
+        if (site := load_tracked(file := self.store / self.summary.group / SITE)) is None:
+            raise PanoPoseError(f"{shown(file)}: it is damaged or gone. Preprocess into a new store.")
+        return site
 
     def true_poses(self) -> np.ndarray | None:
         return self._read("truth/T_world_camera", ...) if self.summary.has_poses else None

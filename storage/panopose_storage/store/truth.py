@@ -5,13 +5,14 @@ import re
 import shlex
 
 from panopose.errors import PanoPoseError
-from panopose.evaluation.pose_check import PANORAMA_WIDTH, PINHOLE_WIDTH, Finding, check_poses
+from panopose.evaluation.pose_check import PANORAMA_WIDTH, PINHOLE_WIDTH, Finding, check_poses, judge, site_motions
 from panopose.frames.picture import Picture
 from panopose.geometry.conventions import IGNORE, STANDARD, Convention, convention_at, lies_in, parse_rules
 from panopose_storage.sources.picking import pictured
 from panopose_storage.sources.record import Sequence
 from panopose_storage.store.intake import Intake
 from panopose_storage.store.sequence import StoredSequence
+from panopose_storage.store.tour import Tour
 
 _SETTING = "data.pose_convention"
 
@@ -36,7 +37,11 @@ def examine(sequence: Sequence, setting: str) -> Finding:
 
     try:
         poses, meant = sequence.true_poses(), convention_of(sequence, setting)
-        return Finding() if poses is None or meant is None else check_poses(picture, camera, poses, meant)
+        if poses is None or meant is None:
+            return Finding()
+        if isinstance(sequence, Tour):
+            return judge(site_motions(sequence.site), camera, poses, meant)
+        return check_poses(picture, camera, poses, meant)
     except PanoPoseError:  # a damaged file is reported when the sequence is written
         return Finding()
 

@@ -4,6 +4,8 @@ import errno
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
 
 import zarr
 from upath import UPath
@@ -72,7 +74,7 @@ def commit(
     named: dict[str, Split] = dict.fromkeys(intake.validation, "validation")
     named |= dict.fromkeys(intake.test, "test")
     footage = [
-        _all_on(named[summary.location], frames) if summary.location in named else frames
+        _all_on(named[summary.location], frames) if summary.location in named else _spare_walks(summary, frames)
         for summary, frames in zip(sequences, footage, strict=True)
     ]
     test_is_named = old.test_is_named or intake.test_is_named
@@ -148,6 +150,16 @@ def _merged(old: list[Summary], new: list[Summary]) -> list[Summary]:
     replaced = {mark for summary in new for mark in (summary.location, summary.pixels)}
     kept = [summary for summary in old if replaced.isdisjoint((summary.location, summary.pixels))]
     return sorted(kept + new, key=lambda summary: (natural_key(summary.location), summary.pixels))
+
+
+def _spare_walks(summary: Summary, footage: Footage) -> Footage:
+    """A tour's photos that are in no walk give no pair to score, and must not pass for all that training needs."""
+    ends = [0, *summary.cuts, summary.length] if summary.pairs else []
+    if not (alone := sum(stop - start == 1 for start, stop in pairwise(ends))):  # they come first
+        return footage
+    sides = sides_of(footage)[:alone]
+    claims = [Claim(name, name, "train") for name, side in zip(footage.names, sides, strict=False) if side is None]
+    return replace(footage, claims=[*footage.claims, *claims])
 
 
 def _all_on(side: Split, footage: Footage) -> Footage:

@@ -37,6 +37,9 @@ class Labels:
         most, pieces = spec.most_frames if spec else None, dict[str, list[Excerpt]]()
         for one in sorted(excerpts(store, "train", most) + excerpts(store, "validation", most), key=lambda e: e.start):
             own = pieces.setdefault(one.sequence.fingerprint(), [])
+            if one.sequence.is_tour:  # any two of its photos may be a pair, so it is one piece
+                own[:] = [Excerpt(one.sequence, sorted(index for part in (*own, one) for index in part.indices))]
+                continue
             bounds = np.linspace(0, len(one.indices), 1 + math.ceil(len(one.indices) / PIECE_FRAMES)).astype(int)
             first, *rest = (Excerpt(one.sequence, one.indices[start:stop]) for start, stop in pairwise(bounds.tolist()))
             if own and _belong_together(own[-1], first):

@@ -8,13 +8,14 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 
 import numpy as np
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
 from panopose.geometry.reframing import reframed, reframed_mask
+from panopose.tracking.tours import partners_of
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.files import shown
 from panopose_storage.store import Split, Store, StoredSequence
@@ -37,18 +38,23 @@ class Sampler:
 
     def __init__(self, store: Store, split: Split, spec: WindowSpec, seed: int, stage: str) -> None:
         assert spec.length == 1 or not spec.singles, "unrelated panoramas make windows of one frame only"
-        drawn = excerpts(store, split, spec.most_frames)
+        drawn = excerpts(store, split, spec.most_frames, in_pairs=spec.length > 1)
         if not drawn:
             raise PanoPoseError(f"{shown(store.path)}: it has no {split} frames. Add more footage.")
         singles = [Excerpt(one, range(one.length)) for one in store.singles if spec.singles and split == "train"]
         self.camera = spec.camera or drawn[0].sequence.camera.resized(spec.width)
         self.spec = spec
         self._key = f"{seed} {stage}"
+        tours = (one for one in drawn if one.sequence.is_tour)
+        self._partners = {one.sequence: partners_of(one.sequence.summary.pairs, one.indices) for one in tours}
         self._pools = [_Pool(pool, f"{self._key} {n}") for n, pool in enumerate([drawn, singles]) if pool]
 
     def draw(self, number: int) -> Draw:
         turn, pool = divmod(number, len(self._pools))
         excerpt, anchor = self._pools[pool].at(turn)
+        seed = _hash(self._key, "augmentation", number)
+        if excerpt.sequence.is_tour and self.spec.length > 1:
+            return Draw(excerpt.sequence, self._with_partners(excerpt.sequence, excerpt.indices[anchor], number), seed)
         low, high = self.spec.parallax_deg
         share = _hash(self._key, "parallax", number) / 2**63
         parallax = low * (high / low) ** share if self.spec.log_uniform and low else low + (high - low) * share
@@ -60,7 +66,14 @@ class Sampler:
             rows = [anchor]
         else:
             rows = spaced(_travelled(excerpt), anchor, self.spec.length, parallax)
-        return Draw(excerpt.sequence, [excerpt.indices[row] for row in rows], _hash(self._key, "augmentation", number))
+        return Draw(excerpt.sequence, [excerpt.indices[row] for row in rows], seed)
+
+    def _with_partners(self, tour: StoredSequence, photo: int, number: int) -> list[int]:
+        """It stands in the middle, and is rebuilt from the others. A partner comes twice if there are too few."""
+        partners = sorted(self._partners[tour][photo], key=lambda one: _hash(self._key, "partner", number, one))
+        window = list(islice(cycle(partners), self.spec.length - 1))
+        window.insert(self.spec.length // 2, photo)
+        return window
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from panopose.tracking.tours import partners_of
 from panopose_storage.store import Span, Split, Store, StoredSequence
 
 GAPS_DEG = (2.0, 4.0, 6.0)
@@ -20,7 +21,7 @@ _VALIDATION_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Two or more frames of a span, in order."""
+    """Two or more frames of a span, in order. Or a tour's photos on one side of the split."""
 
     sequence: StoredSequence
     indices: Sequence[int]
@@ -38,12 +39,21 @@ class Excerpt:
         return self.indices[-1] + 1
 
 
-def excerpts(store: Store, split: Split, most_frames: int | None) -> list[Excerpt]:
+def excerpts(store: Store, split: Split, most_frames: int | None, in_pairs: bool = True) -> list[Excerpt]:
+    """Tours are never thinned. Their photos need a partner on their own side, if they are drawn `in_pairs`."""
+    found = _of_spans([span for span in store.spans(split) if not span.sequence.is_tour], split, most_frames)
+    for tour in (one for one in store.sequences if one.is_tour):
+        photos = store.frames_of(tour, split)
+        if photos := list(partners_of(tour.summary.pairs, photos)) if in_pairs else photos:
+            found.append(Excerpt(tour, photos))
+    return found
+
+
+def _of_spans(spans: list[Span], split: Split, most_frames: int | None) -> list[Excerpt]:
     """All of the split if it is short. Else frames at wider gaps, and if those are still too many, short runs of them.
 
     `most_frames` is training's number. Held-out footage keeps fewer.
     """
-    spans = store.spans(split)
     if most_frames is None:
         return list(map(Excerpt.whole, spans))
     most = max(most_frames if split == "train" else round(_VALIDATION_SHARE * most_frames), EXCERPT_FRAMES)
