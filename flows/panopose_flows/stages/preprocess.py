@@ -16,7 +16,7 @@ from panopose.frames.motion import Motion
 from panopose.frames.picture import Picture
 from panopose.memory import keep_freed_memory
 from panopose.settings import DataSettings
-from panopose.tracking.guide import Network
+from panopose.tracking.guide import SiteNetwork
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_storage.files import to_path
@@ -125,7 +125,7 @@ def _joined(tours: list[Sequence]) -> Iterator[tuple[int, Sequence | PanoPoseErr
     yield from fan_out("Joining tours", pieces, [network.method], gpus=0)
 
 
-def _in_walks(photos: Sequence, network: Network) -> Sequence | PanoPoseError:
+def _in_walks(photos: Sequence, network: SiteNetwork) -> Sequence | PanoPoseError:
     from panopose.site.join import join_site  # nor for numba
 
     camera = photos.camera.resized(tour.joined_width(photos))
