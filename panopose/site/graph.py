@@ -22,8 +22,10 @@ Ends = tuple[int, int]
 Map = Callable[[Callable, list], Iterable]
 """As `map`, but maybe in threads."""
 
-JOINS, AGREES, WORTH_ASKING = 2.0, -1.0, -1.0
-"""Log odds: of all the evidence for a join, of a pair that a cycle confirms, and of one whose neighbours are asked."""
+SURE_JOIN, JOINS, LEAD = 4.5, 2.0, 1.5
+"""Log odds of all the evidence for a join: to be made at once, to be made when all pairs are tried, and over a rival."""
+AGREES, WORTH_ASKING = 0.0, 0.0
+"""Of a pair alone: for a cycle to confirm it, and for its neighbours to be asked."""
 REACH = 5.0
 """In camera heights. Along a path this long, poses add up well enough to tell what a view should see."""
 DRIFT, DRIFT_DEG = 0.2, 15
@@ -41,6 +43,16 @@ class Link:
     """Infinite along a clip."""
 
 
+@dataclass(frozen=True)
+class _Case:
+    """For a pair that no cycle confirms."""
+
+    ends: Ends
+    pair: Rebuilt
+    odds: float
+    witnesses: dict[Ends, Link]
+
+
 class SiteGraph:
     """`links` go by ascending pairs of views. At first they are the steps of the clips."""
 
@@ -48,6 +60,7 @@ class SiteGraph:
         self.links, self._views, self._map = dict[Ends, Link](), views, in_threads
         self._neighbours: list[list[int]] = [[] for _ in views]
         self._found: dict[Ends, list[Rebuilt]] = {}
+        self._cases: dict[tuple[int, ...], _Case] = {}
         self._proposed: set[Ends] = set()
         self._sought: dict[Ends, list[np.ndarray]] = {}
         for ends, T in steps.items():
@@ -70,8 +83,11 @@ class SiteGraph:
             self._try(pairs)
             parts = self.parts()
             waiting = [(a, b) for a, b in waiting if parts[a] != parts[b] and (a, b) not in self._proposed]
-            if not (pairs := _best_of_each(waiting, parts, 5 * np.bincount(parts) ** 0.5)[: most - len(self._proposed)]):
+            if not (
+                pairs := _best_of_each(waiting, parts, 5 * np.bincount(parts) ** 0.5)[: most - len(self._proposed)]
+            ):
                 break
+        self._settle()
         self._tighten()
 
     def parts(self) -> np.ndarray:
@@ -81,28 +97,62 @@ class SiteGraph:
         self._proposed.update(pairs)
         for ends, found in zip(pairs, self._map(lambda ends: relate(*self._at(ends)), pairs), strict=True):
             self._found.setdefault(ends, []).extend(found)
-        count = -1
-        while count < (count := len(self.links)):  # a pair that had no witness may have one now
-            offers = [(ends, one) for ends, found in self._found.items() for one in found if one.odds > WORTH_ASKING]
-            for ends, one in sorted(offers, key=lambda offer: -offer[1].odds):
-                if ends not in self.links:
-                    self._offer(ends, one)
+        for ends, pair in self._offers():
+            if self._is_open(ends, pair) and pair.odds > JOINS:
+                self._join(self._case(ends, pair), SURE_JOIN)
 
-    def _offer(self, ends: Ends, pair: Rebuilt) -> None:
+    def _settle(self) -> None:
+        """Take the best case that is left, for as long as it is good, and clearly better than any that it rules out."""
+        barred = set[int]()
+        while cases := [self._case(*one) for one in self._offers() if id(one[1]) not in barred and self._is_open(*one)]:
+            best = max(cases, key=lambda case: case.odds)
+            if best.odds < JOINS:
+                break
+            rivals = [case for case in cases if case.odds > best.odds - LEAD and self._rules_out(best, case)]
+            barred.update(id(case.pair) for case in (best, *rivals))
+            self._join(best, math.inf if rivals else JOINS)
+
+    def _offers(self) -> list[tuple[Ends, Rebuilt]]:
+        offers = [(ends, one) for ends, found in self._found.items() for one in found if one.odds > WORTH_ASKING]
+        return sorted(offers, key=lambda offer: -offer[1].odds)
+
+    def _is_open(self, ends: Ends, pair: Rebuilt) -> bool:
+        """Whether it would join two parts, or close a loop that has drifted. One that a cycle confirms is linked."""
         (first, second), T = ends, pair.T_first_second
-        if second in (known := self._around(first, math.inf, second)):
-            T_known, length = known[second]
-            if are_alike(T, T_known, 1.5):
-                if self._clips[first] != self._clips[second]:  # the tracker has closed what loops lie so near
-                    self._link(ends, Link(T, pair.odds))
-                return
-            turn_deg = np.degrees(rotation_angle(T[:3, :3].T @ T_known[:3, :3]))
-            if length < 2 * REACH or turn_deg > DRIFT_DEG or lengths(T[:3, 3] - T_known[:3, 3]) > DRIFT * length:
-                return
-        odds, witnesses = self._testimony(ends, T)
-        if pair.odds + odds > JOINS:
-            for one, link in (witnesses | {ends: Link(T, pair.odds)}).items():
-                self._link(one, link)
+        if ends in self.links:
+            return False
+        if second not in (known := self._around(first, math.inf, second)):
+            return True
+        T_known, length = known[second]
+        if are_alike(T, T_known, 1.5):
+            if pair.odds > AGREES and self._clips[first] != self._clips[second]:  # a clip's tracker closes such loops
+                self._link(ends, Link(T, pair.odds))
+            return False
+        turn_deg = np.degrees(rotation_angle(T[:3, :3].T @ T_known[:3, :3]))
+        return bool(length > 2 * REACH and turn_deg < DRIFT_DEG and lengths(T[:3, 3] - T_known[:3, 3]) < DRIFT * length)
+
+    def _case(self, ends: Ends, pair: Rebuilt) -> _Case:
+        """It is weighed again only once other views lie around its ends."""
+        key = id(pair), *(len(self._around(end, REACH)) for end in ends)
+        if key not in self._cases:
+            odds, witnesses = self._testimony(ends, pair.T_first_second)
+            self._cases[key] = _Case(ends, pair, pair.odds + odds, witnesses)
+        return self._cases[key]
+
+    def _join(self, case: _Case, least_odds: float) -> None:
+        if case.odds >= least_odds:
+            for ends, link in (case.witnesses | {case.ends: Link(case.pair.T_first_second, case.pair.odds)}).items():
+                if ends not in self.links:
+                    self._link(ends, link)
+
+    def _rules_out(self, case: _Case, other: _Case) -> bool:
+        """Whether the other joins the same two parts in another way."""
+        ours, theirs = (self._around(end, math.inf) for end in case.ends)
+        (a, b), T = other.ends, other.pair.T_first_second
+        (a, b), T = ((a, b), T) if a in ours else ((b, a), invert(T))
+        if a not in ours or b not in theirs or b in ours:
+            return False
+        return not are_alike(invert(ours[a][0]) @ case.pair.T_first_second @ theirs[b][0], T, 2.5)
 
     def _testimony(self, ends: Ends, T: np.ndarray) -> tuple[float, dict[Ends, Link]]:
         """What the views around both ends say of a pose between them, and the pairs among those that it explains.
@@ -120,7 +170,7 @@ class SiteGraph:
             (one for one in overlaps if overlaps[one].shared > _MIN_SHARED), key=lambda one: -overlaps[one].shared
         )
         witnesses = self._confirmed({one: across[one] for one in facing[:_WITNESSES]})
-        odds = -2.5 * sum(sorted(intrusions)[-3:]) + sum(min(link.odds - AGREES, 4) for link in witnesses.values())
+        odds = -2.5 * sum(sorted(intrusions)[-3:]) + sum(min(link.odds, 6) / 2 for link in witnesses.values())
         silent = (one for one in facing[:_WITNESSES] if one not in witnesses)
         return odds - 3 * sum(float(ramp(overlaps[one].shared, 15, 40)) for one in silent), witnesses
 

@@ -5,6 +5,7 @@ upright and at a set size, however far and aslant the camera saw it.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -14,19 +15,15 @@ from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular, pixel_areas, pixel_rays
 from panopose.geometry.rays import cross, dot, normalised
 from panopose.geometry.reframing import interpolate, look_up, turned
+from panopose.site.axes import DOWN, KNOWN_TILT, down_of, lines_of, wall_azimuth
 from panopose.site.cube import cube_of, face_rays, levels, pixel_angle, read_patches
 from panopose.tracking.guide import SiteNetwork
-from panopose.tracking.levelling.gravity import MIN_UPRIGHT_SHARE
-from panopose.tracking.levelling.vanishing import Lines
-from panopose.tracking.levelling.world import levelled
-from panopose.tracking.result import Segment
 
 MAPS = Equirectangular(256, 128)
 LOOK_CAMERA = Equirectangular(512, 256)
-DOWN = np.array([0.0, 1, 0])
 CORNERS = (450, 350, 200, 80)
 """At most so many on each level of the cube."""
-MIN_GRADIENT = 0.9
+MIN_GRADIENTS = (0.9, 0.6, 0.45, 0.4)
 """In grey levels per pixel, along the direction in which a corner is weakest."""
 SIZE, MIN_DEG = 0.2, 3.5
 """A described patch is this many camera heights wide, doubled until it spans this angle. A second is twice as wide."""
@@ -34,8 +31,6 @@ MIN_FACING = 0.35
 """The cosine of the greatest slant that is undone."""
 _SAMPLES, _CELLS, _CELL_DEG = 16, 4, 9
 _SNAP_DEG = 25
-_KNOWN_TILT, _GUESSED_TILT = np.radians([0.4, 3])
-_LINE_CAMERA, _MIN_LINES = Equirectangular(1024, 512), 10
 _ABOVE_TRIPOD = pixel_rays(LOOK_CAMERA)[..., 1] < np.sin(np.radians(66))
 """Below, every photo of a tour may show the same tripod or logo."""
 _RAYS, _AREAS = pixel_rays(MAPS).astype(np.float32), pixel_areas(MAPS).astype(np.float32)
@@ -69,9 +64,12 @@ class View:
     R_level_camera: np.ndarray
     tilt: float
     """About how far its down is off, in radians."""
+    azimuth: float
+    """Of its walls, up to quarter turns. NaN if it shows none."""
     cube: np.ndarray
+    tints: np.ndarray
+    """Blurred RGB at the size of `MAPS`, which the next two have as well."""
     range: np.ndarray
-    """At the size of `MAPS`, as is the next."""
     is_scene: np.ndarray
     patches: np.ndarray
     """The network's descriptors, (rows, columns, c). 0 where a patch does not show the scene."""
@@ -82,6 +80,10 @@ class View:
     """Of the corners, at two sizes, (2, n, 128)."""
     colours: np.ndarray
 
+    @cached_property
+    def surface_patches(self) -> np.ndarray:
+        return patches_at(self, self.surfaces.rays)
+
     @property
     def pixel_angle(self) -> float:
         return pixel_angle(self.cube)
@@ -89,10 +91,10 @@ class View:
 
 def view_of(picture: Picture, network: SiteNetwork, down: np.ndarray | None) -> View:
     """Without a `down` in the camera's axes it is a photo, whose down is found and whose tripod is left out."""
-    small, tilt = picture.resized(LOOK_CAMERA), _KNOWN_TILT
+    small, lines, tilt = picture.resized(LOOK_CAMERA), lines_of(picture), KNOWN_TILT
     if down is None:
-        small, (down, tilt) = small.masked(_ABOVE_TRIPOD), _down_of(picture, network)
-    R_level_camera = _levelling(down)
+        (down, tilt), small = down_of(small, lines, network), small.masked(_ABOVE_TRIPOD)
+    R_level_camera = Rotation.align_vectors([DOWN], [down])[0].as_matrix()
     mask = None if small.mask is None else turned(small.mask.astype(np.float32), R_level_camera.T) > 0.99
     look = network.look(image := turned(small.image, R_level_camera.T))
     cube, small = cube_of(picture.image), Picture(image, mask).masked(look.is_scene).resized(MAPS)
@@ -110,7 +112,10 @@ def view_of(picture: Picture, network: SiteNetwork, down: np.ndarray | None) -> 
     colours = look_up(image, LOOK_CAMERA.project(rays)[0])
     shown = cv2.resize(is_scene.astype(np.float32), look.descriptors.shape[1::-1], interpolation=cv2.INTER_AREA) > 0.5
     patches, descriptors = look.descriptors * shown[..., None], _describe(cube, corners, R_level_camera)
-    return View(R_level_camera, tilt, cube, range_, is_scene, patches, surfaces, corners, descriptors, colours)
+    azimuth, tints = wall_azimuth(lines, R_level_camera), cv2.blur(small.image, (3, 3))
+    return View(
+        R_level_camera, tilt, azimuth, cube, tints, range_, is_scene, patches, surfaces, corners, descriptors, colours
+    )
 
 
 def patches_at(view: View, rays: np.ndarray) -> np.ndarray:
@@ -126,41 +131,14 @@ def crowding(rays: np.ndarray, within_deg: float) -> np.ndarray:
     return np.count_nonzero(rays @ rays.T > np.float32(np.cos(np.radians(within_deg))), axis=1)
 
 
-def _down_of(picture: Picture, network: SiteNetwork) -> tuple[np.ndarray, float]:
-    """With how far it may be off. Vertical lines make it exact. Without them, the network's floor is a guess."""
-    alone = levelled(Segment(np.zeros(1, int), np.eye(4)[None]), {0: picture}, LOOK_CAMERA, None)[0]
-    down, sharp = alone.T_world_camera[0, 1, :3], picture.resized(_LINE_CAMERA)
-    usable = np.ones(sharp.image.shape[:2], bool) if sharp.mask is None else sharp.mask
-    lines = Lines.of(cv2.cvtColor(sharp.image, cv2.COLOR_RGB2GRAY), usable, np.eye(3))
-    for is_second_try in (False, True):
-        if len(lines) > _MIN_LINES:
-            vertical = (longest := Lines.longest([lines])).refined(down[None], 4, 3, 2, 1, 1)
-            if (uncertainty := longest.uncertainty_deg(vertical)[0]) < 1 and longest.support(
-                vertical
-            ) > MIN_UPRIGHT_SHARE:
-                return vertical[0], max(np.radians(uncertainty), _KNOWN_TILT)
-        if alone.is_level or is_second_try:
-            break
-        look, low = network.look(picture.resized(LOOK_CAMERA).image), _SPREAD[_SPREAD[:, 1] > 0.45]
-        at = LOOK_CAMERA.project(low)[0]
-        if (shows := look_up(look.is_scene, at)).mean() > 0.3:
-            inverse = 1 / look_up(look.range, at * look.range.shape[1] / LOOK_CAMERA.width)
-            down = normalised(np.linalg.lstsq(low[shows], inverse[shows])[0])
-    return down, _GUESSED_TILT
-
-
-def _levelling(down: np.ndarray) -> np.ndarray:
-    return Rotation.align_vectors([DOWN], [down])[0].as_matrix()
-
-
 def _find_corners(cube: np.ndarray, R_level_camera: np.ndarray, is_scene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Their level rays, and the angles of their pixels. Each part of the view gets its strongest before any gets more."""
     found, angles = np.zeros((0, 3)), np.zeros(0)
-    for level, (faces, most) in enumerate(zip(levels(cube), CORNERS, strict=False)):
+    for level, (faces, most, least) in enumerate(zip(levels(cube), CORNERS, MIN_GRADIENTS, strict=False)):
         angle = pixel_angle(cube) * 2**level
         # OpenCV scales the gradients of bytes so that a slope of 1 gives 4 / 255².
         strength = cv2.cornerMinEigenVal(cv2.GaussianBlur(faces, (3, 3), 0.7), 5) * (255**2 / 4)
-        peaks = (strength == cv2.dilate(strength, np.ones((7, 7), np.uint8))) & (strength > MIN_GRADIENT**2)
+        peaks = (strength == cv2.dilate(strength, np.ones((7, 7), np.uint8))) & (strength > least**2)
         rows, columns = np.nonzero(peaks)
         strength, rays = strength[rows, columns], face_rays(rows, columns, faces.shape[1])
         on_face, rays = np.abs(rays).max(axis=1) <= 1, normalised(rays) @ R_level_camera.T

@@ -7,7 +7,7 @@ import numpy as np
 from panopose.geometry.pose import invert
 from panopose.geometry.reframing import look_up
 from panopose.site.pairs.evidence import odds_of, overlap_of
-from panopose.site.pairs.fitting import are_alike, fitted, likely_poses, matches_of
+from panopose.site.pairs.fitting import Prior, are_alike, fitted, likely_poses, matches_of
 from panopose.site.pairs.seeking import Sought, seek
 from panopose.site.views import MAPS, View, crowding
 
@@ -28,7 +28,7 @@ class Rebuilt:
 
 def relate(first: View, second: View, expected: np.ndarray | None = None) -> list[Rebuilt]:
     """The poses that are not hopeless. If one is `expected`, to within a fifth of its length, only those near it."""
-    poses = likely_poses(matches_of(first, second), _tilt(first, second), expected)
+    poses = likely_poses(matches_of(first, second), Prior.of(first, second), expected)
     promises = np.array([overlap_of(first, second, T).promise(support) for support, T in poses[: 4 * _TRIED]])
     found = list[Rebuilt]()
     for row in np.argsort(-promises)[: _TRIED if expected is None else 1]:
@@ -53,11 +53,11 @@ def _rebuilt(first: View, second: View, T: np.ndarray) -> Rebuilt:
     best = Rebuilt(T, -np.inf)
     for round_ in range(_ROUNDS):
         both = _sought(first, second, T, 1.6, _PROBES)
-        odds = odds_of(first, second, both, overlap_of(first, second, T))
+        odds = odds_of(first, second, T, both)
         matches = np.concatenate([_matches(both[0], second), _matches(both[1], first)[:, [4, 5, 6, 7, 0, 1, 2, 3, 8]]])
         if len(matches) < _MIN_FOUND:
             break
-        T, gain = fitted(T, matches, _CLOSING_IN, _tilt(first, second)), odds - best.odds
+        T, gain = fitted(T, matches, _CLOSING_IN, Prior.of(first, second)), odds - best.odds
         best = Rebuilt(T, odds) if gain > 0 else best
         if gain < 0.7 or not HOPELESS - 2 + 2 * round_ < odds < SURE + 1:
             break
@@ -73,7 +73,3 @@ def _matches(sought: Sought, other: View) -> np.ndarray:
     corners, rays = sought.corners[rows], sought.rays[rows]
     ranges = look_up(other.range, MAPS.project(rays)[0])
     return np.c_[corners.rays, corners.ranges, rays, ranges, crowding(rays, 8) ** -0.5]
-
-
-def _tilt(first: View, second: View) -> float:
-    return float(np.hypot(first.tilt, second.tilt))

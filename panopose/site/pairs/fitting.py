@@ -5,6 +5,9 @@ its ray. That gives the translation a length, and it holds also where the camera
 tripod keeps its height, so two matches make a guess.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from panopose.geometry.pose import pose_from, rotation_angle
@@ -23,6 +26,25 @@ RISE_DEVIATION = 0.15
 """Of one camera above the other, in camera heights."""
 _CLOSING_IN = np.radians([3, 2.5, 2, 1.5, 1, 1, 0.6, 0.6, 0.4, 0.4])
 _GATE = 9.0
+_YAW_DEVIATION, _YAW_REACH = math.radians(0.4), math.radians(4)
+
+
+class Prior(NamedTuple):
+    """What is known of a pair before any match."""
+
+    tilt: float
+    yaw: float
+    """At which the two views' walls run alike, up to quarter turns. It may be NaN."""
+
+    @classmethod
+    def of(cls, first: View, second: View) -> "Prior":
+        return cls(math.hypot(first.tilt, second.tilt), float(first.azimuth - second.azimuth))
+
+
+@routine
+def askew(T: np.ndarray, yaw: float) -> float:
+    """The angle between the two views' walls under a pose."""
+    return 0.0 if math.isnan(yaw) else (math.atan2(T[0, 2], T[2, 2]) - yaw + math.pi / 4) % (math.pi / 2) - math.pi / 4
 
 
 def matches_of(first: View, second: View) -> np.ndarray:
@@ -60,36 +82,38 @@ def matches_of(first: View, second: View) -> np.ndarray:
 
 
 def likely_poses(
-    matches: np.ndarray, tilt: float, expected: np.ndarray | None = None
+    matches: np.ndarray, prior: Prior, expected: np.ndarray | None = None
 ) -> list[tuple[float, np.ndarray]]:
-    """Each `T_first_second` with its support, the best first. No two are alike. Given one that is `expected`, all are near it.
+    """Each distinct `T_first_second` with its support, the best first. If one is `expected`, all are near it.
 
-    A picture that hangs in two rooms would take every place, so each round leaves out what the last one's best explains.
+    A picture that hangs in two rooms would take every place, so each round leaves out what the last one explains.
     """
     if len(matches) < 4:
         return []
-    left, found, closing_in = matches, [], np.r_[tilt * np.array([2, 1]) + _CLOSING_IN[0], _CLOSING_IN]
+    left, found, closing_in = matches, [], np.r_[prior.tilt * np.array([2, 1]) + _CLOSING_IN[0], _CLOSING_IN]
     for round_ in range(ROUNDS if expected is None else 1):
         guesses = _guesses(left, round_)
         if expected is not None:
             guesses = guesses[are_alike(guesses, expected, 2)]
-            found.append(fitted(expected, matches, closing_in, tilt)[None])
+            found.append(fitted(expected, matches, closing_in, prior)[None])
             if not len(guesses):
                 break
-        guesses = guesses[_distinct(guesses, _fit(guesses, left, np.zeros(0), _CLOSING_IN[3] + tilt, tilt)[0], REFINED)]
-        support, fits = _fit(guesses, left, closing_in, _CLOSING_IN[-3], tilt)
+        guesses = guesses[
+            _distinct(guesses, _fit(guesses, left, np.zeros(0), _CLOSING_IN[3] + prior.tilt, prior)[0], REFINED)
+        ]
+        support, fits = _fit(guesses, left, closing_in, _CLOSING_IN[-3], prior)
         found.append(guesses)
         if len(left := left[fits[support.argmax()] == 0]) < 4:
             break
     poses = np.concatenate(found)
     poses = poses if expected is None else np.concatenate([poses[are_alike(poses, expected, 1.5)], expected[None]])
-    support = _fit(poses, matches, _CLOSING_IN[-2:], _CLOSING_IN[-1], tilt)[0]
+    support = _fit(poses, matches, _CLOSING_IN[-2:], _CLOSING_IN[-1], prior)[0]
     return [(support[k], poses[k]) for k in _distinct(poses, support, len(poses))]
 
 
-def fitted(T_first_second: np.ndarray, matches: np.ndarray, deviations: np.ndarray, tilt: float) -> np.ndarray:
+def fitted(T_first_second: np.ndarray, matches: np.ndarray, deviations: np.ndarray, prior: Prior) -> np.ndarray:
     """After a step at each of `deviations`, which are those of the rays in radians."""
-    _fit(poses := T_first_second[None].copy(), matches, deviations, deviations[-1], tilt)
+    _fit(poses := T_first_second[None].copy(), matches, deviations, deviations[-1], prior)
     return poses[0]
 
 
@@ -155,7 +179,7 @@ def solve_in_place(system: np.ndarray) -> None:
 
 @kernel
 def _fit(
-    poses: np.ndarray, matches: np.ndarray, deviations: np.ndarray, last: float, tilt: float
+    poses: np.ndarray, matches: np.ndarray, deviations: np.ndarray, last: float, prior: Prior
 ) -> tuple[np.ndarray, np.ndarray]:
     """Robust Gauss-Newton steps on each pose, in place. Returns its support at the deviation `last`, and by match."""
     support, fits = np.zeros(len(poses)), np.zeros((len(poses), len(matches)), np.float32)
@@ -190,14 +214,19 @@ def _fit(
                     for j in range(6):
                         system[i, j] += dot(pull, triple(slopes[j]))
             if step < len(deviations):
-                _step(T, system, tilt)
+                _step(T, system, prior)
     return support, fits
 
 
 @routine
-def _step(T: np.ndarray, system: np.ndarray, tilt: float) -> None:
-    """With what is known before: both views are level, and at about one height."""
-    for k, spread, off in (0, tilt, T[2, 1]), (2, tilt, -T[0, 1]), (4, RISE_DEVIATION, T[1, 3]):
+def _step(T: np.ndarray, system: np.ndarray, prior: Prior) -> None:
+    """With what is known before: both views are level, at about one height, and mostly among walls that run alike."""
+    if not math.isnan(prior.yaw):
+        turn = askew(T, prior.yaw)
+        weight = 0.5 / (_YAW_DEVIATION**2 * (1 + (turn / _YAW_REACH) ** 2) ** 2)
+        system[1, 1] += weight
+        system[1, 6] -= weight * turn
+    for k, spread, off in (0, prior.tilt, T[2, 1]), (2, prior.tilt, -T[0, 1]), (4, RISE_DEVIATION, T[1, 3]):
         system[k, k] += 0.5 / spread**2
         system[k, 6] -= 0.5 * off / spread**2
     for k in range(6):

@@ -19,7 +19,7 @@ RANGE_SLACK = 1.7
 """A corner is sought from so many times nearer than the network's range to so many times further."""
 _STEPS, _ACROSS = 60, 1
 """At most so many samples to each side, along the epipolar line and across it."""
-_MIN_CONTRAST = 1.5
+_MIN_CONTRAST = 1.2
 _WINDOW = np.exp(-np.square(np.linspace(-1, 1, SIDE)) * 0.8)
 _WINDOW = (np.outer(_WINDOW, _WINDOW) / _WINDOW.sum() ** 2).astype(np.float32)
 
@@ -58,7 +58,7 @@ def seek(view: View, other: View, T_view_other: np.ndarray, coarseness: float, m
 
     corners, b, zoom = corners[rows], toward[rows], corners.ranges[rows] / distances[rows]
     a, n = corners.rays, corners.normals
-    across = normalised(cross(a, t + [1e-9, 2e-9, 3e-9]))
+    across = normalised(cross(a, t + 1e-9))
     along_a, along_b, slant = cross(across, a), cross(across, b), np.maximum(dot(n, a), 0.2)
     stretch = (np.maximum(facing[rows], 0.2) / slant).clip(1 / 3, 3)
     shear = (dot(a, along_b) * dot(n, across) / slant / stretch).clip(-1.2, 1.2)
@@ -72,7 +72,7 @@ def seek(view: View, other: View, T_view_other: np.ndarray, coarseness: float, m
         for factor in (1 / RANGE_SLACK, RANGE_SLACK * (1 + corners.ranges / 8))
     )
     reach = np.sort([np.arctan2(dot(end, along_b), dot(end, b)) / (step_b * root) for end in ends], axis=0)
-    spans = np.c_[step_b * root, step_b, (reach.T + [-2, 2]).clip(-_STEPS, _STEPS).round()]
+    spans = np.c_[step_b * root, step_b, (reach.T + np.array([-2, 2])).clip(-_STEPS, _STEPS).round()]
     found = _search(view.cube, other.cube, templates, lines, spans)
     rays, (correlation, lead, contrast) = found[:, :3] @ other.R_level_camera.T, found[:, 3:].T
     plainness = ramp(depth[rows], -0.3, -0.05) * ramp(contrast, 2, 8)
