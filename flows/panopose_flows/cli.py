@@ -295,10 +295,12 @@ def bench(
     name: Annotated[
         str | None,
         Parameter(
-            help="ingest, stream, loss, step, ray-overhead, scaling, dense or colmap. By default the first five."
+            help="ingest, stream, loss, step, ray-overhead, scaling, dense, tour or colmap. By default the first five."
         ),
     ] = None,
-    source: Annotated[str | None, Parameter(help="Footage for dense or colmap. By default a rendered walk.")] = None,
+    source: Annotated[
+        str | None, Parameter(help="Footage for dense, tour or colmap. By default it is rendered.")
+    ] = None,
     /,
     *,
     as_json: Json = False,

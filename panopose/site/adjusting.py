@@ -1,19 +1,17 @@
 """One bundle adjustment for the photos and clips that a part of the site's graph links."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import bsr_array, csr_array, diags_array, eye_array, hstack, kron
-from scipy.sparse.linalg import spsolve
 
-from panopose.geometry.pose import invert, pose_from
-from panopose.geometry.rays import lengths, normalised, tangents
+from panopose.geometry.pose import invert
+from panopose.geometry.rays import lengths
 from panopose.metrics.alignment import align
-from panopose.site.graph import Ends, Link, Map
-from panopose.site.pairs import shared_corners
-from panopose.site.pieces import Piece, T_camera_level, carried
-from panopose.site.views import View
-from panopose.sync import PoseGraph, synchronise
+from panopose.site.averaging import ALONG_A_CLIP, BY_RANGE, Part, averaged, weighted
+from panopose.site.graph import Map
+from panopose.site.pairs import Shared, floor_depth, shared_corners
+from panopose.site.pieces import Piece, carried
+from panopose.sync import PoseGraph
 from panopose.tracking.mapping.bundle import Adjusted, adjust, reprojection_errors
 from panopose.tracking.mapping.segments import Quality
 from panopose.tracking.observations import Observations
@@ -23,24 +21,16 @@ from panopose.tracking.result import Segment, Status
 _FROM_AFAR = replace(DEFAULTS, noise_floors=(30, 15, 8, 4, 2, 1, 0.5, *DEFAULTS.noise_floors[1:]))
 """A pair's length is rough, so at first its points miss by degrees."""
 _TYPICAL_RANGE, _SETTLED, _MOST_PASSES = 2.0, 0.01, 5
-_UNIT_DEVIATION = 0.3
-_OF_A_PAIR, _OF_A_CLIP = (0.5, 0.1, 0.02), (0.1, 0.05, 0.002)
-"""How far a step is off: in degrees, as a share of its length, and in camera heights."""
-
-
-@dataclass(frozen=True)
-class Part:
-    """Views that are linked, numbered in the order of their frames."""
-
-    frames: np.ndarray
-    views: list[View]
-    links: dict[Ends, Link]
-    pieces: list[Piece]
 
 
 def adjusted_part(part: Part, pixel_angle: float, in_threads: Map) -> tuple[Segment, dict[int, Quality]]:
-    """In the network's unit, and with how well each photo fits. The views are adjusted first, and then all keyframes."""
-    (seen, colours), (T, priors) = _tracks(part, in_threads), _averaged(part)
+    """In camera heights, with how well each photo fits. The views are adjusted first, and then all keyframes."""
+    pairs = [
+        (part.views[first], part.views[second], link.T_first_second) for (first, second), link in part.links.items()
+    ]
+    found = list(in_threads(lambda pair: shared_corners(*pair), pairs))
+    T, priors = averaged(part, [floor_depth(*pair, both) for pair, both in zip(pairs, found, strict=True)])
+    seen, colours = _tracks(part, found)
     adjusted = _settled(T, seen, priors, pixel_angle, _FROM_AFAR)
     seen, keyframes = replace(seen, frame=part.frames[seen.frame].astype(np.int32)), part.frames
     poses = dict(zip(part.frames.tolist(), adjusted.T_world_camera, strict=True))
@@ -73,12 +63,9 @@ def _settled(
     return adjusted
 
 
-def _tracks(part: Part, in_threads: Map) -> tuple[Observations, np.ndarray]:
+def _tracks(part: Part, found: list[Shared]) -> tuple[Observations, np.ndarray]:
     """Each corner is a track, with its rays in the views that its own is linked to. They are in the cameras' axes."""
     views, firsts = part.views, np.cumsum([0, *(len(view.corners) for view in part.views)])
-    found = in_threads(
-        lambda ends: shared_corners(*(views[end] for end in ends), part.links[ends].T_first_second), list(part.links)
-    )
     seen = [
         Observations.of(other, firsts[own] + rows, rays @ views[other].R_level_camera)
         for ends, both in zip(part.links, found, strict=True)
@@ -90,37 +77,6 @@ def _tracks(part: Part, in_threads: Map) -> tuple[Observations, np.ndarray]:
     return joined[np.bincount(joined.track)[joined.track] > 1], np.concatenate([view.colours for view in views])
 
 
-def _averaged(part: Part) -> tuple[np.ndarray, PoseGraph]:
-    """The views' poses from their links alone, and those links with each clip's steps in the unit that fits best.
-
-    A pair's direction is much surer than its length. And the network's unit is the camera's height, which may differ
-    from clip to clip, so each but the longest has a scale of its own.
-    """
-    to_level, count = np.stack([T_camera_level(view) for view in part.views]), len(part.views)
-    ends, links = np.array(list(part.links)), list(part.links.values())
-    T = to_level[ends[:, 0]] @ np.stack([link.T_first_second for link in links]) @ invert(to_level[ends[:, 1]])
-    graph = _graph(count, ends, T, is_step := np.isinf([link.odds for link in links]))
-    R = synchronise(graph)[:, :3, :3]
-    steps, others = graph.steps(R), sorted(part.pieces, key=lambda piece: -len(piece.views))[1:]
-    in_piece = np.reshape([np.isin(part.frames[ends[:, 0]], one.frames) & is_step for one in others], (-1, len(T))).T
-    along = normalised(steps + 1e-9)
-    axes = np.concatenate([tangents(along), along[:, None]], axis=1)
-    sureness = 1 / (graph.lengths()[:, None] * np.where(is_step[:, None], 0.02, [0.01, 0.01, 0.1]) + 0.005)
-    whitening = bsr_array((axes * sureness[..., None], np.arange(len(T)), np.arange(len(T) + 1))).tocsr()
-    between = kron(
-        eye_array(count, format="csr")[ends[:, 1]] - eye_array(count, format="csr")[ends[:, 0]], eye_array(3)
-    )
-    A = whitening @ hstack([between, csr_array(np.repeat(in_piece, 3, axis=0) * -steps.reshape(-1, 1))]).tocsc()[:, 3:]
-    b, trust = whitening @ steps.ravel(), np.ones(steps.size)
-    holding = diags_array(np.r_[np.zeros(3 * count - 3), np.full(len(others), _UNIT_DEVIATION**-2)])
-    for _ in range(4):
-        solution = spsolve((A.T * trust @ A + holding).tocsc(), A.T @ (trust * b))
-        trust = np.repeat(1 / np.hypot(1, lengths((A @ solution - b).reshape(-1, 3)) / 2), 3)
-    centres, growth = np.split(np.r_[0, 0, 0, solution], [3 * count])
-    T = pose_from(T[:, :3, :3], T[:, :3, 3] * (1 + in_piece @ growth.clip(-0.8))[:, None])
-    return pose_from(R, centres.reshape(-1, 3)), _graph(count, ends, T, is_step)
-
-
 def _keyframe_priors(part: Part, keyframes: np.ndarray, T_world_camera: np.ndarray) -> PoseGraph:
     """They hold what points do not: the clips' own steps, and the pairs as they are."""
     pairs = np.searchsorted(keyframes, _pairs(part))
@@ -128,12 +84,8 @@ def _keyframe_priors(part: Part, keyframes: np.ndarray, T_world_camera: np.ndarr
     steps = [piece.keyframe_steps(T_world_camera[rows]) for piece, rows in zip(part.pieces, own, strict=True)]
     ends = np.concatenate([pairs, *(np.c_[rows[:-1], rows[1:]] for rows in own)])
     T = np.concatenate([invert(T_world_camera[pairs[:, 0]]) @ T_world_camera[pairs[:, 1]], *steps])
-    return _graph(len(keyframes), ends, T, np.arange(len(ends)) >= len(pairs))
-
-
-def _graph(count: int, ends: np.ndarray, T: np.ndarray, along_a_clip: np.ndarray) -> PoseGraph:
-    degrees, share, least = np.where(along_a_clip[:, None], _OF_A_CLIP, _OF_A_PAIR).T
-    return PoseGraph(count, *ends.T, T, 0.5 / np.radians(degrees) ** 2, (least + share * lengths(T[:, :3, 3])) ** -2)  # type: ignore[call-arg]
+    errors = np.where(np.arange(len(ends))[:, None] < len(pairs), BY_RANGE, ALONG_A_CLIP)
+    return weighted(len(keyframes), ends, T, errors)
 
 
 def _pairs(part: Part) -> list[tuple[int, int]]:

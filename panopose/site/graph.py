@@ -10,7 +10,7 @@ import numpy as np
 
 from panopose.geometry.pose import invert, rotation_angle
 from panopose.geometry.rays import lengths
-from panopose.site.pairs import Rebuilt, relate
+from panopose.site.pairs import HOPELESS, Rebuilt, relate
 from panopose.site.pairs.evidence import overlap_of
 from panopose.site.pairs.fitting import are_alike
 from panopose.site.pairs.seeking import ramp
@@ -23,7 +23,7 @@ Map = Callable[[Callable, list], Iterable]
 """As `map`, but maybe in threads."""
 
 SURE_JOIN, JOINS, LEAD = 4.5, 2.0, 1.5
-"""Log odds of all the evidence for a join: to be made at once, to be made when all pairs are tried, and over a rival."""
+"""Log odds of all the evidence for a join: to be made at once, or when all pairs are tried; and over a rival."""
 AGREES, WORTH_ASKING = 0.0, 0.0
 """Of a pair alone: for a cycle to confirm it, and for its neighbours to be asked."""
 REACH = 5.0
@@ -157,7 +157,7 @@ class SiteGraph:
     def _testimony(self, ends: Ends, T: np.ndarray) -> tuple[float, dict[Ends, Link]]:
         """What the views around both ends say of a pose between them, and the pairs among those that it explains.
 
-        If it is right, views that face each other across the join match too, and no wall stands in another's free space.
+        If it is right, views that face each other across it match too, and no wall stands in another's free space.
         """
         ours, theirs = (self._around(end, REACH) for end in ends)
         across = dict(
@@ -165,14 +165,16 @@ class SiteGraph:
         )
         nearest = sorted(across.keys() - {ends} - self.links.keys(), key=lambda one: lengths(across[one][:3, 3]))
         overlaps = {one: overlap_of(*self._at(one), across[one]) for one in nearest[:_NEIGHBOURS]}
-        intrusions = [float(ramp(one.intruding / (one.shared + 10), 0.15, 0.4)) for one in overlaps.values()]
+        intrusions = [float(ramp(one.intruding / (one.shared + 10), 0.3, 0.7)) for one in overlaps.values()]
         facing = sorted(
             (one for one in overlaps if overlaps[one].shared > _MIN_SHARED), key=lambda one: -overlaps[one].shared
         )
         witnesses = self._confirmed({one: across[one] for one in facing[:_WITNESSES]})
-        odds = -2.5 * sum(sorted(intrusions)[-3:]) + sum(min(link.odds, 6) / 2 for link in witnesses.values())
-        silent = (one for one in facing[:_WITNESSES] if one not in witnesses)
-        return odds - 3 * sum(float(ramp(overlaps[one].shared, 15, 40)) for one in silent), witnesses
+        odds = -2 * sum(sorted(intrusions)[-3:])
+        for one in facing[:_WITNESSES]:
+            said = self._agreeing(one, across[one]).odds
+            odds += min(said, 6) / 2 if one in witnesses else 0.75 * said * float(ramp(overlaps[one].shared, 15, 35))
+        return odds, witnesses
 
     def _tighten(self) -> None:
         """Link each view to a few more that it faces, since only points that three views see carry the scale."""
@@ -191,22 +193,22 @@ class SiteGraph:
     def _confirmed(self, expected: dict[Ends, np.ndarray]) -> dict[Ends, Link]:
         """The pairs whose own images give about the pose that is expected of them."""
 
-        def agreeing(ends: Ends) -> Link | None:
-            found = (one for one in self._found.get(ends, []) if are_alike(one.T_first_second, expected[ends], 1.5))
-            best = max(found, key=lambda one: one.odds, default=None)
-            return Link(best.T_first_second, best.odds) if best and best.odds > AGREES else None
-
         def is_new(ends: Ends) -> bool:
             return not any(are_alike(T, expected[ends]) for T in self._sought.get(ends, []))
 
-        new = [ends for ends in expected if not agreeing(ends) and is_new(ends)]
+        new = [ends for ends in expected if self._agreeing(ends, expected[ends]).odds <= AGREES and is_new(ends)]
         for ends, found in zip(new, self._map(lambda ends: relate(*self._at(ends), expected[ends]), new), strict=True):
             self._found.setdefault(ends, []).extend(found)
             self._sought.setdefault(ends, []).append(expected[ends])
-        return {ends: link for ends in expected if (link := agreeing(ends))}
+        return {ends: link for ends, T in expected.items() if (link := self._agreeing(ends, T)).odds > AGREES}
+
+    def _agreeing(self, ends: Ends, T: np.ndarray) -> Link:
+        found = (one for one in self._found.get(ends, []) if are_alike(one.T_first_second, T, 1.5))
+        best = max(found, key=lambda one: one.odds, default=Rebuilt(T, HOPELESS))
+        return Link(best.T_first_second, best.odds)
 
     def _around(self, view: int, reach: float, goal: int | None = None) -> dict[int, tuple[np.ndarray, float]]:
-        """The poses in its axes of the views within reach, and the length of the path to each. A step counts a little more."""
+        """The poses in its axes of its neighbours and of the views within reach, with each one's length of path."""
         found, waiting = dict[int, tuple[np.ndarray, float]](), [(0.0, view, view)]
         while waiting and goal not in found:
             length, node, parent = heapq.heappop(waiting)

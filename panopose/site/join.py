@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from panopose.frames.picture import Picture
 from panopose.geometry.pose import pose_from
-from panopose.site.adjusting import Part, adjusted_part
+from panopose.site.adjusting import adjusted_part
+from panopose.site.averaging import Part
 from panopose.site.graph import Ends, SiteGraph
 from panopose.site.pieces import Piece, walked
 from panopose.site.views import View, view_of

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from panopose.errors import PanoPoseError
 from panopose.frames.motion import WIDTH, MotionMeter
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
@@ -16,6 +17,7 @@ NEAR_DEG, NEAR_SHARE = 5, 0.6
 """Frames of a video have less parallax than this, in at least this share of their steps."""
 MIN_AREA = 25
 """Of a wider step's matches, where a sphere has 130. Look-alike rooms reach 17."""
+MOST_PHOTOS = 3000
 _GLANCES, _ENOUGH_GLANCES, _MATCHED_STEPS, _MATCHED_WIDTH = 9, 4, 48, 1024
 
 
@@ -39,6 +41,10 @@ def is_tour(picture_at: Callable[[int, int], Picture], length: int, camera: Came
     for step in sorted(_steps(length, _MATCHED_STEPS)):
         is_wide = matcher.add(step, step + 1) and areas(matcher.pairs[step, step + 1][0][1], small).sum() > MIN_AREA
         if (allowed := allowed - (not is_wide)) < 0:
+            if length > MOST_PHOTOS:
+                raise PanoPoseError(
+                    f"A folder holds {length} photos in no order, and a tour may have {MOST_PHOTOS}. Track it in parts."
+                )
             return True
     return False
 

@@ -28,7 +28,7 @@ class Piece:
     def of(cls, segment: Segment, tracked: Tracked) -> "Piece":
         is_key = [tracked.status[frame] != Status.RESECTED for frame in segment.frames]
         keyframes = np.flatnonzero(is_key if any(is_key) else np.ones(len(is_key)))
-        ranges = np.array([_typical_range(segment, row) for row in keyframes])
+        ranges = np.array([_typical_range(segment, row) for row in keyframes.tolist()])
         if not segment.moves or not (known := np.isfinite(ranges)).any():
             return cls(segment, keyframes, keyframes[len(keyframes) // 2 :][:1])
         steps = lengths(np.diff(segment.T_world_camera[keyframes, :3, 3], axis=0))
@@ -73,7 +73,7 @@ def walked(T_world_camera: np.ndarray) -> float:
 
 
 def carried(T_world_camera: np.ndarray, anchors: np.ndarray, T_anchors: np.ndarray) -> np.ndarray:
-    """A path's poses once those in the rows `anchors` have moved, also in scale. Between two, each pulls by its nearness."""
+    """A path's poses once those in the rows `anchors` have moved, also in scale. Between two, both pull."""
     old, new = (lengths(np.diff(T[:, :3, 3], axis=0)) for T in (T_world_camera[anchors], T_anchors))
     mean = (new.sum() + 1e-12) / (old.sum() + 1e-12)
     prior = 0.1 * old.mean() + 1e-12 if len(old) else 1

@@ -17,7 +17,11 @@ ON_RAY = {
 }
 IN_A_FOLDER = ON_RAY | {"scaling": "panopose_flows.bench.scaling:scaling"}
 """Each takes an empty one."""
-ON_FOOTAGE = {"dense": "panopose_flows.bench.dense:dense", "colmap": "panopose_flows.bench.colmap:against_colmap"}
+ON_FOOTAGE = {
+    "dense": "panopose_flows.bench.dense:dense",
+    "colmap": "panopose_flows.bench.colmap:against_colmap",
+    "tour": "panopose_flows.bench.tour:tour",
+}
 USUAL = ("ingest", "stream", "loss", "step", "ray-overhead")
 
 
@@ -26,10 +30,12 @@ def bench(name: str | None, source: str | None, as_json: bool) -> None:
         return print(shown(resolve_name(ON_FOOTAGE[name])(source), as_json))
     if name not in (None, *ALONE, *IN_A_FOLDER):
         known = ", ".join(USUAL)
-        raise PanoPoseError(f"{name}: there is no such benchmark. Choose from {known}, scaling, dense and colmap.")
+        raise PanoPoseError(
+            f"{name}: there is no such benchmark. Choose from {known}, scaling, dense, tour and colmap."
+        )
     if source is not None:
         raise PanoPoseError(
-            f"{source}: {name} makes its own input. Only the benchmarks dense and colmap take a SOURCE."
+            f"{source}: {name} makes its own input. Only the benchmarks dense, tour and colmap take a SOURCE."
         )
     names, rows = [name] if name else USUAL, {}
     with ExitStack() as stack:

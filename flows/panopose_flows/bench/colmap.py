@@ -1,5 +1,7 @@
 """`panopose track` beside both of COLMAP's pipelines for panoramas: time, frames posed and accuracy."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,7 +35,7 @@ RECONSTRUCT = """
 import sys
 from pathlib import Path
 from pycolmap.panorama import PanoramaReconstructionOptions as Options, reconstruct
-options = Options(render_type=sys.argv[3], mapper="global", show_progress=False)
+options = Options(render_type=sys.argv[3], matcher=sys.argv[4], mapper="global", show_progress=False)
 reconstruct(Path(sys.argv[1]), Path(sys.argv[2]), options)
 """
 """It is timed as a whole process, so it imports nothing of PanoPose."""
@@ -47,15 +49,23 @@ class Outcome:
 
 
 def against_colmap(source: str | None) -> list[Row]:
+    with workplace() as work:
+        return beside_colmap(render_walk(work / "walk") if source is None else source, work, PIPELINES, "sequential")
+
+
+@contextmanager
+def workplace() -> Iterator[Path]:
     if find_spec("pycolmap") is None:
-        raise PanoPoseError("The colmap benchmark needs pycolmap. Install it with `pip install 'panopose[bench]'`.")
+        raise PanoPoseError("This benchmark needs pycolmap. Install it with `pip install 'panopose[bench]'`.")
     with TemporaryDirectory(prefix="panopose-bench-") as folder:
-        work = Path(folder)
-        source = render_walk(work / "walk") if source is None else source
-        sequence = open_footage(source)
-        truth, times = sequence.true_poses(), _write_frames(sequence, work / "images")
-        ours = _run_track(source, times, work / "track")
-        baselines = {name: _run_colmap(name, work, len(times)) for name in PIPELINES}
+        yield Path(folder)
+
+
+def beside_colmap(source: str, work: Path, pipelines: Iterable[str], matcher: str) -> list[Row]:
+    sequence = open_footage(source)
+    truth, times = sequence.true_poses(), _write_frames(sequence, work / "images")
+    ours = _run_track(source, times, work / "track")
+    baselines = {name: _run_colmap(name, work, len(times), matcher) for name in pipelines}
     return [row for name, baseline in baselines.items() for row in compare(name, ours, baseline, truth)]
 
 
@@ -88,13 +98,13 @@ def _run_track(source: str, times: np.ndarray, out: Path) -> Outcome:
     return Outcome(seconds, T_world_camera)
 
 
-def _run_colmap(name: str, work: Path, frames: int) -> Outcome:
+def _run_colmap(name: str, work: Path, frames: int, matcher: str) -> Outcome:
     """The poses are those of its largest model."""
     from pycolmap import Reconstruction
 
     render_type, models = PIPELINES[name]
     (out := work / name).mkdir()
-    seconds, _ = cost_of(name, "-c", RECONSTRUCT, work / "images", out, render_type)
+    seconds, _ = cost_of(name, "-c", RECONSTRUCT, work / "images", out, render_type, matcher)
     largest = max(map(Reconstruction, out.glob(f"{models}/*/")), key=Reconstruction.num_reg_images, default=None)
     T_world_camera = np.full((frames, 4, 4), np.nan)
     for image in largest.images.values() if largest else ():

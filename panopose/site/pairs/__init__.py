@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from panopose.geometry.pose import invert
+from panopose.geometry.rays import lengths
 from panopose.geometry.reframing import look_up
+from panopose.geometry.two_view import inverse_ranges
 from panopose.site.pairs.evidence import odds_of, overlap_of
 from panopose.site.pairs.fitting import Prior, are_alike, fitted, likely_poses, matches_of
 from panopose.site.pairs.seeking import Sought, seek
@@ -17,6 +19,11 @@ _TRIED, _LEAST_PROMISE, _BEHIND = 3, -2.5, 3.0
 _PROBES, _ROUNDS = 300, 3
 _CLOSING_IN = np.radians([0.5, 0.4, 0.3, 0.2, 0.15])
 _MIN_FOUND = 8
+_FLOOR_DEPTHS, _FLOOR_THICKNESS, _ONE_HEIGHT, _MIN_PARALLAX = (0.72, 1.6), 0.025, 0.03, np.radians(5)
+"""A bed lies higher than these depths, unless the length is far off."""
+
+Shared = list[tuple[np.ndarray, np.ndarray]]
+"""For each of two views: the rows of its corners that show in the other beyond doubt, and their rays there."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +46,27 @@ def relate(first: View, second: View, expected: np.ndarray | None = None) -> lis
     return [one for one in found if one.odds > HOPELESS]
 
 
-def shared_corners(first: View, second: View, T_first_second: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each view: the rows of its corners that show in the other beyond doubt, and their rays there."""
+def shared_corners(first: View, second: View, T_first_second: np.ndarray) -> Shared:
     found = []
     for sought in _sought(first, second, T_first_second, 1, None):
         is_sure = (sought.correlation > 0.85) & (sought.offset < 1) & (sought.lead > 0.03)
         found.append((sought.rows[is_sure], sought.rays[is_sure]))
     return found
+
+
+def floor_depth(first: View, second: View, T_first_second: np.ndarray, shared: Shared) -> float | None:
+    """How far below both cameras the floor lies under this pose, if it shows. It is 1 if the length is right."""
+    found = []
+    for view, T, (rows, rays) in zip((first, second), (T_first_second, invert(T_first_second)), shared, strict=True):
+        corners = view.corners[rows]
+        on_floor = (corners.normals[:, 1] > 0.5) & (lengths(corners.rays - rays @ T[:3, :3].T) > _MIN_PARALLAX)
+        found.append((corners.rays[:, 1] / inverse_ranges(T, corners.rays, rays)[0].clip(1e-6))[on_floor])
+    depths = np.concatenate(found)
+    depths = depths[(depths > _FLOOR_DEPTHS[0]) & (depths < _FLOOR_DEPTHS[1])]
+    layers = np.abs(np.log(depths[:, None] / depths)) < _FLOOR_THICKNESS
+    if abs(T_first_second[1, 3]) > _ONE_HEIGHT or layers.sum(axis=1).max(initial=0) < max(_MIN_FOUND, len(depths) / 2):
+        return None
+    return float(np.median(depths[layers[layers.sum(axis=1).argmax()]]))
 
 
 def _rebuilt(first: View, second: View, T: np.ndarray) -> Rebuilt:

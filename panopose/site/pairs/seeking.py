@@ -8,9 +8,9 @@ import numpy as np
 from panopose.geometry.rays import cross, dot, lengths, normalised
 from panopose.geometry.reframing import look_up
 from panopose.jit import kernel, routine
-from panopose.site.cube import read_line, read_patch
 from panopose.site.pairs.fitting import solve_in_place
 from panopose.site.views import MAPS, Corners, View
+from panopose.site.views.cube import read_line, read_patch
 from panopose.vectors import plus, put, scaled, triple, unit
 
 RADIUS = 6
@@ -151,7 +151,7 @@ def _search(ours: np.ndarray, theirs: np.ndarray, axes: np.ndarray, lines: np.nd
             rival = max(rival, scores[0, k]) if abs(k - best) > 3 else rival
         cos, sin = math.cos((first + best) * step), math.sin((first + best) * step)
         centre = unit(plus(plus(scaled(middle, cos), along, sin), down, scores[1, best]))
-        right, correlation = plus(scaled(along, cos * step), middle, -sin * step), np.float64(scores[0, best])
+        right, correlation = plus(scaled(along, cos * step), middle, -sin * step), float(scores[0, best])
         found[n, 4] = correlation - rival
         if correlation > 0.5:
             normal.fill(0)

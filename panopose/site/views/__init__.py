@@ -15,8 +15,8 @@ from panopose.frames.picture import Picture
 from panopose.geometry.camera import Equirectangular, pixel_areas, pixel_rays
 from panopose.geometry.rays import cross, dot, normalised
 from panopose.geometry.reframing import interpolate, look_up, turned
-from panopose.site.axes import DOWN, KNOWN_TILT, down_of, lines_of, wall_azimuth
-from panopose.site.cube import cube_of, face_rays, levels, pixel_angle, read_patches
+from panopose.site.views.axes import DOWN, KNOWN_TILT, down_of, lines_of, wall_azimuth
+from panopose.site.views.cube import cube_of, face_rays, levels, pixel_angle, read_patches
 from panopose.tracking.guide import SiteNetwork
 
 MAPS = Equirectangular(256, 128)
@@ -132,7 +132,7 @@ def crowding(rays: np.ndarray, within_deg: float) -> np.ndarray:
 
 
 def _find_corners(cube: np.ndarray, R_level_camera: np.ndarray, is_scene: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their level rays, and the angles of their pixels. Each part of the view gets its strongest before any gets more."""
+    """Their level rays, and the angles of their pixels. They are spread over the view."""
     found, angles = np.zeros((0, 3)), np.zeros(0)
     for level, (faces, most, least) in enumerate(zip(levels(cube), CORNERS, MIN_GRADIENTS, strict=False)):
         angle = pixel_angle(cube) * 2**level

@@ -57,7 +57,8 @@ def face_rays(rows: np.ndarray, columns: np.ndarray, side: int) -> np.ndarray:
 
 @lru_cache(maxsize=2)
 def _map(side: int, height: int, width: int) -> np.ndarray:
-    rays = face_rays(*np.indices((6 * side, side)), side).astype(np.float32)
+    rows, columns = np.indices((6 * side, side))
+    rays = face_rays(rows, columns, side).astype(np.float32)
     pixels = Equirectangular(width, height).project(normalised(rays))[0]
     pixels[..., 1] = pixels[..., 1].clip(0.5, height - 0.5)
     return pixels
