@@ -26,7 +26,7 @@ from panopose.tracking.guide import Guide
 from panopose.tracking.result import FrameRecord, Segment, Tracked
 from panopose.tracking.tracker import track_frames
 from panopose.training.batch import image_tensor
-from panopose.training.labels import pose_labels, stereo_by_frame
+from panopose.training.labels import pose_labels
 
 FAILED = np.full((4, 4), np.nan)
 MIN_SURE_SHARE = 0.01
@@ -119,10 +119,12 @@ def stereo_ranges(stretch: Stretch, tracked: Tracked, frames: list[int]) -> dict
 def _checked(
     segment: Segment, camera: Camera, places: list[int], picture_of: Callable[[int], Picture]
 ) -> dict[int, RangeMap]:
-    stereo = stereo_by_frame(segment, camera)
-    needed = sorted({one for place in places for one in (place, *stereo(place).witnesses(place))})
-    measured = _each(lambda place: stereo(place).measure(place, picture_of), needed)
-    return _each(lambda place: stereo(place).check(place, measured.__getitem__), places)
+    from panopose.stereo.stereo import Stereo  # it imports numba
+
+    stereo = Stereo(segment, camera)
+    needed = sorted({one for place in places for one in (place, *stereo.witnesses(place))})
+    measured = _each(lambda place: stereo.measure(place, picture_of), needed)
+    return _each(lambda place: stereo.check(place, measured.__getitem__), places)
 
 
 def _each(function: Callable[[int], RangeMap], places: list[int]) -> dict[int, RangeMap]:

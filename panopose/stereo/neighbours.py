@@ -4,6 +4,7 @@ import numpy as np
 
 from panopose.geometry.rays import lengths
 from panopose.tracking.result import Segment
+from panopose.tracking.tours import partners_of
 
 NEIGHBOUR_DEG = (3.5, 11.0)
 """Triangulation angles at a frame's typical range. A narrow pair sees the same, and a wide one measures finely."""
@@ -26,6 +27,7 @@ class Viewpoints:
         self._walked = np.cumsum([0, *lengths(np.diff(self._centres, axis=0)) / self.typical[1:]])
         self._stretch = np.searchsorted(np.sort(segment.guessed_scale), segment.frames, side="right")
         self._anchors = np.unique(self._walked // np.radians(ANCHOR_DEG), return_index=True)[1]
+        self._partners = partners_of(segment.pairs, segment.frames.tolist()) if segment.photos else {}
 
     def neighbours(self, row: int) -> list[int]:
         return self._chosen(row, NEIGHBOUR_DEG)
@@ -34,7 +36,13 @@ class Viewpoints:
         return self._chosen(row, WITNESS_DEG)
 
     def _chosen(self, row: int, wanted_deg: tuple[float, ...]) -> list[int]:
-        """From the anchors nearby, or from any frames of a clip that is too short to have enough."""
+        """From the anchors nearby, or from any frames of a clip that is too short to have enough.
+
+        A photo has its verified partners, since a nearer one may be behind a wall.
+        """
+        if (frame := int(self._segment.frames[row])) in self._segment.photos:
+            partners = np.searchsorted(self._segment.frames, self._partners.get(frame, []))
+            return self._at_angles(row, partners, wanted_deg)
         at = int(np.searchsorted(self._anchors, row))
         chosen = self._at_angles(row, self._anchors[max(at - _REACH, 0) : at + _REACH], wanted_deg)
         is_short = len(chosen) < len(self._centres) - 1 and len(self._anchors) <= 2 * len(wanted_deg)
@@ -54,6 +62,7 @@ class Viewpoints:
             return []
         angles = np.degrees(lengths(self._centres[rows] - self._centres[row]) / self.typical[row])
         detours = np.degrees(np.abs(self._walked[rows] - self._walked[row])) - angles
+        detours *= self._segment.frames[row] not in self._segment.photos
         usable = (angles > MIN_DEG) & (angles < MAX_DEG) & (self._stretch[rows] == self._stretch[row])
         chosen: list[int] = []
         for wanted in wanted_deg:

@@ -1,4 +1,4 @@
-"""What training and evaluation take from a tour that was joined: its verified pairs, and some of its photos alone."""
+"""What stereo, training and evaluation take from a tour that was joined: its verified pairs, and some of its photos alone."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -48,9 +48,3 @@ def picked(site: Tracked, photos: Sequence[int]) -> Tracked:
         error_deg=site.error_deg[rows],
         segments=[one for one in map(part, site.segments) if len(one.frames)],
     )
-
-
-def around(segment: Segment, photo: int) -> Segment:
-    """A photo and its partners. Others may be nearer, and behind a wall."""
-    is_near = np.isin(segment.frames, [photo, *(one for pair in segment.pairs if photo in pair for one in pair)])
-    return replace(segment, frames=segment.frames[is_near], T_world_camera=segment.T_world_camera[is_near])

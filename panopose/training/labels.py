@@ -1,9 +1,8 @@
 """Dense labels from panoramas alone: the tracker's poses, and stereo's range with its confidence."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -14,11 +13,7 @@ from panopose.geometry.camera import Camera
 from panopose.geometry.rays import lengths
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import FrameRecord, Segment, Tracked
-from panopose.tracking.tours import around
 from panopose.tracking.tracker import track_frames
-
-if TYPE_CHECKING:
-    from panopose.stereo.stereo import Stereo
 
 LABEL_WIDTH = 256
 _SHAPE = (LABEL_WIDTH // 2, LABEL_WIDTH)
@@ -114,24 +109,16 @@ def reduced(found: RangeMap) -> tuple[np.ndarray, np.ndarray]:
     return (np.exp(log) * is_whole).astype(np.float16), (levels * is_whole).astype(np.uint8)
 
 
-def stereo_by_frame(segment: Segment, camera: Camera) -> "Callable[[int], Stereo]":
-    """A tour's photo is matched with its partners only."""
-    from panopose.stereo.stereo import Stereo  # loading a model need not wait for its compiler
-
-    if segment.photos:
-        return lambda photo: Stereo(around(segment, photo), camera)
-    stereo = Stereo(segment, camera)
-    return lambda _: stereo
-
-
 def _ranges(
     segment: Segment, pictures: list[Picture], units: np.ndarray, camera: Camera
 ) -> Iterator[tuple[int, RangeMap]]:
     """Each frame's, in its unit. It takes as many threads as OpenCV may, which is one on an actor."""
-    stereo, frames = stereo_by_frame(segment, camera), segment.frames.tolist()
+    from panopose.stereo.stereo import Stereo  # loading a model need not wait for its compiler
+
+    stereo, frames = Stereo(segment, camera), segment.frames.tolist()
 
     def measure(frame: int) -> np.ndarray:
-        found = stereo(frame).measure(frame, pictures.__getitem__)
+        found = stereo.measure(frame, pictures.__getitem__)
         return np.stack([(found.range / units[frame]).clip(max=np.finfo(np.float16).max), found.confidence], dtype="f2")
 
     def measured_of(frame: int) -> RangeMap:
@@ -139,7 +126,7 @@ def _ranges(
         return RangeMap(range_ * np.float32(units[frame]), confidence)
 
     def check(frame: int) -> tuple[int, RangeMap]:
-        found = stereo(frame).check(frame, measured_of)
+        found = stereo.check(frame, measured_of)
         return frame, RangeMap(found.range / units[frame], found.confidence)
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(max(cv2.getNumThreads(), 1), _MAX_THREADS)) as pool:

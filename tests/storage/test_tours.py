@@ -10,9 +10,10 @@ import pytest
 from panopose.errors import PanoPoseError
 from panopose.geometry.pose import pose_from
 from panopose.settings import DataSettings
+from panopose.stereo.neighbours import Viewpoints
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
-from panopose.tracking.tours import around, picked
+from panopose.tracking.tours import picked
 from panopose.training.labels import pose_labels
 from panopose.training.windows import WindowSpec
 from panopose_storage.files import to_path
@@ -117,7 +118,8 @@ def test_labels_have_the_joined_poses_and_no_test_photo(store, tmp_path):
     site = picked(piece.sequence.site(), piece.indices)
     labels = pose_labels(site)[0]
     assert labels["T_world_camera"][:, 0, 3].tolist() == photos and labels["part"].all()
-    assert {photos[place] for place in around(site.segments[0], photos.index(10)).frames} == {5, 10}
+    far = replace(site.segments[0], points=np.full((20, 3), 20.0))
+    assert [photos[row] for row in Viewpoints(far).neighbours(photos.index(10))] == [5]
 
 
 def test_a_tour_of_which_little_joins_keeps_a_pair_to_train_on(folder, tmp_path):

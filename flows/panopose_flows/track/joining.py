@@ -39,8 +39,7 @@ def joined(plan: TrackPlan, own: list[Tracked]) -> tuple[Tracked, list[str]]:
         site = _join(plan, whole, by_appearance)
         remove_below(plan.out, matching(plan.out, [f"{CLIPS}/joined-*.npz"]))
         save_tracked(file, site)
-    sources = tuple(replace(one, ego_mask=site.ego_mask) if one.is_tour else one for one in whole.sources)
-    return replace(site, sources=sources), notes
+    return replace(site, sources=whole.sources), notes
 
 
 def _join(plan: TrackPlan, tracked: Tracked, by_appearance: bool) -> Tracked:
