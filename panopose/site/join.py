@@ -17,11 +17,14 @@ from panopose.geometry.pose import pose_from
 from panopose.site.adjusting import adjusted_part
 from panopose.site.averaging import Part
 from panopose.site.graph import Ends, SiteGraph
-from panopose.site.pieces import Piece, walked
+from panopose.site.pieces import Piece, unit_of, walked
 from panopose.site.views import View, view_of
+from panopose.site.views.axes import DOWN
 from panopose.tracking.guide import SiteNetwork
+from panopose.tracking.levelling.ground_plane import Surroundings, find_ground
 from panopose.tracking.levelling.world import levelled, looked_at
 from panopose.tracking.mapping.segments import Quality
+from panopose.tracking.options import DEFAULTS
 from panopose.tracking.result import Segment, Status, Tracked, largest_first
 from panopose.tracking.tracker import Show
 from panopose.tracking.views import append_to
@@ -120,15 +123,9 @@ def _in_its_world(
 ) -> Segment:
     """Clips may have been filmed at several heights, and the first is the one that was given."""
     frames = looked_at(part.frames, segment.moves)
-    level, scale = levelled(segment, dict(zip(frames, pictures(frames), strict=True)), tracked.camera, None)
-    first = next((piece.segment for piece in part.pieces if piece.segment.frames[0] == segment.frames[0]), None)
-    height, is_rough = level.camera_height, False
-    if first and first.camera_height and first.moves:
-        T = level.T_world_camera[np.searchsorted(level.frames, first.frames)]
-        height, is_rough = first.camera_height * walked(T) / walked(first.T_world_camera), first.unsure_metres
-    elif not first and (not height or abs(np.log(height / scale)) > _GROUND_DOUBT):
-        height, is_rough = scale, True
-    factor = camera_height / height if camera_height and height else 1
+    level = levelled(segment, dict(zip(frames, pictures(frames), strict=True)), tracked.camera, None)[0]
+    height, is_rough = _first_height(level, part, tracked)
+    factor = camera_height / height if camera_height and height else 1.0
     return replace(
         level,
         T_world_camera=pose_from(level.T_world_camera[:, :3, :3], factor * level.T_world_camera[:, :3, 3]),
@@ -136,3 +133,22 @@ def _in_its_world(
         camera_height=height and factor * height,
         unsure_metres=bool(camera_height) and is_rough,
     )
+
+
+def _first_height(level: Segment, part: Part, tracked: Tracked) -> tuple[float | None, bool]:
+    """That of the first source, and whether it is rough. It is its tracker's, its own ground's, or the network's."""
+    first = next((piece.segment for piece in part.pieces if piece.segment.frames[0] == level.frames[0]), None)
+    if first and first.camera_height and first.moves:
+        T = level.T_world_camera[np.searchsorted(level.frames, first.frames)]
+        return first.camera_height * walked(T) / walked(first.T_world_camera), first.unsure_metres
+    source = tracked.source_of(level.frames[0])
+    count = int(np.searchsorted(level.frames, source.places.stop)) if source else len(level.frames)
+    own = replace(level, frames=level.frames[:count], T_world_camera=level.T_world_camera[:count])
+    views = ((frame, view) for frame, view in zip(part.frames, part.views, strict=True) if frame <= own.frames[-1])
+    units = [unit_of(level, int(np.searchsorted(level.frames, frame)), view) for frame, view in views]
+    if not np.isfinite(units).any():
+        return None, False
+    ground, unit = find_ground(Surroundings.of(own), DOWN, DEFAULTS.max_ground_tilt_deg), float(np.nanmedian(units))
+    if ground and (height := ground.height(None)) and abs(np.log(height / unit)) < _GROUND_DOUBT:
+        return height, ground.is_rough or len(part.views) < 3
+    return unit, True

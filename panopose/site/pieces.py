@@ -49,7 +49,7 @@ class Piece:
 
     def steps(self, views: list[View]) -> np.ndarray:
         """From each of its level views to the next, in the network's unit."""
-        units = np.array([self._unit(row, view) for row, view in zip(self.views, views, strict=True)])
+        units = np.array([unit_of(self.segment, row, view) for row, view in zip(self.views, views, strict=True)])
         T = self.segment.T_world_camera[self.views] @ np.stack([T_camera_level(view) for view in views])
         return _scaled(invert(T[:-1]) @ T[1:], 1 / np.nanmedian(units) if np.isfinite(units).any() else 0)
 
@@ -58,10 +58,12 @@ class Piece:
         T = self.segment.T_world_camera[self.keyframes]
         return _scaled(invert(T[:-1]) @ T[1:], walked(T_keyframes) / (walked(T) + 1e-12))
 
-    def _unit(self, row: int, view: View) -> float:
-        rays, ranges = _seen(self.segment, row)
-        guessed = look_up(view.range, MAPS.project(rays @ view.R_level_camera.T)[0])
-        return float(np.median(ranges / guessed)) if len(rays) >= _MIN_POINTS else np.nan
+
+def unit_of(segment: Segment, row: int, view: View) -> float:
+    """The length of the network's unit in a segment, by the points that one of its frames sees. NaN if they are few."""
+    rays, ranges = _seen(segment, row)
+    guessed = look_up(view.range, MAPS.project(rays @ view.R_level_camera.T)[0])
+    return float(np.median(ranges / guessed)) if len(rays) >= _MIN_POINTS else np.nan
 
 
 def T_camera_level(view: View) -> np.ndarray:

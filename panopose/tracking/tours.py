@@ -1,4 +1,4 @@
-"""What stereo, training and evaluation take from a tour that was joined: its verified pairs, and some of its photos alone."""
+"""What stereo, training and evaluation take from a joined tour: its verified pairs, and some of its photos alone."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

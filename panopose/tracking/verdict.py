@@ -96,7 +96,7 @@ def _gaps(tracked: Tracked) -> Iterator[str]:
     others = tracked.segments[1:]
     count, own = len(others) + 1, "each with a world and a unit of its own"
     if others and (tracked.sources[1:] or tracked.is_photo.any()):
-        yield f"There are {count} separate parts, which share nothing that could join them, {own}."
+        yield f"There are {count} separate parts, between which no join was found, {own}."
     elif others:
         yield f"The walk breaks into {count} parts, {own}."
     for number, segment in enumerate(others[:_NAMED_RUNS], start=2):

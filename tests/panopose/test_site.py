@@ -157,6 +157,16 @@ def test_real_photos_that_are_shuffled_and_turned_agree_with_colmap(shared_data)
     assert np.degrees(angle_between(ours[:, :3, 3], theirs[:, :3, 3])).max() < 0.2
 
 
+@pytest.mark.slow
+def test_a_longer_and_lower_clip_leaves_a_tour_its_metres(shared_data):
+    (photos, T), (back, T_back) = (read(shared_data / "rendered" / name) for name in ("house-tour", "house-back"))
+    chosen, back = [3, 6, 10, 15], back[10:30]
+    tour = Tracked.of_photos(Equirectangular(2048, 1024), records(4))
+    both = Tracked.concatenated({"tour": tour, "clip": tracked_clip(back, 1.5)})
+    [part] = joined([photos[k] for k in chosen] + back, both, 1.5).segments
+    assert len(part.frames) == 24 and worst_errors(part, np.concatenate([T[chosen], T_back[10:30]]), "se3")[1] < 0.05
+
+
 @pytest.fixture(scope="module")
 def house_walk(shared_data):
     images, T = read(shared_data / "rendered" / "house-walk")

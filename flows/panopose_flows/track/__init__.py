@@ -17,11 +17,11 @@ from panopose_flows.runtime.failures import explain
 from panopose_flows.runtime.terminal import conclude, console, progress_bar
 from panopose_flows.track.chaining import chain_network
 from panopose_flows.track.clip import Clip
-from panopose_flows.track.folder import TrackFolder, claim_folder
+from panopose_flows.track.folder import CLIPS, TrackFolder, claim_folder
 from panopose_flows.track.joining import joined, on_earth
 from panopose_flows.track.plan import NO_GPS, TrackPlan, TrackRequest, plan_track
 from panopose_flows.track.writing import stamp_of, write_results
-from panopose_storage.files import Location
+from panopose_storage.files import Location, matching, remove_below
 from panopose_storage.tracked import load_tracked, save_tracked
 
 _NO_ROAD = (
@@ -97,7 +97,8 @@ def run_track(plan: TrackPlan, track_each: Tracker = in_turn) -> Outcome:
     with claim_folder(plan) as folder:
         plan, own = _each_clip(plan, folder, track_each)
         tracked, notes = joined(plan, own)
-        if not tracked.segments:
+        if not tracked.segments:  # nothing is kept, so that other photos need no --overwrite
+            remove_below(plan.out, matching(plan.out, [CLIPS]))
             raise PanoPoseError(" ".join([f"{plan.footage.location}: {why_nothing(tracked)}", *plan.failures]))
         tracked, of_gps = on_earth(plan, tracked)
         is_placed, asked = any(segment.origin for segment in tracked.segments), plan.request.gps or []
