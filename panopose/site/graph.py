@@ -73,10 +73,8 @@ class SiteGraph:
         `hints` are pairs that are worth a try whatever they look like, as photos that follow each other are.
         """
         scores, count = likenesses(self._views), len(self._views)
-        ranked, most = (
-            sorted(scores, key=scores.__getitem__, reverse=True),
-            min(max(TRIES * count, LEAST_TRIES), len(scores)),
-        )
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        most = min(max(TRIES * count, LEAST_TRIES), len(ranked))
         near = [self._around(view, REACH) for view in range(count)]
         shares = np.where(np.bincount(self._clips)[self._clips] > 1, 1, PROPOSED)
         pairs = _best_of_each([(a, b) for a, b in ranked if b not in near[a]], np.arange(count), shares)
@@ -86,11 +84,8 @@ class SiteGraph:
             self._try(pairs)
             parts = self.parts()
             waiting = [(a, b) for a, b in waiting if parts[a] != parts[b] and (a, b) not in self._proposed]
-            if not (
-                pairs := _best_of_each(waiting, parts, 5 * np.bincount(parts) ** 0.5)[
-                    : max(most - len(self._proposed), 0)
-                ]
-            ):
+            pairs = _best_of_each(waiting, parts, 5 * np.bincount(parts) ** 0.5)[: max(most - len(self._proposed), 0)]
+            if not pairs:
                 break
         self._settle()
         self._tighten()

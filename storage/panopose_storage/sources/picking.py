@@ -9,7 +9,6 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
-from panopose.site.order import is_tour
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video
@@ -71,6 +70,8 @@ def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:
 
 def is_a_tour(sequence: Sequence, camera: Camera, frames: range) -> bool:
     """Whether those frames are photos in no order, which only a folder of panoramas can hold."""
+    from panopose.site.order import is_tour  # reading footage need not wait for SciPy
+
     if sequence.is_video or sequence.is_unbroken or not sequence.camera.wraps:
         return False
 
