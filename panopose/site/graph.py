@@ -23,7 +23,9 @@ Map = Callable[[Callable, list], Iterable]
 """As `map`, but maybe in threads."""
 
 SURE_JOIN, JOINS, LEAD = 4.5, 2.0, 1.5
-"""Log odds of all the evidence for a join: to be made at once, or when all pairs are tried; and over a rival."""
+"""Log odds of all the evidence for a join: to be made at once, or when all pairs are tried; and over a rival.
+Witnesses make no join sure, since in a room with a symmetry they share the pair's mistake.
+"""
 AGREES, WORTH_ASKING = 0.0, 0.0
 """Of a pair alone: for a cycle to confirm it, and for its neighbours to be asked."""
 REACH = 5.0
@@ -98,7 +100,7 @@ class SiteGraph:
         for ends, found in zip(pairs, self._map(lambda ends: relate(*self._at(ends)), pairs), strict=True):
             self._found.setdefault(ends, []).extend(found)
         for ends, pair in self._offers():
-            if self._is_open(ends, pair) and pair.odds > JOINS:
+            if self._is_open(ends, pair) and pair.odds > SURE_JOIN:
                 self._join(self._case(ends, pair), SURE_JOIN)
 
     def _settle(self) -> None:
