@@ -92,7 +92,7 @@ def likely_poses(
         return []
     left, found, closing_in = matches, [], np.r_[prior.tilt * np.array([2, 1]) + _CLOSING_IN[0], _CLOSING_IN]
     for round_ in range(ROUNDS if expected is None else 1):
-        guesses = _guesses(left, round_)
+        guesses = _guesses(left, prior.yaw if round_ % 2 else math.nan, round_)
         if expected is not None:
             guesses = guesses[are_alike(guesses, expected, 2)]
             found.append(fitted(expected, matches, closing_in, prior)[None])
@@ -132,10 +132,14 @@ def _distinct(poses: np.ndarray, support: np.ndarray, most: int) -> list[int]:
     return chosen
 
 
-def _guesses(matches: np.ndarray, seed: int) -> np.ndarray:
-    """Seen from above, as complex numbers. From one height, a point's two elevations give the ratio of its ranges."""
+def _guesses(matches: np.ndarray, yaw: float, seed: int) -> np.ndarray:
+    """Seen from above, as complex numbers. From one height, a point's two elevations give the ratio of its ranges.
+
+    Given the `yaw` at which the walls run alike, one match makes a guess for each quarter turn.
+    """
     rng = np.random.default_rng(seed)
     rows = (len(matches) * rng.random((2, SAMPLES)) ** 2.5).astype(int)
+    rows = rows if math.isnan(yaw) else np.tile(np.arange(SAMPLES) // 4 % len(matches), (2, 1))
     a, b = matches[rows, :3] * matches[rows, 3:4], matches[rows, 4:7] * matches[rows, 7:8]
     is_on_tripod, depths = rng.random(SAMPLES) < 0.75, a[..., 1] * b[..., 1]
     trust = is_on_tripod * depths.clip(min=0) / (np.abs(depths) + 0.01 + 1e-3 * matches[rows, 3] * matches[rows, 7])
@@ -148,10 +152,12 @@ def _guesses(matches: np.ndarray, seed: int) -> np.ndarray:
         misfit, slope = np.log(np.abs(span_a / span_b)), ((p0 + p1) / span_a - (q0 + q1) / span_b).real / 2
         stretch = (stretch - misfit * slope / (slope**2 + 0.05)).clip(-0.45, 0.45) if step < 3 else stretch
     turn = span_a / span_b / np.abs(span_a / span_b)
+    if not math.isnan(yaw):
+        turn, p0, p1, q0, q1 = np.exp(1j * yaw) * 1j ** (np.arange(SAMPLES) % 4), *p, *q
     shift, rise = (p0 + p1 - turn * (q0 + q1)) / 2, (a - b)[..., 1].mean(axis=0) * ~is_on_tripod
     cos, sin, zero = turn.real, turn.imag, np.zeros(SAMPLES)
     R = np.stack([cos, zero, sin, zero, zero + 1, zero, -sin, zero, cos], axis=1).reshape(-1, 3, 3)
-    is_sound = (np.abs(misfit) < 0.12) & (np.abs(span_a) > 0.05)
+    is_sound = (np.abs(misfit) < 0.12) & (np.abs(span_a) > 0.05) | (not math.isnan(yaw))
     is_sound[0] = True
     return pose_from(R, np.stack([shift.imag, rise, shift.real], axis=1))[is_sound]
 
