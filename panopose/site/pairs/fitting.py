@@ -153,7 +153,7 @@ def _guesses(matches: np.ndarray, yaw: float, seed: int) -> np.ndarray:
         stretch = (stretch - misfit * slope / (slope**2 + 0.05)).clip(-0.45, 0.45) if step < 3 else stretch
     turn = span_a / span_b / np.abs(span_a / span_b)
     if not math.isnan(yaw):
-        turn, p0, p1, q0, q1 = np.exp(1j * yaw) * 1j ** (np.arange(SAMPLES) % 4), *p, *q
+        turn, (p0, p1), (q0, q1) = np.exp(1j * yaw) * 1j ** (np.arange(SAMPLES) % 4), p, q
     shift, rise = (p0 + p1 - turn * (q0 + q1)) / 2, (a - b)[..., 1].mean(axis=0) * ~is_on_tripod
     cos, sin, zero = turn.real, turn.imag, np.zeros(SAMPLES)
     R = np.stack([cos, zero, sin, zero, zero + 1, zero, -sin, zero, cos], axis=1).reshape(-1, 3, 3)
