@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance_matrix
 from scipy.spatial.transform import Rotation
@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from panopose.geometry.pose import pose_from, rotation_angle
 from panopose.geometry.rays import lengths
 from panopose.gps.earth import from_map, on_map
+from panopose.sync.graph import connected_parts
 from panopose.tracking.result import Segment
 
 MAX_NODES = 1000
@@ -116,8 +117,8 @@ def _observers(segment: Segment) -> np.ndarray:
 
 def _connected(edges: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Whatever no edge reaches is tied to its nearest neighbour."""
-    count, groups = connected_components(sparse.csr_array((np.ones(len(edges)), edges.T), (len(centres),) * 2))
-    if count == 1:
+    groups = connected_parts(len(centres), edges)
+    if not groups.any():
         return edges
     distances = np.where(groups[:, None] == groups, 1e-6, distance_matrix(centres, centres) + 1e-3)
     tree = np.column_stack(minimum_spanning_tree(distances).nonzero())

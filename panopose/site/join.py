@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from panopose.frames.picture import Picture
 from panopose.geometry.pose import pose_from
 from panopose.site.adjusting import adjusted_part
 from panopose.site.averaging import Part
+from panopose.site.chapters import Pictures
 from panopose.site.graph import Ends, SiteGraph
 from panopose.site.pieces import Piece, unit_of, walked
 from panopose.site.views import View, view_of
@@ -28,9 +28,6 @@ from panopose.tracking.options import DEFAULTS
 from panopose.tracking.result import Segment, Status, Tracked, largest_first
 from panopose.tracking.tracker import Show
 from panopose.tracking.views import append_to
-
-Pictures = Callable[[list[int]], Iterator[Picture]]
-"""Reads the frames at ascending places, with their masks, each at the width at which its clip was tracked."""
 
 _MAX_THREADS = 8
 _GROUND_DOUBT = 0.2
