@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -57,7 +59,7 @@ class Equirectangular:
 
 @dataclass(frozen=True)
 class Pinhole:
-    """A perspective camera without distortion."""
+    """A perspective camera, through an ideal lens or one of OpenCV's two models."""
 
     width: int
     height: int
@@ -65,9 +67,23 @@ class Pinhole:
     fy: float
     cx: float
     cy: float
+    distortion: tuple[float, ...] = ()
+    """OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, or a fisheye's k1 to k4. Zeros at the end are dropped."""
+    is_fisheye: bool = False
 
     model: ClassVar[str] = "pinhole"
     wraps: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        terms = tuple(map(float, self.distortion))
+        while terms and not terms[-1]:
+            terms = terms[:-1]
+        object.__setattr__(self, "distortion", terms)
+
+    @property
+    def is_ideal(self) -> bool:
+        """Whether straight lines stay straight."""
+        return not (self.distortion or self.is_fisheye)
 
     @property
     def pixel_angle(self) -> float:
@@ -76,24 +92,106 @@ class Pinhole:
     def resized(self, width: int, height: int | None = None) -> Pinhole:
         height = height or round(self.height * width / self.width)
         sx, sy = width / self.width, height / self.height
-        return Pinhole(width, height, self.fx * sx, self.fy * sy, self.cx * sx, self.cy * sy)
+        return replace(
+            self, width=width, height=height, fx=self.fx * sx, fy=self.fy * sy, cx=self.cx * sx, cy=self.cy * sy
+        )
 
     def unproject(self, pixels: Array) -> Array:
         xp = _library(pixels)
         x, y = (pixels[..., 0] - self.cx) / self.fx, (pixels[..., 1] - self.cy) / self.fy
+        if not self.is_ideal:
+            return xp.stack(_lens(self.distortion, self.is_fisheye).ray(x, y), axis=-1)
         return xp.stack([x, y, xp.ones_like(x)], axis=-1) / xp.sqrt(x * x + y * y + 1)[..., None]
 
     def project(self, points: Array) -> tuple[Array, Array]:
         xp = _library(points)
-        ahead = points[..., 2] > 1e-6
-        z = xp.where(ahead, points[..., 2], xp.ones_like(points[..., 2]))
-        u, v = self.fx * points[..., 0] / z + self.cx, self.fy * points[..., 1] / z + self.cy
+        x, y, z = points[..., 0], points[..., 1], points[..., 2]
+        if self.is_ideal:
+            ahead = z > 1e-6
+            z = xp.where(ahead, z, xp.ones_like(z))
+            u, v = self.fx * x / z + self.cx, self.fy * y / z + self.cy
+        else:
+            x, y, ahead = _lens(self.distortion, self.is_fisheye).image(x, y, z)
+            u, v = self.fx * x + self.cx, self.fy * y + self.cy
         return xp.stack([u, v], axis=-1), ahead & (u >= 0) & (u <= self.width) & (v >= 0) & (v <= self.height)
+
+
+class _Lens:
+    """Between rays and the image, in focal lengths from the principal point.
+
+    A fitted polynomial often folds back just outside the picture, or in its corners. From where it flattens, the radius
+    goes on in proportion to the angle, so that each pixel has one ray and each ray one pixel.
+    """
+
+    _SAMPLES, _LEAST_SLOPE = 4096, 0.2
+
+    def __init__(self, distortion: tuple[float, ...], is_fisheye: bool) -> None:
+        k = distortion + (0.0,) * 8
+        self.is_fisheye, self.tangential = is_fisheye, (0.0, 0.0) if is_fisheye else k[2:4]
+        self.above, self.below = (k[:4], ()) if is_fisheye else ((k[0], k[1], k[4]), k[5:8])
+        angles = np.linspace(0, np.radians(120 if is_fisheye else 85), 8 * self._SAMPLES)
+        radii = self._radius(angles)
+        count = int(np.argmin(np.r_[np.diff(radii) > self._LEAST_SLOPE * angles[1], False] & (radii < 16))) + 1
+        self.reach, self.rim = float(angles[count - 1]), float(radii[count - 1])
+        self.angles = np.interp(np.linspace(0, self.rim, 4 * self._SAMPLES + 1), radii[:count], angles[:count])
+
+    def image(self, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+        """Also whether the point is other than straight behind, or at the camera."""
+        xp = _library(x)
+        across = xp.sqrt(x * x + y * y + 1e-24)
+        angle = xp.atan2(across, z)
+        within, x, y = angle.clip(max=self.reach), x / across, y / across
+        radius, (dx, dy) = self._radius(within) + angle - within, self._decentring(within, x, y)
+        return radius * x + dx, radius * y + dy, (z > 1e-6) | (across > 1e-6)
+
+    def ray(self, u: Array, v: Array) -> tuple[Array, Array, Array]:
+        xp, dx, dy = _library(u), 0, 0
+        table = xp.asarray(self.angles, dtype=u.dtype, device=u.device)
+        for _ in range(8 if any(self.tangential) else 1):
+            radius = xp.sqrt((u - dx) ** 2 + (v - dy) ** 2 + 1e-24)
+            x, y, place = (u - dx) / radius, (v - dy) / radius, (radius / self.rim).clip(max=1) * (len(table) - 1)
+            row = xp.asarray(xp.nan_to_num(place).clip(max=len(table) - 2), dtype=xp.int64)
+            within = table[row] + (place - xp.asarray(row, dtype=u.dtype)) * (table[row + 1] - table[row])
+            dx, dy = self._decentring(within, x, y)
+        angle = within + (radius - self.rim).clip(min=0)
+        return xp.sin(angle) * x, xp.sin(angle) * y, xp.cos(angle)
+
+    def _radius(self, angle: Array) -> Array:
+        ideal = angle if self.is_fisheye else _library(angle).tan(angle)
+        above, below = (
+            1 + sum(k * ideal ** (2 * power + 2) for power, k in enumerate(terms) if k)
+            for terms in (self.above, self.below)
+        )
+        return ideal * above / below
+
+    def _decentring(self, angle: Array, x: Array, y: Array) -> tuple[Array, Array]:
+        """At `angle` from the axis, toward the unit vector (x, y)."""
+        if not any(self.tangential):
+            return 0, 0
+        (p1, p2), square = self.tangential, _library(angle).tan(angle) ** 2
+        return square * (2 * p1 * x * y + p2 * (1 + 2 * x * x)), square * (p1 * (1 + 2 * y * y) + 2 * p2 * x * y)
+
+
+_lens = lru_cache(maxsize=16)(_Lens)
+
+
+class Calibration(StrEnum):
+    """Where a pinhole camera's intrinsics come from, which decides how far tracking may change them."""
+
+    FIXED = "fixed"
+    """A data set's own."""
+    GIVEN = "given"
+    GUESSED = "guessed"
 
 
 Camera: TypeAlias = Equirectangular | Pinhole
 
 CAMERAS: dict[str, type[Camera]] = {camera.model: camera for camera in (Equirectangular, Pinhole)}
+
+
+def parameters(camera: Camera) -> dict[str, Any]:
+    """What `CAMERAS[camera.model]` is called with to make it again. An ideal lens has no entries."""
+    return {name: value for name, value in asdict(camera).items() if value or name not in ("distortion", "is_fisheye")}
 
 
 def pixel_centres(camera: Camera) -> np.ndarray:

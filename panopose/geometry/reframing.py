@@ -21,7 +21,7 @@ def reframed(image: np.ndarray, source: Camera, target: Camera) -> np.ndarray:
         min(source.height, round(source.height * target.fy / source.fy)),
     )
     image = cv2.resize(image, (shrunk.width, shrunk.height), interpolation=cv2.INTER_AREA)
-    return cv2.warpAffine(image, _affine(shrunk, target), size, borderMode=cv2.BORDER_REPLICATE)
+    return interpolate(image, _sources(shrunk, target)[0], wraps=False)
 
 
 def reframed_mask(mask: np.ndarray | None, source: Camera, target: Camera) -> np.ndarray:
@@ -29,17 +29,15 @@ def reframed_mask(mask: np.ndarray | None, source: Camera, target: Camera) -> np
     shape = (target.height, target.width)
     scene = np.ones(shape, bool) if mask is None else reframed((mask != 0).astype(np.float32), source, target) > 0.99
     if isinstance(source, Pinhole) and isinstance(target, Pinhole):
-        whole = np.ones((source.height, source.width), np.uint8)
-        scene &= cv2.warpAffine(whole, _affine(source, target), shape[::-1], flags=cv2.INTER_NEAREST) > 0
+        scene &= _sources(source, target)[1]
     return scene
 
 
-def _affine(source: Pinhole, target: Pinhole) -> np.ndarray:
-    """In OpenCV's pixels, whose centres lie at whole numbers."""
-    sx, sy = target.fx / source.fx, target.fy / source.fy
-    return np.array(
-        [[sx, 0, target.cx - 0.5 - sx * (source.cx - 0.5)], [0, sy, target.cy - 0.5 - sy * (source.cy - 0.5)]]
-    )
+@lru_cache(maxsize=8)
+def _sources(source: Pinhole, target: Pinhole) -> tuple[np.ndarray, np.ndarray]:
+    """Where each of the target's pixels lies in the source, and whether within it."""
+    pixels, inside = source.project(pixel_rays(target))
+    return pixels.astype(np.float32), inside
 
 
 def look_up(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import json
 import zipfile
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from panopose.geometry.camera import CAMERAS
+from panopose.geometry.camera import CAMERAS, parameters
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose_storage.files import Location, fetched, replacing
@@ -21,7 +21,7 @@ _SEGMENT_ARRAYS = ("frames", "T_world_camera", "points", "colours")
 def save_tracked(path: Location, tracked: Tracked) -> None:
     header = {
         "version": VERSION,
-        "camera": [tracked.camera.model, asdict(tracked.camera)],
+        "camera": [tracked.camera.model, parameters(tracked.camera)],
         "frames": list(map(astuple, tracked.frames)),
         "status": tracked.status,
         "is_metric": tracked.is_metric,

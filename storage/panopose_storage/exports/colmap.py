@@ -56,7 +56,7 @@ def _write_model(dataset: Dataset, model: Path) -> None:
 
 def _camera(camera: Camera) -> bytes:
     model, parameters = (
-        (PINHOLE, astuple(camera)[2:]) if isinstance(camera, Pinhole) else (EQUIRECTANGULAR, astuple(camera))
+        (PINHOLE, astuple(camera)[2:6]) if isinstance(camera, Pinhole) else (EQUIRECTANGULAR, astuple(camera))
     )
     return struct.pack(f"<IiQQ{len(parameters)}d", CAMERA_ID, model, camera.width, camera.height, *parameters)
 

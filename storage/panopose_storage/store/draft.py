@@ -7,7 +7,7 @@ Masks of people may be added at any time after that.
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise
 from typing import Any
@@ -20,7 +20,7 @@ from panopose.errors import PanoPoseError
 from panopose.frames.ego_mask import SAMPLES, find_ego_mask
 from panopose.frames.motion import Motion, MotionMeter
 from panopose.frames.picture import both
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Camera, parameters
 from panopose.geometry.conventions import IGNORE, STANDARD
 from panopose.settings import DataSettings
 from panopose.tracking.result import Tracked
@@ -172,7 +172,7 @@ class Draft:
             name=self.source.name,
             location=self.source.location,
             camera_model=self.camera.model,
-            camera_parameters=asdict(self.camera),
+            camera_parameters=parameters(self.camera),
             length=len(names),
             cuts=cuts,
             mask=mask,
@@ -181,7 +181,7 @@ class Draft:
             has_sparse_range=self.source.has_sparse_range,
             pool=self._pool,
             pixels=pixels,
-            content=digest(pixels, others, times, mask, asdict(self.camera), _checksum(parallax), _checksum(poses)),
+            content=digest(pixels, others, times, mask, parameters(self.camera), _checksum(parallax), _checksum(poses)),
         )
         if site := self._site:
             save_tracked(self.store / self.group / SITE, site)

@@ -32,7 +32,7 @@ class Summary(_Record):
     location: str
     """Where its source was."""
     camera_model: str
-    camera_parameters: dict[str, int | float]
+    camera_parameters: dict[str, bool | int | float | tuple[float, ...]]
     length: int
     cuts: list[int]
     """The frames that have nothing in common with the one before."""
