@@ -17,7 +17,7 @@ Array: TypeAlias = Any
 
 def _library(array: Array) -> Any:
     """The two agree on all that cameras use. `torch.compile` can see through this, and NumPy needs no torch."""
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+    return np if isinstance(array, (np.ndarray, np.generic)) else sys.modules["torch"]
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,9 @@ class _Lens:
         self.above, self.below = (k[:4], ()) if is_fisheye else ((k[0], k[1], k[4]), k[5:8])
         angles = np.linspace(0, np.radians(120 if is_fisheye else 85), 8 * self._SAMPLES)
         radii = self._radius(angles)
-        count = int(np.argmin(np.r_[np.diff(radii) > self._LEAST_SLOPE * angles[1], False] & (radii < 16))) + 1
+        decentring = 3 * math.hypot(*self.tangential) * np.tan(angles) ** 2  # at most; `ray` needs it to grow slower
+        rises = np.diff(radii) > np.maximum(self._LEAST_SLOPE * angles[1], 3 * np.diff(decentring))
+        count = int(np.argmin(np.r_[rises, False] & (radii < 16))) + 1
         self.reach, self.rim = float(angles[count - 1]), float(radii[count - 1])
         self.angles = np.interp(np.linspace(0, self.rim, 4 * self._SAMPLES + 1), radii[:count], angles[:count])
 
@@ -150,8 +152,9 @@ class _Lens:
         for _ in range(8 if any(self.tangential) else 1):
             radius = xp.sqrt((u - dx) ** 2 + (v - dy) ** 2 + 1e-24)
             x, y, place = (u - dx) / radius, (v - dy) / radius, (radius / self.rim).clip(max=1) * (len(table) - 1)
-            row = xp.asarray(xp.nan_to_num(place).clip(max=len(table) - 2), dtype=xp.int64)
-            within = table[row] + (place - xp.asarray(row, dtype=u.dtype)) * (table[row + 1] - table[row])
+            below = xp.floor(xp.nan_to_num(place).clip(max=len(table) - 2))
+            row = below.astype(int) if xp is np else below.long()
+            within = table[row] + (place - below) * (table[row + 1] - table[row])
             dx, dy = self._decentring(within, x, y)
         angle = within + (radius - self.rim).clip(min=0)
         return xp.sin(angle) * x, xp.sin(angle) * y, xp.cos(angle)

@@ -6,9 +6,12 @@ import pytest
 
 from panopose.config import resolve_config
 from panopose.errors import PanoPoseError
-from panopose.geometry.camera import Pinhole
+from panopose.geometry.camera import Pinhole, parameters
+from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.sources import open_sequence
 from panopose_storage.store.intake import take_in
+from panopose_storage.store.manifest import Summary
+from panopose_storage.tracked import load_tracked, save_tracked
 from tests.clips import difference, images, write_folder, write_video
 from tests.kitti_trees import write_odometry
 
@@ -84,3 +87,13 @@ def test_intrinsics_are_a_setting():
     assert (data.intrinsics, data.camera_height) == (INTRINSICS, 1.2)
     with pytest.raises(PanoPoseError, match="FX,FY,CX,CY"):
         resolve_config(None, "tiny", ["data.intrinsics=100,80,44"])
+
+
+@pytest.mark.parametrize("lens", [((),), ((-0.25,),), ((), True), ((0.1, 0, 0, 1), True)])
+def test_a_lens_comes_back_from_tracked_poses_and_from_a_manifest(tmp_path, lens):
+    camera = Pinhole(160, 90, 100.0, 101.0, 80.5, 44.5, *lens)
+    save_tracked(tmp_path / "a.npz", Tracked.of_photos(camera, [FrameRecord(0, 0, "a")]))
+    assert load_tracked(tmp_path / "a.npz").camera == camera
+    rest = dict.fromkeys(("group", "name", "location", "pixels", "content"), "") | {"length": 2, "cuts": []}
+    summary = Summary(camera_model="pinhole", camera_parameters=parameters(camera), mask="none", has_poses=0, **rest)
+    assert repr(Summary.model_validate_json(summary.model_dump_json()).camera) == repr(camera)
