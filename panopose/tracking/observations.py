@@ -44,6 +44,9 @@ class Observations:
     def in_frame(self, frame: int) -> Observations:
         return self[slice(*np.searchsorted(self.frame, np.array([frame, frame + 1], np.int32)))]
 
+    def in_frames(self, frames: list[int] | np.ndarray) -> Observations:
+        return self[np.isin(self.frame, frames)]
+
     def shared(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The tracks that two frames both see, and their rays in each."""
         a, b = self.in_frame(first), self.in_frame(second)

@@ -6,11 +6,12 @@ from enum import StrEnum
 
 import numpy as np
 
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Calibration, Camera, Pinhole
 from panopose.tracking.observations import Observations
 
 LOOSE_DEG, LOOSE_PIXELS, LOOSE_FACTOR = 0.15, 0.6, 2.5
 """A frame's points fit loosely if they miss by more than each: the last is a multiple of the clip's median."""
+SURE_FOCAL, SHOWN_FOCAL = 0.025, 0.15
 
 
 class Status(StrEnum):
@@ -101,6 +102,39 @@ def largest_first(segments: list[Segment]) -> list[Segment]:
 
 
 @dataclass(frozen=True)
+class LensFit:
+    """What the footage says of a pinhole camera whose intrinsics were given or guessed."""
+
+    camera: Pinhole
+    """The one to use."""
+    prior: Pinhole
+    calibration: Calibration
+    focal_deviation: float
+    """How well the footage shows the focal length, as a share of it. Straight ahead, lengths are off by as much."""
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.camera != self.prior
+
+    @property
+    def is_sure(self) -> bool:
+        return self.focal_deviation < SURE_FOCAL
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether the footage says anything of the focal length."""
+        return self.focal_deviation < SHOWN_FOCAL
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether lengths rest on a focal length that neither the user nor the footage vouches for."""
+        return not self.is_sure and (self.is_corrected or self.calibration == Calibration.GUESSED)
+
+    def unchanged(self) -> "LensFit":
+        return replace(self, camera=self.prior)
+
+
+@dataclass(frozen=True)
 class Source:
     """One of several clips and tours whose frames follow each other in a result."""
 
@@ -111,6 +145,7 @@ class Source:
     """At the width at which it was tracked."""
     ego_mask: np.ndarray | None = None
     is_tour: bool = False
+    lens: LensFit | None = None
 
 
 @dataclass(frozen=True)
@@ -133,7 +168,9 @@ class Tracked:
     variant: str | None = None
     """The ground-relative paper's variant that gave the poses."""
     sources: tuple[Source, ...] = ()
-    """If there are several. Each then has its own ego mask."""
+    """If there are several. Each then has its own ego mask and lens."""
+    lens: LensFit | None = None
+    """None for a panorama, and for a data set's own intrinsics."""
 
     @classmethod
     def of_photos(cls, camera: Camera, frames: list[FrameRecord]) -> "Tracked":
@@ -148,7 +185,7 @@ class Tracked:
         for name, clip in clips.items():
             start = sources[-1].places.stop if sources else 0
             places = range(start, start + len(clip.frames))
-            sources.append(Source(name, places, clip.camera, clip.ego_mask, Status.UNPLACED in clip.status))
+            sources.append(Source(name, places, clip.camera, clip.ego_mask, Status.UNPLACED in clip.status, clip.lens))
             segments += [segment.shifted(start) for segment in clip.segments]
             metric += [start + clip.segments[0].frames[0]] if clip.is_metric else []
         segments = largest_first(segments)
@@ -178,6 +215,12 @@ class Tracked:
 
     def ego_mask_of(self, place: int) -> np.ndarray | None:
         return source.ego_mask if (source := self.source_of(place)) else self.ego_mask
+
+    @property
+    def main_lens(self) -> LensFit | None:
+        """That of the first segment's first frame."""
+        source = self.source_of(self.segments[0].frames[0])
+        return source.lens if source else self.lens
 
     def name_of(self, place: int) -> str:
         """With that of its source, if there are several."""
@@ -214,7 +257,7 @@ class Tracked:
         if not self.segments or len((segment := self.segments[0]).frames) < len(self.frames):
             return True
         doubts = segment.guessed_scale, segment.unexplained, segment.torn, segment.unsure_metres, self.loose.any()
-        return any(doubts) or not segment.is_level
+        return any(doubts) or not segment.is_level or bool(self.main_lens and self.main_lens.is_doubtful)
 
     @property
     def T_world_camera(self) -> np.ndarray:

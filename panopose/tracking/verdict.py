@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from panopose.tracking.result import Status, Tracked
+from panopose.geometry.camera import Calibration
+from panopose.tracking.result import LensFit, Status, Tracked
 
 _NAMED_RUNS, _NAMED_PHOTOS, _NAMED_SOURCES = 5, 20, 10
 _LITTLE_RANGE = 0.35
@@ -16,8 +17,8 @@ _NO_POSE = {
 }
 
 
-def write_verdict(tracked: Tracked) -> str:
-    """For a result with at least one segment."""
+def write_verdict(tracked: Tracked, width: int | None = None) -> str:
+    """For a result with at least one segment. `width` is the footage's own, if it was tracked at another."""
     total, posed = len(tracked.frames), len(tracked.segments[0].frames)
     by = (
         f", by the variant {tracked.variant}"
@@ -27,7 +28,29 @@ def write_verdict(tracked: Tracked) -> str:
     but = ", but the poses may be wrong" * bool(tracked.segments[0].torn)
     headline = f"{'All' if posed == total else f'{posed} of'} {total} {_noun(tracked)} are posed{by}{but}."
     unit = [] if tracked.segments[0].origin else [_unit(tracked)]  # `georeference` tells what GPS gave
-    return " ".join([headline, *_sources(tracked), *_gaps(tracked), *_doubts(tracked), *unit])
+    lens = [lens_sentence(fit, width or fit.camera.width)] if (fit := tracked.main_lens) else []
+    return " ".join([headline, *_sources(tracked), *_gaps(tracked), *_doubts(tracked), *lens, *unit])
+
+
+def lens_sentence(fit: LensFit, width: int) -> str:
+    """What became of the intrinsics, in pixels of footage that is so wide."""
+    found, prior = (camera.resized(width) for camera in (fit.camera, fit.prior))
+    is_given, within = fit.calibration == Calibration.GIVEN, f"to within {_margin(fit)}"
+    if not fit.is_corrected:
+        if not is_given:
+            return f"The footage does not show its focal length, so {prior.fx:.0f} pixels is a guess."
+        if not fit.is_shown:
+            return "The given intrinsics are kept, unchecked: it takes a turn to check them."
+        return f"The given intrinsics are kept: the footage agrees, and shows the focal length {within}."
+    model = "a fisheye's " * found.is_fisheye
+    lens = f"a focal length of {found.fx:.0f} pixels, {within}, and {model}k1 = {(*found.distortion, 0)[0]:.2f}"
+    if is_given:
+        return f"The given intrinsics, with a focal length of {prior.fx:.0f}, are corrected: the footage shows {lens}."
+    return f"The footage shows {lens}."
+
+
+def _margin(fit: LensFit) -> str:
+    return f"{2 * fit.focal_deviation:.0%}"
 
 
 def doubts_of_exports(
@@ -136,10 +159,15 @@ def _unit(tracked: Tracked) -> str:
     if not tracked.segments[0].moves:
         stays = "keeps its place in one of them" if tracked.segments[0].torn else "stays in one place"
         return f"The camera {stays}, so there are only turns, and no points."
+    if (lens := tracked.main_lens) and lens.is_doubtful:
+        off = f"may be off by {_margin(lens)}" if lens.is_shown else "may be far off"
+        what = f"Lengths {off} from metres" if tracked.is_metric else f"The unit is arbitrary, and the shape {off}"
+        return f"{what}, since the footage hardly turns. Include a corner, or give the camera's true --intrinsics."
     if tracked.segments[0].unsure_metres:
         return "Lengths are metres only roughly: the ground showed in few steps, or its heights disagree."
     if tracked.is_metric:
-        return f"{chained}Lengths are metres, going by the camera's height."
+        unchecked = " and the given focal length" * bool(lens and not lens.is_sure)
+        return f"{chained}Lengths are metres, going by the camera's height{unchecked}."
     return f"{chained}The unit of length is arbitrary: metres need --camera-height and a visible ground."
 
 

@@ -2,15 +2,15 @@
 
 import json
 import zipfile
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from panopose.geometry.camera import CAMERAS, parameters
+from panopose.geometry.camera import CAMERAS, Calibration, Pinhole, parameters
 from panopose.tracking.observations import Observations
-from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
+from panopose.tracking.result import FrameRecord, LensFit, Segment, Status, Tracked
 from panopose_storage.files import Location, fetched, replacing
 
 TRACKED = ".tracked.npz"
@@ -27,6 +27,7 @@ def save_tracked(path: Location, tracked: Tracked) -> None:
         "is_metric": tracked.is_metric,
         "network_unit": tracked.network_unit,
         "variant": tracked.variant,
+        "lens": tracked.lens and asdict(tracked.lens),
         "segments": [
             (one.camera_height, one.unsure_metres, one.loops, one.guessed_scale, one.unexplained)
             for one in tracked.segments
@@ -90,4 +91,9 @@ def _read(path: Path) -> Tracked | None:
             is_metric=header["is_metric"],
             network_unit=header["network_unit"],
             variant=header["variant"],
+            lens=_lens(**header["lens"]) if header.get("lens") else None,
         )
+
+
+def _lens(camera: dict[str, Any], prior: dict[str, Any], calibration: str, focal_deviation: float) -> LensFit:
+    return LensFit(Pinhole(**camera), Pinhole(**prior), Calibration(calibration), focal_deviation)

@@ -65,6 +65,13 @@ class FeatureTracks:
         self.cache.add(frame, picture)
         self.tints[frame] = Tints.of(picture.image, seen, self.camera)
 
+    def seen_through(self, camera: Camera) -> "FeatureTracks":
+        """The same pixels, as another camera's rays."""
+        if camera == self.camera:
+            return self
+        rays = camera.unproject(self.camera.project(self.observations.ray)[0]).astype(np.float32)
+        return replace(self, camera=camera, observations=replace(self.observations, ray=rays))
+
     def leave_out_edits(self) -> None:
         if not self.cache.frames:
             return

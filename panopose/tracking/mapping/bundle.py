@@ -19,6 +19,7 @@ from scipy.spatial.transform import Rotation
 from panopose.geometry.pose import invert, pose_from
 from panopose.geometry.rays import cross, dot, fit_rotation, lengths, median, normalised, tangents
 from panopose.sync.graph import PoseGraph, factorise
+from panopose.tracking.mapping.lens import Lens
 from panopose.tracking.observations import Observations
 from panopose.tracking.options import TrackerOptions
 
@@ -69,6 +70,7 @@ class Adjusted:
     """The standard deviation of its range, as a share of it."""
     costs: tuple[float, ...]
     """The median error in pixels, at the start and after each round."""
+    lens: Lens | None = None
 
 
 def adjust(
@@ -78,26 +80,33 @@ def adjust(
     typical_range: float,
     pixel_angle: float,
     options: TrackerOptions,
+    lens: Lens | None = None,
 ) -> Adjusted:
-    """`observations.frame` is a row of `T_world_camera`. The first pose stays, and `priors` hold what points do not."""
-    problem = _Problem(observations, len(T_world_camera), priors, typical_range)
+    """`observations.frame` is a row of `T_world_camera`. The first pose stays, and `priors` hold what points do not.
+
+    With a `lens`, whose camera gave the rays, that is adjusted too.
+    """
+    problem = _Problem(observations, len(T_world_camera), priors, typical_range, lens)
     T, landmarks = T_world_camera, problem.triangulated(T_world_camera)
     squares = problem.squared_errors(T, landmarks)
     costs = [_median_error(squares, pixel_angle)]
     for floor in options.noise_floors:
         weights, _ = problem.weights(squares, floor * pixel_angle, options.outlier_deviations)
-        pose_steps, point_steps, range_deviation = problem.solve(T, landmarks, weights)
+        pose_steps, point_steps, range_deviation, lens = problem.solve(T, landmarks, weights)
+        # The way to a focal length is a bent valley. A step along it leaves the floor, and the next one returns.
+        limit = np.inf if lens else _TOLERATED_RISE * problem.cost(T, weights * squares) + 1
+        problem.look_through(lens)
         for share in (1, 0.3, 0.1):
             trial = moved(T, share * pose_steps), _moved_landmarks(landmarks, share * point_steps)
             after = problem.squared_errors(*trial)
-            if problem.cost(trial[0], weights * after) < _TOLERATED_RISE * problem.cost(T, weights * squares) + 1:
+            if problem.cost(trial[0], weights * after) < limit:
                 (T, landmarks), squares = trial, after
                 break
         costs.append(_median_error(squares, pixel_angle))
     deviation = problem.weights(squares, options.noise_floors[-1] * pixel_angle, options.outlier_deviations)[1]
     deviation[landmarks.inverse_range < -4 * range_deviation] = np.inf
     range_error = range_deviation / landmarks.inverse_range.clip(min=1e-30)
-    return Adjusted(T, problem.tracks, landmarks, deviation, range_error, tuple(costs))
+    return Adjusted(T, problem.tracks, landmarks, deviation, range_error, tuple(costs), lens)
 
 
 def _median_error(squares: np.ndarray, pixel_angle: float) -> float:
@@ -194,6 +203,10 @@ def _moved_landmarks(landmarks: Landmarks, steps: np.ndarray) -> Landmarks:
     return Landmarks(landmarks.anchor, direction, landmarks.inverse_range + steps[:, 2])
 
 
+def _axes(rays: np.ndarray) -> np.ndarray:
+    return np.concatenate([tangents(rays), rays[:, None]], axis=1)
+
+
 @dataclass(frozen=True)
 class _Block:
     points: slice
@@ -204,10 +217,15 @@ class _Block:
 class _Problem:
     """Observations are sorted by track. Tracks are numbered as they began, so neighbours share their cameras."""
 
-    def __init__(self, observations: Observations, cameras: int, priors: PoseGraph, typical_range: float) -> None:
+    def __init__(
+        self, observations: Observations, cameras: int, priors: PoseGraph, typical_range: float, lens: Lens | None
+    ) -> None:
         order = np.argsort(observations.track, kind="stable")
         self.camera, rays = observations.frame[order], observations.ray[order]
-        self.axes = np.concatenate([tangents(rays), rays[:, None]], axis=1)
+        self.lens, self.axes = lens, _axes(rays)
+        if lens:
+            self.pixels = lens.camera.project(rays.astype(float))[0]
+            self.look_through(lens)
         self.tracks, self.starts, self.point, self.lengths = np.unique(
             observations.track[order], return_index=True, return_inverse=True, return_counts=True
         )
@@ -222,6 +240,10 @@ class _Problem:
         self.prior_ends = np.stack([priors.first, priors.second], axis=1)
         groups = [self.prior_ends, *(block.cameras for block in self.blocks)]
         self.keys = np.unique(np.concatenate([self._keys(group).ravel() for group in groups]))
+
+    def look_through(self, lens: Lens | None) -> None:
+        if lens:
+            self.lens, self.axes = lens, _axes(lens.rays(self.pixels))
 
     def triangulated(self, T: np.ndarray) -> Landmarks:
         count = len(self.tracks)
@@ -252,26 +274,38 @@ class _Problem:
         deviation = np.sqrt(np.add.reduceat(variance, self.starts) / self.lengths)
         return weights, np.where(outlying < 1, deviation, np.inf)
 
-    def solve(self, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Steps for the poses (n, 6) and the points (p, 3), and the deviation of each point's inverse range."""
-        H, gradient = np.zeros((len(self.keys), 6, 6)), np.zeros((self.cameras, 6))
+    def solve(
+        self, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Lens | None]:
+        """Steps for the poses (n, 6) and the points (p, 3), the deviation of each inverse range, and the next lens.
+
+        The lens's slopes are solved for as more columns of errors. What poses and points leave of them is its system.
+        """
+        columns = 1 + (len(self.lens.values) if self.lens else 0)
+        H, gradient = np.zeros((len(self.keys), 6, 6)), np.zeros((self.cameras, 6, columns))
+        left = np.zeros((columns, columns))
         errors, J = linearised_priors(self.priors, T)
         np.add.at(H, np.searchsorted(self.keys, self._keys(self.prior_ends)), J.mT[:, :, None] @ J[:, None])
-        np.add.at(gradient, self.prior_ends, dot(J.mT, errors[:, None, None]))
+        np.add.at(gradient[..., 0], self.prior_ends, dot(J.mT, errors[:, None, None]))
         eliminated, eliminate = [], partial(self._eliminate, T=T, landmarks=landmarks, weights=weights)
         with ThreadPoolExecutor(min(cv2.getNumThreads(), _MAX_THREADS)) as pool:
-            for block, (reduced, pushes, *kept) in zip(self.blocks, pool.map(eliminate, self.blocks), strict=True):
+            for block, (reduced, pushes, own, *kept) in zip(self.blocks, pool.map(eliminate, self.blocks), strict=True):
                 H[np.searchsorted(self.keys, self._keys(block.cameras))] += reduced
                 gradient[block.cameras] += pushes
+                left += own
                 eliminated.append(kept)
         pose_steps = self._solve_poses(H, gradient)
+        left += np.tensordot(gradient, pose_steps, [(0, 1), (0, 1)])
+        lens = self.lens and self.lens.stepped(left[1:, 1:], left[1:, 0])
+        mix = np.r_[1, lens.values - self.lens.values if lens and self.lens else []]
+        pose_steps = pose_steps @ mix
         point_steps, deviations = [np.zeros((0, 3))], [np.zeros(0)]
         for block, (root, pull, coupling) in zip(self.blocks, eliminated, strict=True):
             pushed = (pose_steps[self.camera[block.rows], None] @ coupling)[:, 0]
-            pull = pull + np.add.reduceat(pushed, self.starts[block.points] - block.rows.start)
+            pull = pull @ mix + np.add.reduceat(pushed, self.starts[block.points] - block.rows.start)
             point_steps.append(-dot(root, pull[:, None]))
             deviations.append(np.sqrt(dot(root[:, 2], root[:, 2])))
-        return pose_steps, np.concatenate(point_steps), np.concatenate(deviations)
+        return pose_steps, np.concatenate(point_steps), np.concatenate(deviations), lens
 
     def _keys(self, cameras: np.ndarray) -> np.ndarray:
         """Of the 6×6 blocks between every two of `cameras` (..., c)."""
@@ -285,7 +319,9 @@ class _Problem:
     def _eliminate(
         self, block: _Block, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Both sides of its poses' equations; L with L Lᵀ the points' covariance; Lᵀ times their gradient; and W L."""
+        """Both sides of its poses' equations; the products of the errors that its points leave; L with L Lᵀ the
+        points' covariance; Lᵀ times their gradient; and W L.
+        """
         rows, own = block.rows, landmarks[block.points]
         point, starts = self.point[rows] - block.points.start, self.starts[block.points] - rows.start
         camera, seen, scale = np.searchsorted(block.cameras, self.camera[rows]), own[point], np.sqrt(weights[rows])
@@ -293,26 +329,30 @@ class _Problem:
         lever = seen.anchor - T[self.camera[rows], :3, 3]
         J_point = slope @ np.concatenate([tangents(own.direction)[point], lever[:, None]], axis=1).mT
         J_pose, J_point = (J * scale[:, None, None] for J in (_pose_slopes(seen, across, slope), J_point))
-        errors = (errors * scale[:, None])[..., None]
+        J_lens = self.lens.slopes(self.pixels[rows], self.axes[rows, :2], errors) if self.lens else J_pose[..., :0]
+        errors = np.concatenate([errors[..., None], J_lens], axis=2) * scale[:, None, None]
 
         V = np.add.reduceat(J_point.mT @ J_point, starts)
         # A point without a baseline stays where it is, give or take the typical inverse range.
         V += np.eye(3) * V[:, :1, :1] * [_DAMPING, _DAMPING, 0] + np.diag([1, 1, self.typical_range**2])
         root = np.linalg.inv(np.linalg.cholesky(V)).mT
-        pull = (root.mT @ np.add.reduceat(J_point.mT @ errors, starts))[..., 0]
+        pull = root.mT @ np.add.reduceat(J_point.mT @ errors, starts)
         coupling = J_pose.mT @ (J_point @ root[point])
 
         count = len(block.cameras)
         dense = np.zeros((6 * count, 3 * len(starts)))
         dense.reshape(count, 6, -1, 3)[camera, :, point] = coupling
         by_camera = csr_array((np.ones(len(camera)), (camera, np.arange(len(camera)))))
-        sums = (by_camera @ (J_pose.mT @ np.concatenate([J_pose, errors], axis=2)).reshape(-1, 42)).reshape(-1, 6, 7)
+        sums = by_camera @ (J_pose.mT @ np.concatenate([J_pose, errors], axis=2)).reshape(len(camera), -1)
+        sums, errors, pulls = sums.reshape(count, 6, -1), *(one.reshape(-1, one.shape[2]) for one in (errors, pull))
         reduced = -(dense @ dense.T).reshape(count, 6, count, 6).transpose(0, 2, 1, 3)
         reduced[np.arange(count), np.arange(count)] += sums[..., :6]
-        return reduced, sums[..., 6] - (dense @ pull.ravel()).reshape(-1, 6), root, pull, coupling.astype(np.float32)
+        pushes = sums[..., 6:] - (dense @ pulls).reshape(count, 6, -1)
+        return reduced, pushes, errors.T @ errors - pulls.T @ pulls, root, pull, coupling.astype(np.float32)
 
     def _solve_poses(self, H: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         rows, columns = np.divmod(self.keys, self.cameras)
         H[rows == columns] *= 1 + _DAMPING * np.eye(6)
         matrix = bsr_array((H, columns, np.searchsorted(rows, np.arange(self.cameras + 1)))).tocsc()[6:, 6:]
-        return np.r_[np.zeros(6), -factorise(matrix).solve(gradient[1:].ravel())].reshape(-1, 6)
+        steps = -factorise(matrix).solve(gradient[1:].reshape(-1, gradient.shape[2]))
+        return np.concatenate([np.zeros_like(gradient[:1]), steps.reshape(gradient[1:].shape)])

@@ -45,11 +45,12 @@ class Layout:
 
 
 class KeyframeGraph:
-    def __init__(self, tracks: FeatureTracks, guide: Guide | None) -> None:
+    def __init__(self, tracks: FeatureTracks, guide: Guide | None, keyframes: list[int] | None = None) -> None:
+        """Of all the keyframes of `tracks`, unless some are named."""
         self.tracks, self._guide, self._camera, self._options = tracks, guide, tracks.camera, tracks.options
         self._matcher = Matcher(tracks.keyframe, tracks.camera, tracks.options)
         self._check = JoinCheck(tracks.keyframe, tracks.camera, tracks.options)
-        self.keyframes, self.loops = tracks.cache.frames, list[tuple[int, int]]()
+        self.keyframes, self.loops = keyframes or tracks.cache.frames, list[tuple[int, int]]()
         self.observations, self.colours = tracks.observations, tracks.colours
         self._fitted: dict[tuple[int, int], Pair] = {}
         self._predicted: list[Pair] = []

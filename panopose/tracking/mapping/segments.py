@@ -8,7 +8,9 @@ import numpy as np
 from panopose.geometry.pose import invert, transform
 from panopose.tracking.mapping.bundle import MIN_POINTS, Adjusted, adjust, reprojection_errors, resect
 from panopose.tracking.mapping.keyframe_graph import KeyframeGraph, Layout
+from panopose.tracking.mapping.lens import Lens
 from panopose.tracking.observations import Observations
+from panopose.tracking.options import TrackerOptions
 from panopose.tracking.result import Segment, Status
 
 
@@ -28,10 +30,7 @@ def map_segment(graph: KeyframeGraph, layout: Layout) -> tuple[Segment, dict[int
     camera, options, left_out = graph.tracks.camera, graph.tracks.options, graph.tracks.edited
     if len(set(layout.keyframes) - left_out) < 2:
         left_out = left_out - set(layout.keyframes)
-    seen = graph.observations[np.isin(graph.observations.frame, layout.keyframes)]
-    seen = seen[np.bincount(seen.track)[seen.track] > 1]
-    seen, typical = replace(seen, frame=np.searchsorted(layout.keyframes, seen.frame)), float(np.median(layout.ranges))
-    adjusted = adjust(layout.T_world_camera, seen, layout.priors, typical, camera.pixel_angle, options)
+    adjusted = adjust_keyframes(graph, layout, options)
     is_point = np.isfinite(adjusted.deviation) & (adjusted.range_error < options.max_range_error) & layout.moves
     point_rows, limit = np.cumsum(is_point) - 1, options.max_reprojection_error * camera.pixel_angle
     poses, qualities, observations = [], {}, []
@@ -63,6 +62,15 @@ def map_segment(graph: KeyframeGraph, layout: Layout) -> tuple[Segment, dict[int
         costs=adjusted.costs,
     )
     return segment, qualities
+
+
+def adjust_keyframes(
+    graph: KeyframeGraph, layout: Layout, options: TrackerOptions, lens: Lens | None = None
+) -> Adjusted:
+    seen = graph.observations.in_frames(layout.keyframes)
+    seen = seen[np.bincount(seen.track)[seen.track] > 1]
+    seen, typical = replace(seen, frame=np.searchsorted(layout.keyframes, seen.frame)), float(np.median(layout.ranges))
+    return adjust(layout.T_world_camera, seen, layout.priors, typical, graph.tracks.camera.pixel_angle, options, lens)
 
 
 def _frames_with_their_keyframes(graph: KeyframeGraph, layout: Layout) -> list[tuple[int, int]]:
