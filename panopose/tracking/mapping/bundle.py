@@ -295,7 +295,7 @@ class _Problem:
                 left += own
                 eliminated.append(kept)
         pose_steps = self._solve_poses(H, gradient)
-        left += np.tensordot(gradient, pose_steps, [(0, 1), (0, 1)])
+        left += np.tensordot(gradient, pose_steps, ((0, 1), (0, 1)))
         lens = self.lens and self.lens.stepped(left[1:, 1:], left[1:, 0])
         mix = np.r_[1, lens.values - self.lens.values if lens and self.lens else []]
         pose_steps = pose_steps @ mix
