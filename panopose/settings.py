@@ -15,6 +15,7 @@ MAX_METRES = 40
 
 
 Projection: TypeAlias = Literal["equirectangular", "pinhole"]
+DepthKind: TypeAlias = Literal["benchmark", "scans"]
 
 
 class Settings(BaseModel):
@@ -31,7 +32,7 @@ class Settings(BaseModel):
 class DataSettings(Settings):
     """How footage becomes a store."""
 
-    added: ClassVar[set[str]] = {"projection", "mask"}
+    added: ClassVar[set[str]] = {"projection", "mask", "true_depth"}
 
     width: int = Field(1024, ge=64, le=8192, multiple_of=2)
     """Frames wider than this are reduced to it in the store."""
@@ -57,6 +58,8 @@ class DataSettings(Settings):
     """Metres from the road up to the camera. It replaces a sequence's own, which is 1.65 for KITTI."""
     pose_convention: str = "standard"
     """How true poses are meant, such as `inverted+opengl`, or `ignore`. `FOLDER:CONVENTION,…` sets it by source."""
+    true_depth: DepthKind = "benchmark"
+    """What a KITTI drive is scored against if it has both the depth benchmark's PNGs and Velodyne scans."""
 
     @property
     def reading(self) -> tuple[tuple[float, float, float, float] | None, Projection | None, str | None]:

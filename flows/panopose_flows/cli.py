@@ -44,7 +44,10 @@ Preset = Annotated[
 Overrides = Annotated[
     list[str] | None, Parameter(name="--set", help="KEY=VALUE overrides a setting. May be repeated.", json_list=False)
 ]
-Test = Annotated[list[str] | None, Parameter(help="Footage to test on, in place of a held-out part. May be repeated.")]
+Test = Annotated[
+    list[str] | None,
+    Parameter(help="Footage to test on, in place of a held-out part, or a list of KITTI's frames. May be repeated."),
+]
 Singles = Annotated[str | None, Parameter(help="A folder of unrelated panoramas, for rotation pre-training.")]
 Workers = Annotated[int | None, Parameter(help="Training workers. The default is one for each GPU, else one.")]
 Gpu = Annotated[bool, Parameter(help="Fail if there is no GPU. GPUs that work are used unasked.")]
@@ -169,6 +172,28 @@ def track(
             overrides=overrides,
             overwrite=overwrite,
         )
+
+
+@app.command(sort_key=2.5)
+def evaluate(
+    model: Annotated[str, Parameter(name="RUN", help="A finished run, its model's file, or `base`.")],
+    sources: Annotated[
+        list[str] | None, Parameter(name="SOURCE", help="Footage to score it on, and any lists of KITTI's frames.")
+    ] = None,
+    /,
+    *,
+    out: Annotated[str, Parameter(help="The folder for the metrics and the report.")],
+    test: Annotated[list[str] | None, Parameter(help="Another way to name a SOURCE, as in `run`.")] = None,
+    overrides: Overrides = None,
+    intrinsics: Intrinsics = None,
+    projection: Projection = None,
+    mask: Mask = None,
+    camera_height: CameraHeight = None,
+    cpu: Annotated[bool, Parameter(help="Use the CPU even if there is a GPU.")] = False,
+    overwrite: Overwrite = False,
+) -> int:
+    """Score a finished model on other footage, such as KITTI's depth."""
+    return _command("evaluate", Request.of(**locals()))
 
 
 @app.command(sort_key=3)

@@ -33,6 +33,16 @@ def run(request: Request) -> Outcome:
     return outcome
 
 
+def evaluate(request: Request) -> Outcome:
+    from panopose_flows.rescoring import command  # it imports Ray
+
+    plan = command.plan_scoring(request)
+    with plan.folder.claim(), chatter_to(plan.folder.path / LOG):
+        outcome = command.score_and_publish(plan)
+    conclude(outcome.verdict, [plan.folder.path / name for name in command.FILE_NAMES])
+    return outcome
+
+
 def train_base(request: Request, places: int | None) -> None:
     from panopose_flows.stages.base import (
         plan_base,  # it imports Ray, which the other commands' checks need not wait for

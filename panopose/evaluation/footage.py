@@ -23,6 +23,8 @@ WIDE_GAP = 8
 """A wide pair's frames are so many apart."""
 TRACKED_FRAMES = 12
 """A shorter stretch is tracked with the frames around it, since stereo needs neighbours and witnesses."""
+STEREO_FRAMES = 24
+"""Of the frames of a test set that have true depth, stereo is scored on so many."""
 PICTURED_FRAMES, _NEARBY_FRAMES = 3, 20
 
 T = TypeVar("T")
@@ -37,6 +39,9 @@ class Frames(Protocol):
     def image(self, index: int, camera: Camera) -> np.ndarray: ...
     def mask(self, index: int, camera: Camera) -> np.ndarray | None: ...
     def true_range(self, index: int, width: int) -> np.ndarray | None: ...
+    def true_depth(self, index: int) -> np.ndarray: ...
+    @property
+    def has_benchmark_depth(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,10 @@ class Stretch:
     """The frames whose range is shown."""
     site: Tracked | None = None
     """Of a tour, all its photos as they were joined. Only neighbours in the stretch are known to show one place."""
+    depth_frames: tuple[int, ...] = ()
+    """Of a drive, those that are scored against true z."""
+    stereo_frames: tuple[int, ...] = ()
+    """Those of them on which stereo is too."""
 
     @property
     def length(self) -> int:
@@ -126,6 +135,12 @@ class HeldOutSet:
     stored_camera: Camera
     stretches: list[Stretch]
     camera_height: float | None = None
+    is_listed: bool = False
+    """Whether it is a list of frames, of any cameras. Then nothing is scored but its stretches' `depth_frames`."""
+
+    @property
+    def frames(self) -> int:
+        return sum(len(one.depth_frames) if self.is_listed else one.length for one in self.stretches)
 
     @property
     def true_steps(self) -> np.ndarray | None:
@@ -160,6 +175,16 @@ def with_pictures(footage: HeldOutSet) -> HeldOutSet:
         for place, stretch in enumerate(footage.stretches)
     ]
     return replace(footage, stretches=shown)
+
+
+def with_stereo(footage: HeldOutSet) -> HeldOutSet:
+    frames = [(place, index) for place, stretch in enumerate(footage.stretches) for index in stretch.depth_frames]
+    chosen = _spread(frames, min(STEREO_FRAMES, len(frames)))
+    stretches = [
+        replace(stretch, stereo_frames=tuple(index for at, index in chosen if at == place))
+        for place, stretch in enumerate(footage.stretches)
+    ]
+    return replace(footage, stretches=stretches)
 
 
 def choose_stretches(spans: Sequence[range], most: int = MAX_FRAMES) -> list[tuple[int, range]]:

@@ -68,6 +68,10 @@ def track_stretch(stretch: Stretch, model: Model | None) -> Tracks:
     return Tracks(_tracked(stretch, stretch.tracked) if watched.was_asked else guided, guided)
 
 
+def track_drive(stretch: Stretch, height: float | None) -> Tracked:
+    return _tracked(stretch, stretch.tracked, height=height)
+
+
 def track_road(footage: HeldOutSet, stretch: Stretch) -> Measured:
     """What `panopose track` gives on a drive, with no model. A path that is not in metres has failed."""
     tracked = _tracked(stretch, stretch.frames, height=footage.camera_height)

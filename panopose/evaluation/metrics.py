@@ -39,6 +39,12 @@ def _loop(name: str) -> dict[str, Metric]:
     }
 
 
+def _kitti(name: str, field: str, alignment: str) -> dict[str, Metric]:
+    units = {"abs_rel": "ratio", "sq_rel": "metres", "rmse": "metres", "rmse_log": "natural log"}
+    units |= {f"delta{k}": "share" for k in (1, 2, 3)}
+    return {f"{name}_{one}": Metric(f"{field}.{one}", unit, alignment, "kitti_frames") for one, unit in units.items()}
+
+
 METRICS: dict[str, Metric] = {
     **_mean_and_median("rre_{}_deg", "pose.rre_deg", "degrees", "none", "rre_pairs"),
     **_mean_and_median("rtae_{}_deg", "pose.rtae_deg", "degrees", "none", "translation_pairs"),
@@ -73,6 +79,11 @@ METRICS: dict[str, Metric] = {
     "vs_tracker_rtae_median_deg": Metric("vs_tracker.rtae_deg.median", "degrees", "none", "vs_tracker_pairs"),
     "vs_tracker_rse_median": Metric("vs_tracker.rse.median", "ratio", "one scale per stretch", "vs_tracker_pairs"),
     **_wide("vs_tracker_wide"),
+    **_kitti("kitti", "kitti.scaled", _PER_FRAME),
+    **_kitti("kitti_unscaled", "kitti.unscaled", "none"),
+    "kitti_cover": Metric("kitti_cover.mean", "share", "none", "kitti_cover_frames"),
+    "kitti_covered_abs_rel": Metric("kitti_covered.scaled.abs_rel", "ratio", _PER_FRAME, "kitti_covered_frames"),
+    "kitti_covered_unscaled_abs_rel": Metric("kitti_covered.unscaled.abs_rel", "ratio", "none", "kitti_covered_frames"),
 }
 
 COUNTS: dict[str, tuple[str, ...]] = {
@@ -98,6 +109,11 @@ COUNTS: dict[str, tuple[str, ...]] = {
     "vs_stereo_frames": ("vs_stereo.frames",),
     "vs_tracker_pairs": ("vs_tracker.rre_deg.count",),
     "vs_tracker_wide_pairs": ("vs_tracker_wide.pairs",),
+    "kitti_frames": ("kitti.frames",),
+    "kitti_failed_frames": ("kitti.failed",),
+    "kitti_benchmark_frames": ("benchmark_frames",),
+    "kitti_cover_frames": ("kitti_cover.count",),
+    "kitti_covered_frames": ("kitti_covered.frames",),
 }
 """Each is read from the first of its fields that a result has."""
 

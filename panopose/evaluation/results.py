@@ -6,6 +6,7 @@ import numpy as np
 
 from panopose.metrics.depth import DepthMetrics
 from panopose.metrics.driving import DrivingMetrics
+from panopose.metrics.kitti_depth import KittiMetrics
 from panopose.metrics.poses import AbsolutePoseMetrics, RelativePoseMetrics, Summary, WidePairMetrics
 
 TRAINED, UNTRAINED, CONSTANT_MOTION = "trained", "untrained", "constant-motion"
@@ -92,6 +93,12 @@ class SystemResult:
     vs_tracker: RelativePoseMetrics | None = None
     vs_tracker_wide: WidePairMetrics | None = None
     driving: DrivingMetrics | None = None
+    kitti: KittiMetrics | None = None
+    kitti_covered: KittiMetrics | None = None
+    """On the points that stereo covers."""
+    kitti_cover: Summary | None = None
+    benchmark_frames: int = 0
+    """Of the frames with true z, those that have it from the benchmark's PNGs and not from scans."""
     checks: Checks | None = None
     path: np.ndarray | None = None
     """`T_world_camera` along the first stretch, aligned to the truth where there is some."""
@@ -114,6 +121,7 @@ class SetResult:
     true_path: np.ndarray | None
     systems: dict[str, SystemResult]
     is_drive: bool = False
+    is_listed: bool = False
     road_pictures: list[RoadPicture] = field(default_factory=list)
     range_pictures: list[RangePicture] = field(default_factory=list)
 

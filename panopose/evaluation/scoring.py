@@ -13,6 +13,7 @@ from panopose.geometry.pose import chain, pose_from, rotation_angle
 from panopose.metrics.alignment import align
 from panopose.metrics.depth import DepthErrors, depth_metrics
 from panopose.metrics.driving import Drive, driving_metrics
+from panopose.metrics.kitti_depth import FrameErrors, kitti_metrics
 from panopose.metrics.poses import absolute_pose_metrics, relative_pose_metrics, summarise, wide_pair_metrics
 
 
@@ -44,6 +45,11 @@ class Measured:
     ranges: list[tuple[str, DepthErrors | None]] = field(default_factory=list)
     """Errors of frames, each with the field of `SystemResult` that it counts towards."""
     cover: list[float] = field(default_factory=list)
+    depths: list[FrameErrors | None] = field(default_factory=list)
+    """On a drive, of each frame with true z. The next two are of those that stereo is scored on."""
+    covered_depths: list[FrameErrors | None] = field(default_factory=list)
+    depth_cover: list[float] = field(default_factory=list)
+    benchmark_frames: int = 0
     failed: int = 0
     appearances: list[Appearance | None] = field(default_factory=list)
     """A network's, for each pair. None for a failed one, and where the masks leave nothing to compare."""
@@ -58,7 +64,8 @@ class Measured:
         own = {one.name: getattr(self, one.name) for one in fields(self)}
         lists = {name: value + getattr(later, name) for name, value in own.items() if isinstance(value, list)}
         steps = [one for one in (self.steps, later.steps) if one is not None]
-        return replace(self, **lists, steps=np.concatenate(steps) if steps else None, failed=self.failed + later.failed)
+        sums = {name: own[name] + getattr(later, name) for name in ("failed", "benchmark_frames")}
+        return replace(self, **lists, **sums, steps=np.concatenate(steps) if steps else None)
 
 
 @dataclass(frozen=True)
@@ -79,17 +86,18 @@ def score_set(
 ) -> SetResult:
     """`measured` has each system's stretches in order, and so has `sure`. A system with nothing to show gets no row."""
     rows = [
-        replace(_score_system(system, footage, parts), **_against_tracker(sure, parts))
+        replace(_score_system(system, footage, parts), **_against_tracker(sure, parts), **_against_true_z(parts))
         for system, parts in measured.items()
     ]
     every = [part for parts in measured.values() for part in parts]
     return SetResult(
         name=footage.name,
         fingerprint=footage.fingerprint,
-        frames=sum(stretch.length for stretch in footage.stretches),
+        frames=footage.frames,
         true_path=footage.stretches[0].T_world_camera,
-        systems={row.system: row for row in rows if row.pose or row.depth or row.checks or row.cover or row.vs_tracker},
+        systems={row.system: row for row in rows if footage.is_listed or _shows_something(row)},
         is_drive=not footage.camera.wraps,
+        is_listed=footage.is_listed,
         road_pictures=[picture for part in every for picture in part.road_pictures],
         range_pictures=[picture for part in every for picture in part.range_pictures],
     )
@@ -99,6 +107,22 @@ def scaled_to(lengths: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """`steps`, with the one scale that fits their lengths best to those."""
     own = np.nan_to_num(np.linalg.norm(steps[:, :3, 3], axis=1))
     return pose_from(steps[:, :3, :3], steps[:, :3, 3] * (own @ lengths / (own @ own) if own.any() else 1))
+
+
+def _shows_something(row: SystemResult) -> bool:
+    return any([row.pose, row.depth, row.checks, row.cover, row.vs_tracker, row.kitti, row.kitti_cover])
+
+
+def _against_true_z(parts: Sequence[Measured]) -> dict[str, Any]:
+    depths = [one for part in parts for one in part.depths]
+    covered = [one for part in parts for one in part.covered_depths]
+    cover = [one for part in parts for one in part.depth_cover]
+    return {
+        "kitti": kitti_metrics(depths) if depths else None,
+        "kitti_covered": kitti_metrics(covered) if covered else None,
+        "kitti_cover": summarise(cover) if cover else None,
+        "benchmark_frames": sum(part.benchmark_frames for part in parts) if depths else 0,
+    }
 
 
 def _against_tracker(sure: Sequence[SurePoses], parts: Sequence[Measured]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from panopose.evaluation import geometry
+from panopose.evaluation.drives.depth import measure_depth
 from panopose.evaluation.footage import HeldOutSet, Stretch
 from panopose.evaluation.geometry import SceneFinder, Tracks, nearest, range_errors
 from panopose.evaluation.networks import measure_network, predictor
@@ -53,7 +54,7 @@ class Pass:
 
 def systems_of(method: str) -> list[str]:
     """Those that a study can ask of a method, in the order of a drive's rows."""
-    return [*(variants_of(method) or [TRAINED]), FITTED, UNTRAINED, CONSTANT_MOTION]
+    return [*(variants_of(method) or [TRAINED]), FITTED, STEREO, UNTRAINED, CONSTANT_MOTION]
 
 
 def tracking(
@@ -85,14 +86,17 @@ def passes(
                 yield Pass(len(firsts) * len(models), partial(panoramas.measure, firsts))
             if FIVE_POINT in systems:
                 yield Pass(len(firsts), partial(_named, FIVE_POINT, geometry.five_point, stretch, firsts))
-    else:
+    elif not footage.is_listed:
         for name, model in models.items():
             if name != EARLIER or (footage.has_metres and name in model.method.variants):
                 yield Pass(stretch.length, partial(_drive, name, models, systems, footage, stretch))
         if FITTED in systems and footage.has_metres:
             yield Pass(stretch.length, partial(_named, FITTED, geometry.track_road, footage, stretch))
-    if CONSTANT_MOTION in systems:
+    if CONSTANT_MOTION in systems and not footage.is_listed:
         yield Pass(0, partial(_named, CONSTANT_MOTION, constant_motion, footage, stretch))
+    networks = {name: model for name, model in models.items() if name != EARLIER}
+    for frames in (stretch.depth_frames[k : k + PART_PAIRS] for k in range(0, len(stretch.depth_frames), PART_PAIRS)):
+        yield Pass(len(frames), partial(measure_depth, networks, systems, stretch, frames, footage.camera_height))
 
 
 def _named(system: str, measure: Callable[..., Measured], *given: object) -> dict[str, Measured]:

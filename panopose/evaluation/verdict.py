@@ -19,6 +19,7 @@ WITH_TRUTH = {
     "rse_median": "scale error {:.3g}",
     "depth_mre": "mean depth error {:.3g}",
 }
+WITH_TRUE_Z = {"kitti_abs_rel": "{:.3g} with median scaling", "kitti_unscaled_abs_rel": "{:.3g} in metres"}
 WITHOUT_TRUTH = {"photometric_mean": "photometric error {:.3g}"}
 NOT_HELD_OUT = {
     "validation": "These metrics are not held out: there are no test frames, and these frames chose the model.",
@@ -61,6 +62,10 @@ def write_verdict(
     has_truth = trained.keys() & WITH_TRUTH.keys()
     shown = {name: text for name, text in (WITH_TRUTH if has_truth else WITHOUT_TRUTH).items() if name in trained}
     details = [_metrics_sentence(shown, trained, untrained, where)]
+    if is_drive:
+        details += _of_true_z(scores)
+        shown = shown if has_truth or "kitti_abs_rel" not in trained else {}
+        shown |= {name: text for name, text in WITH_TRUE_Z.items() if name in trained}
     if collapse:
         first = f"The run collapsed: {collapse}. Do not use this model."
     elif is_drive:
@@ -111,15 +116,36 @@ def _judgement(errors: list[tuple[float, float]]) -> str:
 def _where(test_sets: list[SetResult], scores: Scores, split: str) -> str:
     pairs = scores[TRAINED]["pairs"]
     where = f"{pairs} {'held-out' if split == 'test' else split} pair{'s' * (pairs != 1)}"
-    return where + (f", as the median of {len(test_sets)} sequences" if len(test_sets) > 1 else "")
+    count = sum(not one.is_listed for one in test_sets)
+    return where + (f", as the median of {count} sequences" if count > 1 else "")
 
 
 def _metrics_sentence(shown: dict[str, str], trained: dict[str, float], untrained: dict[str, float], where: str) -> str:
-    parts = [
+    return f"On {where}: {', '.join(_figures(shown, trained, untrained))}." if shown else ""
+
+
+def _figures(shown: dict[str, str], trained: dict[str, float], untrained: dict[str, float]) -> list[str]:
+    return [
         text.format(trained[name]) + (f" (untrained {untrained[name]:.3g})" if name in untrained else "")
         for name, text in shown.items()
+        if name in trained
     ]
-    return f"On {where}: {', '.join(parts)}." if parts else ""
+
+
+def _of_true_z(scores: dict[str, dict[str, float]]) -> Iterator[str]:
+    trained, stereo = scores[TRAINED], scores.get(STEREO, {})
+    if figures := _figures(WITH_TRUE_Z, trained, scores[UNTRAINED]):
+        frames, maps = trained["kitti_frames"] + trained["kitti_failed_frames"], trained["kitti_benchmark_frames"]
+        counted = {"Velodyne scans": frames - maps, "the depth benchmark's PNGs": maps}
+        truth = " and ".join(f"{kind} of {n} frame{'s' * (n != 1)}" for kind, n in counted.items() if n)
+        yield f"Against {truth}, depth's AbsRel is {' and '.join(figures)}."
+    if failed := trained["kitti_failed_frames"]:
+        yield f"Frames whose depth failed, which are in no metric: {failed}."
+    covered = {name.replace("kitti", "kitti_covered"): text for name, text in WITH_TRUE_Z.items()}
+    own, network = (" and ".join(_figures(covered, row, {})) for row in (stereo, trained))
+    if own:
+        beside = f"; on those the network has {network}" if network else ""
+        yield f"Stereo covers {stereo['kitti_cover']:.0%} of the true points, with an AbsRel of {own}{beside}."
 
 
 def _of_geometry(scores: Scores, stand_ins: list[str]) -> Iterator[str]:
@@ -149,5 +175,5 @@ def _caveats(test_sets: list[SetResult], trained: dict[str, float], available_fr
         yield "The footage has no true poses, so their accuracy was not measured."
     if failed := trained["failed_pairs"]:
         yield f"Failed pairs, which are in no metric: {failed}."
-    if (frames := sum(test_set.frames for test_set in test_sets)) < available_frames:
+    if (frames := sum(one.frames for one in test_sets if not one.is_listed)) < available_frames:
         yield f"{frames} of the {available_frames} frames were evaluated."

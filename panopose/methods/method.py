@@ -105,6 +105,8 @@ class Method(nn.Module, ABC):
     """The kind of footage that it learns from, unless its settings choose another."""
     camera: Camera
     """What its networks see."""
+    camera_height: float | None = None
+    """If its networks give metres: the height above the road of the camera for which they do."""
     backbone: Backbone | None = None
     """The frozen network whose features its own networks read, if there is one."""
     presets: ClassVar[dict[str, dict[str, Any]]]

@@ -25,7 +25,11 @@ _CELL_COLUMNS = (
     *("origin", "table", "train_set", "test_set", "test_fingerprint", "held_out", "name", "notes"),
     *("steps", "batch_size", "failed_pairs", "pairs", "figure", "mean", "spread", "seeds", "rank"),
 )
-_DECIDING = {"rre_median_deg": "median rotation error", "photometric_mean": "photometric error"}
+_DECIDING = {
+    "rre_median_deg": "median rotation error",
+    "kitti_abs_rel": "AbsRel",
+    "photometric_mean": "photometric error",
+}
 _LEGEND = (
     "The best is bold and the second best underlined, only among rows of the same test data. "
     "Metrics are the mean ± the standard deviation over seeds. The budget is steps × batch size."

@@ -11,6 +11,7 @@ PLOTTED = {
     *("translation_median_m", "t_err_pct", "r_err_deg_per_100m", "ate_unaligned_m"),
     *("wide_rre_median_deg", "wide_rtae_median_deg", "wide_right", "covered_depth_mre", "completed_depth_mre"),
     *("vs_stereo_single_image_mre", "vs_tracker_rre_median_deg", "vs_tracker_rtae_median_deg", "vs_tracker_rse_median"),
+    *("kitti_abs_rel", "kitti_delta1", "kitti_unscaled_abs_rel"),
     *("photometric_mean", "forward_backward_rotation_median_deg", "forward_backward_translation_median"),
 }
 
@@ -88,6 +89,27 @@ DRIFT = Layout(
         "ate_unaligned_m": "ATE",
     },
 )
+_KITTI = {"abs_rel": "AbsRel", "sq_rel": "SqRel", "rmse": "RMSE", "rmse_log": "RMSE log"} | {
+    name.removeprefix("depth_"): heading for name, heading in _DELTAS.items()
+}
+_KITTI_NOTE = "z up to 80 m in Garg's crop, as the mean over frames"
+KITTI_DEPTH = [
+    Layout(
+        "KITTI depth",
+        f"{_KITTI_NOTE}, after each is scaled to the true median.",
+        {f"kitti_{name}": heading for name, heading in _KITTI.items()},
+    ),
+    Layout(
+        "KITTI depth in metres",
+        f"{_KITTI_NOTE}, with no scaling.",
+        {f"kitti_unscaled_{name}": heading for name, heading in _KITTI.items()},
+    ),
+    Layout(
+        "KITTI depth beside stereo",
+        "Stereo covers a share of the true points. AbsRel is every system's on those alone.",
+        {"kitti_cover": "Cover", "kitti_covered_abs_rel": "AbsRel", "kitti_covered_unscaled_abs_rel": "In metres"},
+    ),
+]
 TRAJECTORY = Layout(
     "Trajectory",
     "After the path is turned, moved and scaled onto the truth. ARE is in degrees, and ATE in the truth's unit.",
@@ -118,7 +140,8 @@ LAYOUTS = {
 def layouts_for(name: str | None, measured: set[str]) -> list[Layout]:
     """Only tables for which something was measured. Without truth that leaves agreement and the checks."""
     plain = [PAIRS, DRIFT] if measured & IN_METRES else [POSE, DEPTH, BESIDE_STEREO, WIDE, TRAJECTORY]
-    wanted, measured = LAYOUTS.get(name or "") or plain, measured - {"depth_cover"}  # it goes with other metrics
+    wanted = [*(LAYOUTS.get(name or "") or plain), *KITTI_DEPTH]
+    measured = measured - {"depth_cover"}  # it goes with other metrics
 
     def filled(*layouts: Layout) -> list[Layout]:
         return [layout for layout in layouts if measured & layout.headings.keys()]

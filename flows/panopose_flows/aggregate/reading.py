@@ -100,7 +100,7 @@ def _folder_rows(folder: FoundFolder) -> list[Row]:
     check_version(shown(path / RECORD), record["format_version"], FORMAT_VERSION)
     if METRICS_FILE in folder.entries:
         return _run_rows(path, record)
-    if (command := record["command"]) in ("run", "ablate", "report"):
+    if (command := record["command"]) in ("run", "evaluate", "ablate", "report"):
         raise PanoPoseError(f"{shown(path)}: `panopose {command}` has not finished here. Run it again to finish.")
     raise PanoPoseError(
         f"{shown(path)}: holds the output of `panopose {command}`, which has no metrics. Name a run or a study."

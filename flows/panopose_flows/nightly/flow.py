@@ -99,7 +99,7 @@ def _open_night(
         if not (sources := test or choices.test) and Equirectangular.model in cameras:
             sources = [rendered_walk(path)]
             notes.append("No test footage was named, so panorama models are scored on a rendered walk.")
-        footage = [one for one in map(find_footage, sources) if one.camera_model in cameras]
+        footage = [one for one in find_footage(sources) if one.camera_model in cameras]
         if choices != earlier:
             write_choices(path, choices)
         if not newest:

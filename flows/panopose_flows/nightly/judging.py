@@ -11,7 +11,7 @@ import pandas as pd
 from panopose.errors import PanoPoseError
 from panopose.evaluation.gains import MAX_FAILED_SHARE
 from panopose.evaluation.metrics import METRICS, TRUTH_UNIT
-from panopose.evaluation.verdict import WITH_TRUTH, WITHOUT_TRUTH
+from panopose.evaluation.verdict import WITH_TRUE_Z, WITH_TRUTH, WITHOUT_TRUTH
 from panopose_flows.report.tables import one_line, sign
 from panopose_storage.runs.finished import FinishedRun
 
@@ -40,7 +40,7 @@ class Rule:
 
     def metrics_of(self, rows: pd.DataFrame) -> list[str]:
         """Those to judge on one test set: each that any of its rows has."""
-        wanted = [self.metrics] if self.metrics else [tuple(WITH_TRUTH), tuple(WITHOUT_TRUTH)]
+        wanted = [self.metrics] if self.metrics else [(*WITH_TRUTH, *WITH_TRUE_Z), tuple(WITHOUT_TRUTH)]
         return next(filter(None, ([name for name in dict.fromkeys(one) if rows[name].count()] for one in wanted)), [])
 
 
@@ -104,6 +104,8 @@ def find_breakdown(row: Any) -> str | None:
         return f"{row.failed_pairs} of {row.pairs} pairs failed"
     if row.depth_failed_frames > MAX_FAILED_SHARE * row.depth_frames:
         return f"depth failed for {row.depth_failed_frames} frames"
+    if row.kitti_failed_frames > MAX_FAILED_SHARE * row.kitti_frames:
+        return f"depth failed for {row.kitti_failed_frames:.0f} frames"
     return "the model has collapsed" if row.collapsed else None
 
 

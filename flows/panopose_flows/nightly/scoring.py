@@ -16,19 +16,20 @@ from panopose.geometry.camera import Equirectangular
 from panopose.render import hall, walk
 from panopose.settings import DataSettings
 from panopose_flows.nightly.history import append_history, read_history
-from panopose_flows.plan import STORE
+from panopose_flows.rescoring.footage import held_out, holds_sequences, learned_from, store_unlisted, with_lists
 from panopose_flows.runtime.models import load_model
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.terminal import console
 from panopose_flows.runtime.workers import count_gpus
-from panopose_flows.stages.evaluate import DRIVE_WIDTH, held_out_sets, score_sets
-from panopose_flows.stages.preprocess import store_footage
-from panopose_storage.files import digest, shown, to_path
+from panopose_flows.stages.evaluate import DRIVE_WIDTH, score_sets, store_sets
+from panopose_storage.files import digest, shown
 from panopose_storage.rendered import DEMO_SEED, write_footage
 from panopose_storage.runs.finished import FinishedRun
-from panopose_storage.store import Store, StoredSequence
+from panopose_storage.sources import Sequence
+from panopose_storage.sources.data_sets.kitti_lists import is_list
+from panopose_storage.store import Store
 from panopose_storage.store.intake import Intake, take_in
-from panopose_storage.store.manifest import read_attributes
+from panopose_storage.store.truth import depth_files
 
 WALK = "rendered-walk"
 WALK_SEED, WALK_FRAMES, WALK_CAMERA = DEMO_SEED + 1, 40, Equirectangular(512, 256)
@@ -38,8 +39,12 @@ Stores = dict[str, list[Store]]
 """By camera model."""
 
 
-def find_footage(source: str) -> Intake:
+def find_footage(sources: list[str]) -> list[Intake]:
     """From headers, and a glance at a few frames."""
+    return with_lists([_opened(one) for one in sources if not is_list(one)], sources)
+
+
+def _opened(source: str) -> Intake:
     intake = take_in([source])
     if unscaled := [one for one in intake.sequences.values() if not (one.camera.wraps or one.camera_height)]:
         raise PanoPoseError(
@@ -63,13 +68,18 @@ def store_test_footage(footage: list[Intake], out: UPath) -> Stores:
     """A store is named by its source's files, so that footage which changes is stored anew. Only then Ray starts."""
     stores: Stores = {}
     for intake in footage:
-        path = out / "stores" / digest(sorted((one.location, one.fingerprint()) for one in intake.sequences.values()))
-        if not (intake.lone_store or _holds_sequences(path)):
+        path = out / "stores" / digest(sorted(map(_mark, intake.sequences.values())))
+        if not (intake.lone_store or holds_sequences(path)):
             with ray_cluster():
                 check_shared(out, intake.inputs)
-                store_footage(intake, str(path), DataSettings())
-        stores.setdefault(intake.camera_model, []).append((intake.lone_store or Store.open(path)).all_held_out())
+                store_unlisted(intake, path, DataSettings())
+        stores.setdefault(intake.camera_model, []).append(held_out(intake.lone_store or Store.open(path), intake))
     return stores
+
+
+def _mark(sequence: Sequence) -> tuple[str, ...]:
+    depth = depth_files(sequence, DataSettings().true_depth)
+    return sequence.location, sequence.fingerprint(), *([depth.stamp] if depth else [])
 
 
 def score_models(runs: list[FinishedRun], stores: Stores, out: UPath) -> dict[str, str]:
@@ -97,7 +107,7 @@ def fingerprints(store: Store) -> set[str]:
 def _test_sets(store: Store, width: int) -> list[HeldOutSet]:
     """The same frames for every model, whatever its own `data.evaluated_frames`."""
     most = MAX_FRAMES if store.sequences[0].camera.wraps else MAX_DRIVING_FRAMES
-    return held_out_sets(store.spans("test"), width, most)
+    return store_sets(store, width, most)
 
 
 def _score(run: FinishedRun, store: Store, history: pd.DataFrame, out: UPath) -> list[dict[str, Any]]:
@@ -108,7 +118,8 @@ def _score(run: FinishedRun, store: Store, history: pd.DataFrame, out: UPath) ->
             check_shared(out, [str(store.path)])
     model = load_model(run.path)
     test_sets = _test_sets(store, model.camera.width if model.camera.wraps else DRIVE_WIDTH)
-    seen = {one.name for one in _learned_from(run, store.sequences)}
+    learned = learned_from(run.path, run.record, store.sequences)
+    seen = {one.name for one in test_sets if any(stretch.sequence in learned for stretch in one.stretches)}
     start = run.record["inputs"].get("model")
     inherited = set(history.test_fingerprint[(history.weights == start) & ~history.held_out])
     about = {"run": run.name, "stamp": run.stamp, "weights": model.digest(), "method": run.method}
@@ -121,33 +132,3 @@ def _score(run: FinishedRun, store: Store, history: pd.DataFrame, out: UPath) ->
         | counts(one.systems[TRAINED])
         for one in score_sets({TRAINED: model}, test_sets, gpus=count_gpus())
     ]
-
-
-def _learned_from(run: FinishedRun, sequences: list[StoredSequence]) -> list[StoredSequence]:
-    """Those of `sequences` that gave the run frames to train on, or to choose its best model by."""
-    footage = run.record["inputs"]["footage"]
-    if stores := _stores(run, footage["sources"]):
-        used = [one for store in stores for one in _used(store)]
-        marks = {mark for one in used for mark in (one.location, one.summary.pixels)}
-        return [one for one in sequences if marks & {one.location, one.summary.pixels}]
-    given = [*footage["sources"], *filter(None, [footage["singles"]])]
-    return [one for one in sequences if _lies_in(one, given) and not _lies_in(one, footage["test"])]
-
-
-def _stores(run: FinishedRun, sources: list[str]) -> list[Store]:
-    """A run whose one source is a store makes none of its own."""
-    places = [run.path / STORE, *map(to_path, sources if len(sources) == 1 else [])]
-    return [Store.open(place) for place in places if _holds_sequences(place)][:1]
-
-
-def _used(store: Store) -> list[StoredSequence]:
-    return [*store.singles, *(span.sequence for span in (*store.spans("train"), *store.spans("validation")))]
-
-
-def _lies_in(sequence: StoredSequence, sources: list[str]) -> bool:
-    return any(f"{sequence.location}/".startswith(f"{source.rstrip('/')}/") for source in sources)
-
-
-def _holds_sequences(path: UPath) -> bool:
-    """Whether there is a store, and its building got to the end."""
-    return bool(read_attributes(path).get("sequences"))

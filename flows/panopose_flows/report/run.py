@@ -33,7 +33,39 @@ def _wide(name: str) -> dict[str, tuple[str, str]]:
     return {f"{name}_{metric}": ("Wide pairs", heading) for metric, heading in columns.items()}
 
 
+def _kitti(name: str) -> dict[str, tuple[str, str]]:
+    errors = {"abs_rel": "AbsRel", "sq_rel": "SqRel, m", "rmse": "RMSE, m", "rmse_log": "RMSE log"}
+    shares = {"delta1": "δ < 1.25", "delta2": "δ < 1.25²", "delta3": "δ < 1.25³"}
+    groups = {"Error": errors, "Accuracy": shares}
+    return {f"{name}_{one}": (group, heading) for group, own in groups.items() for one, heading in own.items()}
+
+
 _LAYOUTS = (
+    _Layout(
+        "KITTI depth",
+        "As papers score it: z up to 80 m in Garg's crop, as the mean over frames, after scaling each so that its "
+        "median is the true one. The truth is the depth benchmark's PNGs for so many frames as the last column says, "
+        "and Velodyne scans for the others.",
+        _kitti("kitti"),
+        {"kitti_frames": "frames", "kitti_failed_frames": "failed", "kitti_benchmark_frames": "from PNGs"},
+    ),
+    _Layout(
+        "KITTI depth in metres",
+        "The same with no scaling, for a network that gives metres.",
+        _kitti("kitti_unscaled"),
+        {"kitti_frames": "frames"},
+    ),
+    _Layout(
+        "KITTI depth beside stereo",
+        "Stereo leaves out what it cannot measure, so its error cannot stand in the tables above. Here every system is "
+        "scored on the true points that stereo covers. Its metres come from the camera's height.",
+        {
+            "kitti_cover": ("Stereo's points", "share"),
+            "kitti_covered_abs_rel": ("AbsRel", "median scaling"),
+            "kitti_covered_unscaled_abs_rel": ("AbsRel", "in metres"),
+        },
+        {"kitti_covered_frames": "frames"},
+    ),
     _Layout(
         "Driving, in metres",
         "For the method ground, nothing is aligned: the camera's height alone gives the scale. The other methods know "

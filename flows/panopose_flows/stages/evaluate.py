@@ -15,6 +15,7 @@ from panopose.evaluation.footage import (
     Stretch,
     choose_stretches,
     with_pictures,
+    with_stereo,
 )
 from panopose.evaluation.geometry import SceneFinder, Tracks, sure_poses
 from panopose.evaluation.results import (
@@ -44,6 +45,7 @@ from panopose_flows.stages.fan_out import Piece, fan_out
 from panopose_flows.stages.people import people_caveat
 from panopose_storage.files import Location, digest
 from panopose_storage.store import Span, Split, Store, StoredSequence
+from panopose_storage.store.listed import Listed
 
 DRIVE_WIDTH = 384
 """At which a drive's checks without truth are made."""
@@ -107,12 +109,12 @@ def evaluate(
         test_sets, collapse, split, sum(span.stop - span.start for span in spans), has_solver, origin
     )
     return Evaluation(
-        verdict=verdict + _of_tours(store, spans) + people_caveat(store, model.config.data),
+        verdict=verdict + _of_tours(store, spans) + _of_lists(store) + people_caveat(store, model.config.data),
         collapsed=collapse is not None,
         evaluated_on=split,
         test_sets=test_sets,
         split=[SplitPart(name, s.sequence.name, s.start, s.stop) for name in SPLITS[::-1] for s in store.spans(name)],
-        skipped=[SkippedClip(name, reason) for name, reason in (*store.skipped, *store.left_out)],
+        skipped=[SkippedClip(name, reason) for name, reason in store.unused],
     )
 
 
@@ -127,6 +129,14 @@ def _of_tours(store: Store, scored: list[Span]) -> str:
     if count := len(store.left_out):
         said += f" {count} photo{'s' * (count > 1)} could be joined to no other; the report says which."
     return said
+
+
+def _of_lists(store: Store) -> str:
+    found = ((one, sum(map(len, one.found.values()))) for one in store.listed() if one.missing)
+    return "".join(
+        f" Only {count} of the {one.count} frames of {one.name} can be scored; the report names the others."
+        for one, count in found
+    )
 
 
 def score_sets(
@@ -193,17 +203,35 @@ def model_sets(store: Store, model: Model) -> list[HeldOutSet]:
     """The store's test sets, as that model is evaluated on them."""
     panoramas = model.camera.width, model.config.data.evaluated_frames
     width, most = panoramas if model.camera.wraps else (DRIVE_WIDTH, MAX_DRIVING_FRAMES)
-    return [one for spans in store.span_groups(evaluated_split(store)) for one in held_out_sets(spans, width, most)]
+    return store_sets(store, width, most)
 
 
-def held_out_sets(spans: list[Span], width: int, most: int = MAX_FRAMES) -> list[HeldOutSet]:
+def store_sets(store: Store, width: int, most: int) -> list[HeldOutSet]:
+    """Each list of frames is a test set, and then the only place where its drives' depth is scored."""
+    lists = [one for one in store.listed() if one.found]
+    listed, groups = {one for own in lists for one in own.found}, store.span_groups(evaluated_split(store))
+    sets = [one for spans in groups for one in held_out_sets(spans, width, most, listed)]
+    return [with_stereo(one) for one in (*sets, *(_listed_set(own, width) for own in lists))]
+
+
+def _listed_set(listed: Listed, width: int) -> HeldOutSet:
+    sets = [_held_out_set(one, _unbroken(one), width, frames) for one, frames in listed.found.items()]
+    stretches = [replace(stretch, T_world_camera=None) for one in sets for stretch in one.stretches]
+    fingerprint = digest(sorted(one.fingerprint for one in sets), "listed")
+    return replace(sets[0], name=listed.name, fingerprint=fingerprint, stretches=stretches, is_listed=True)
+
+
+def held_out_sets(
+    spans: list[Span], width: int, most: int = MAX_FRAMES, listed: Collection[StoredSequence] = ()
+) -> list[HeldOutSet]:
     """A test set for each sequence that is evaluated, or each pool of them, with frames `width` pixels wide."""
     chosen: dict[StoredSequence, list[range]] = {}
     for index, frames in choose_stretches([range(span.start, span.stop) for span in spans], most):
         chosen.setdefault(spans[index].sequence, []).append(frames)
     pools: dict[object, list[HeldOutSet]] = {}
     for sequence, parts in chosen.items():
-        pool, own = sequence.summary.pool, _held_out_set(sequence, parts, width)
+        depth = None if sequence in listed else sequence.summary.true_depth
+        pool, own = sequence.summary.pool, _held_out_set(sequence, parts, width, depth.frames if depth else [])
         key = (pool, sequence.camera, sequence.summary.has_poses) if pool else sequence
         pools.setdefault(key, []).append(replace(own, name=pool or own.name))
     return [_pooled(sets) if len(sets) > 1 else sets[0] for sets in pools.values()]
@@ -214,20 +242,32 @@ def _pooled(sets: list[HeldOutSet]) -> HeldOutSet:
     return replace(sets[0], fingerprint=digest(sorted(one.fingerprint for one in sets)), stretches=stretches)
 
 
-def _held_out_set(sequence: StoredSequence, parts: list[range], width: int) -> HeldOutSet:
+def _unbroken(sequence: StoredSequence) -> list[range]:
+    return [range(*ends) for ends in pairwise([0, *sequence.summary.cuts, sequence.length])]
+
+
+def _held_out_set(sequence: StoredSequence, parts: list[range], width: int, with_depth: list[int]) -> HeldOutSet:
     truth, camera = sequence.true_poses(), sequence.camera.resized(width)
     site = sequence.site() if sequence.is_tour else None
-    unbroken = [range(*ends) for ends in pairwise([0, *sequence.summary.cuts, sequence.length])]
+    depth = [sequence.summary.true_depth.content, with_depth] if with_depth and sequence.summary.true_depth else []
     return HeldOutSet(
         name=sequence.name,
-        fingerprint=digest(sequence.fingerprint(), [(part.start, part.stop) for part in parts]),
+        fingerprint=digest(sequence.fingerprint(), [(part.start, part.stop) for part in parts], *depth),
         camera=camera,
         camera_height=sequence.camera_height,
         stored_camera=sequence.camera,
         stretches=[
-            Stretch(sequence, part, around, camera, None if truth is None else truth[part], site=site)
+            Stretch(
+                sequence,
+                part,
+                around,
+                camera,
+                None if truth is None else truth[part],
+                site=site,
+                depth_frames=tuple(index for index in with_depth if index in part),
+            )
             for part in parts
-            for around in unbroken
+            for around in _unbroken(sequence)
             if part.start in around
         ],
     )

@@ -42,7 +42,7 @@ def store_footage(intake: Intake, out: str, settings: DataSettings) -> Store:
     """
     with nullcontext() if intake.lone_store else holding(out), progress_bar("Storing frames") as show:
         store = _stored(intake, out, settings, show)
-    for _, reason in (*store.skipped, *store.left_out):
+    for _, reason in store.unused:
         console.print(f"Skipped {reason}")
     return store
 

@@ -76,7 +76,7 @@ KINDS: dict[str, Kind] = {
 """The first kind that recognises a file or folder reads it."""
 
 _Opener: TypeAlias = Callable[[Kind, Entry, list[Entry], str], Sequence | Found]
-_NEVER_FOOTAGE = {"depth", "masks", "__macosx", "@eadir"}
+_NEVER_FOOTAGE = {"depth", "proj_depth", "masks", "__macosx", "@eadir"}
 _OUTPUT_MARKS = [{"zarr.json"}, {"config.json", "panopose.log"}, {"config.json", "report.html"}, {"model.safetensors"}]
 """A folder in an archive that holds all the names of one set is a store or a run."""
 

@@ -40,7 +40,7 @@ from panopose_storage.sources.masks import (
     masks_outside,
     relative,
 )
-from panopose_storage.sources.record import Frame, Listing
+from panopose_storage.sources.record import DepthFiles, Frame, Listing
 from panopose_storage.trajectory import read_tum, read_tum_rows
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)*)", re.ASCII)
@@ -71,6 +71,8 @@ class ImageFolder:
     alpha_is_mask: bool = False
     twins_with_alpha: dict[str, list[str]] = field(default_factory=dict)
     """By the frame's stem: files of the same picture, of which only the alpha is read."""
+    depths: tuple[DepthFiles, ...] = ()
+    """They are no part of `stamp`, by which runs resume: training does not depend on them."""
     is_video = False
 
     @property

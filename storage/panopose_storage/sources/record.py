@@ -6,8 +6,10 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import cv2
 import numpy as np
+from upath import UPath
 
 from panopose.geometry.camera import Camera
+from panopose.settings import DepthKind
 
 Side: TypeAlias = Literal["train", "validation", "test", "unused"]
 
@@ -21,6 +23,21 @@ class Listing:
     why_unused: str = ""
     is_pooled: bool = False
     """Whether the data set's sequences are scored together, as one test set."""
+
+
+@dataclass(frozen=True)
+class DepthFiles:
+    """A drive's true z, for evaluation only. It keeps its own size, whatever the frames'."""
+
+    kind: DepthKind
+    camera: int
+    """KITTI's number for the one that it is of."""
+    size: tuple[int, int]
+    paths: dict[int, UPath]
+    """By the frame's index."""
+    read: Callable[[UPath], np.ndarray]
+    """Metres, 0 where unknown, float32 (h, w)."""
+    stamp: str
 
 
 @dataclass(frozen=True)

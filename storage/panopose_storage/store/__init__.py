@@ -7,6 +7,8 @@ from pathlib import Path
 from upath import UPath
 
 from panopose_storage.files import digest, to_path
+from panopose_storage.sources.data_sets.kitti_lists import ListedFrame
+from panopose_storage.store.listed import Listed, find_listed
 from panopose_storage.store.manifest import Manifest, People, read_manifest
 from panopose_storage.store.sequence import StoredSequence
 from panopose_storage.store.split import Part, Split
@@ -56,6 +58,21 @@ class Store:
         why = "no other photo confirms a place for it, so it is in no pair."
         photos = ((one, name) for one in self.manifest.sequences for name in one.left_out)
         return [(f"{one.name}/{name}", f"{one.location}/{name}: {why}") for one, name in photos]
+
+    def listed(self) -> list[Listed]:
+        """For each list of frames, what the sequences that are wholly held out have of it."""
+        sides = {group: {part.split for part in parts} for group, parts in self.manifest.parts.items()}
+        held_out = [one for one in self.sequences if sides[one.summary.group] == {"test"}]
+        return [find_listed(name, frames, held_out) for name, frames in self.manifest.lists.items()]
+
+    @property
+    def unused(self) -> list[tuple[str, str]]:
+        """All that was given and is of no use: clips, photos, and listed frames that cannot be scored."""
+        return [*self.skipped, *self.left_out, *(one for listed in self.listed() for one in listed.missing)]
+
+    def with_lists(self, lists: dict[str, list[ListedFrame]]) -> "Store":
+        """With those beside its own. Nothing is written."""
+        return Store(self.path, self.manifest.model_copy(update={"lists": self.manifest.lists | lists}))
 
     def at_height(self, camera_height: float | None) -> "Store":
         """With that height, if there is one, in place of each sequence's own. Nothing is written."""

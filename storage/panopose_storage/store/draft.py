@@ -22,17 +22,26 @@ from panopose.frames.motion import Motion, MotionMeter
 from panopose.frames.picture import both
 from panopose.geometry.camera import Camera, parameters
 from panopose.geometry.conventions import IGNORE, STANDARD
+from panopose.metrics.kitti_depth import scored_pixels
 from panopose.settings import DataSettings
 from panopose.tracking.result import Tracked
 from panopose.tracking.tours import verified_pairs
 from panopose_storage.files import digest, matching
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.record import Frame, Sequence, unwrapped
+from panopose_storage.sources.record import DepthFiles, Frame, Sequence, unwrapped
 from panopose_storage.sources.video import Video
-from panopose_storage.store.manifest import VERSION, MaskKind, Summary, address, read_attributes, write_attributes
+from panopose_storage.store.manifest import (
+    VERSION,
+    MaskKind,
+    Summary,
+    TrueDepth,
+    address,
+    read_attributes,
+    write_attributes,
+)
 from panopose_storage.store.sequence import CODEC, SITE, StoredSequence, packed, read_frame, shard_key, write_shard
 from panopose_storage.store.tour import Tour
-from panopose_storage.store.truth import convention_of
+from panopose_storage.store.truth import convention_of, depth_files
 from panopose_storage.tracked import save_tracked
 
 _SHARD_BYTES = 32 * 2**20
@@ -52,6 +61,8 @@ class Written:
     times: list[float] = field(default_factory=list)
     pixel_sums: list[int] = field(default_factory=list)
     other_sums: list[int] = field(default_factory=list)
+    depth_sums: dict[int, int] = field(default_factory=dict)
+    """By the index of each frame whose depth can be scored."""
     has_masks: bool = False
 
 
@@ -80,6 +91,8 @@ class Draft:
         reading = [] if self.is_singles or self.source.is_video or self._reading == STANDARD else [self._reading]
         if isinstance(video := unwrapped(self.source), Video) and video.is_untagged_hd:
             reading.append("BT.709")  # not in the fingerprint, by which runs resume: poses hardly depend on it
+        if depth := self._depth:
+            reading.append(depth.content if isinstance(depth, TrueDepth) else depth.stamp)
         return f"{'singles' if self.is_singles else 'sequences'}/{digest(VERSION, *recipe, *reading)}"
 
     def sealed(self) -> Summary | None:
@@ -101,6 +114,7 @@ class Draft:
             ("frames", (*size, 3), np.uint8, 0),
             ("masks", size, np.bool_, True),
             ("truth/range", size, np.float32, 0),
+            *([("truth/depth", self._depth.size[::-1], np.float32, 0)] if self._depth else []),
         ]:
             group.create_array(
                 name,
@@ -180,6 +194,7 @@ class Draft:
             pose_convention=inherited or self._reading,
             has_sparse_range=self.source.has_sparse_range,
             pool=self._pool,
+            true_depth=self._depth_record(written),
             pixels=pixels,
             content=digest(pixels, others, times, mask, parameters(self.camera), _checksum(parallax), _checksum(poses)),
         )
@@ -204,6 +219,26 @@ class Draft:
             return self.source.summary.pool
         listing = folder.listing if isinstance(folder := unwrapped(self.source), ImageFolder) else None
         return listing.data_set if listing and listing.is_pooled else None
+
+    @property
+    def _depth(self) -> DepthFiles | TrueDepth | None:
+        if isinstance(self.source, StoredSequence):
+            return self.source.summary.true_depth
+        return depth_files(self.source, self.settings.true_depth)
+
+    def _true_depth(self, index: int) -> np.ndarray | None:
+        """None for a frame with nothing to score."""
+        if isinstance(depth := self._depth, DepthFiles):
+            z = depth.read(depth.paths[index]) if index in depth.paths else None
+        else:
+            z = self.source.true_depth(index) if depth and isinstance(self.source, StoredSequence) else None
+        return z if z is not None and scored_pixels(z).any() else None
+
+    def _depth_record(self, written: list[Written]) -> TrueDepth | None:
+        sums = {index: value for part in written for index, value in part.depth_sums.items()}
+        if not (sums and (depth := self._depth)):
+            return None
+        return TrueDepth(kind=depth.kind, camera=depth.camera, size=depth.size, frames=[*sums], content=digest(sums))
 
     @property
     def _reading(self) -> str:
@@ -245,6 +280,10 @@ class Draft:
             write_shard(self._frames_folder, self._grown("frames", start + len(chunks)), start, chunks)
             self._write_rows("masks", start, masks)
             self._write_rows("truth/range", start, ranges)
+        if chunks and self._depth:
+            depths = [self._true_depth(index) for index in range(start, start + len(chunks))]
+            written.depth_sums |= {index: _checksum(z) for index, z in enumerate(depths, start) if z is not None}
+            self._write_rows("truth/depth", start, depths)
         return bool(chunks)
 
     def _write_rows(self, name: str, start: int, rows: list[np.ndarray | None]) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any
 
 from panopose.errors import PanoPoseError
 from panopose.settings import Projection
 from panopose_storage.files import digest, shown, to_path
 from panopose_storage.sources import Found, Intrinsics, is_store, only_sequence, open_singles, open_source
+from panopose_storage.sources.data_sets.kitti_lists import ListedFrame, drive_of, drives_in, is_list, read_lists
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.lens import check_projection, pinhole
 from panopose_storage.sources.masks import with_mask
@@ -39,6 +41,8 @@ class Intake:
     validation: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     """What the user should know about the footage."""
+    lists: dict[str, list[ListedFrame]] = field(default_factory=dict)
+    """The lists of frames among the test sources, and those of the stores among the sources."""
 
     @property
     def camera_model(self) -> str:
@@ -71,6 +75,7 @@ class Intake:
             "fingerprint": digest(
                 sorted(sequence.fingerprint() for sequence in (self.sequences | self.singles).values()),
                 sorted(self.stores[source].fingerprint() for source in self.sources if source in self.stores),
+                *self.lists.values(),
             ),
         }
 
@@ -102,13 +107,15 @@ def take_in(
             found = open_source(source, intrinsics, projection=projection, mask=mask)
         left_out.update(_add(intake, source, found))
 
-    for source in intake.test_sources:
+    for source in filterfalse(is_list, intake.test_sources):
         add(source)
     intake.test = set(intake.sequences)
     for source in sources:
         add(source)
         if source in intake.stores:
             _inherit(intake, intake.stores[source])
+    for source in filter(is_list, intake.test_sources):
+        _hold_out_listed(intake, source)
     if intake.test == set(intake.sequences):
         raise PanoPoseError(
             f"{shown(sources[0])}: --test names all of it, which leaves nothing to train on. "
@@ -166,6 +173,21 @@ def _add(intake: Intake, source: str, found: Found) -> dict[str, tuple[str, str]
     return {at: (names[at], f"{at}: {one.why_unused} Name it as a source to use it.") for at, one in left_out.items()}
 
 
+def _hold_out_listed(intake: Intake, source: str) -> None:
+    """Whole drives, since the neighbours of a listed frame show the same scene."""
+    lists = read_lists([source])
+    if not (drives := [at for at in intake.sequences if drive_of(at) in drives_in(lists)]):
+        raise PanoPoseError(
+            f"{shown(source)}: none of the drives that it lists is in the footage, such as "
+            f"{min(drives_in(lists))}_sync. Name the folder of KITTI's raw drives as a source."
+        )
+    intake.lists |= read_lists(intake.test_sources)
+    intake.by_source[source] = drives
+    intake.test |= set(drives)
+    intake.sequences = {at: intake.sequences[at] for at in drives} | intake.sequences
+    intake.claims = {at: claims for at, claims in intake.claims.items() if at not in drives}
+
+
 def _split_as_listed(intake: Intake) -> None:
     """A list is not held out if that leaves nothing to train on, and `--test` takes the place of the test lists.
 
@@ -203,6 +225,7 @@ def _check_one_size(sequences: Iterable[Sequence], intrinsics: Intrinsics) -> No
 
 def _inherit(intake: Intake, store: Store) -> None:
     intake.test_is_named |= store.manifest.test_is_named
+    intake.lists |= store.manifest.lists
     intake.singles |= {singles.location: singles for singles in store.singles}
     for location, claims in store.manifest.claims.items():
         if location not in intake.test:

@@ -11,7 +11,9 @@ from zarr.storage import FsspecStore
 
 from panopose.errors import PanoPoseError, check_version
 from panopose.geometry.camera import CAMERAS, Camera
+from panopose.settings import DepthKind
 from panopose_storage.files import reading, shown
+from panopose_storage.sources.data_sets.kitti_lists import ListedFrame
 from panopose_storage.store.split import Claim, Part
 
 FORMAT = "panopose-store"
@@ -21,6 +23,19 @@ MaskKind: TypeAlias = Literal["none", "user", "automatic", "both"]
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class TrueDepth(_Record):
+    """What `truth/depth` holds of a drive."""
+
+    kind: DepthKind
+    camera: int
+    """KITTI's number for it."""
+    size: tuple[int, int]
+    frames: list[int]
+    """Those that have a pixel to score."""
+    content: str
+    """A digest of it, which is no part of the sequence's."""
 
 
 class Summary(_Record):
@@ -53,6 +68,7 @@ class Summary(_Record):
     """Of a tour: the photos that were verified to show one place. All neighbours without a cut are among them."""
     left_out: list[str] = []
     """The names of a tour's photos that are in no pair."""
+    true_depth: TrueDepth | None = None
 
     def at_height(self, camera_height: float | None) -> "Summary":
         return self.model_copy(update={"camera_height": camera_height})
@@ -87,6 +103,8 @@ class Manifest(_Record):
     people: dict[str, People] = {}
     """The masks that a new run trains with, by a sequence's group."""
     test_is_named: bool = False
+    lists: dict[str, list[ListedFrame]] = {}
+    """The frames whose depth is scored, by the name of the file that listed them."""
     skipped: list[tuple[str, str]] = []
 
 

@@ -137,6 +137,14 @@ class StoredSequence:
         resize = resize_sparse if self.has_sparse_range else resize_range
         return resize(ranges, self.camera.resized(width)) if ranges.any() else None
 
+    def true_depth(self, index: int) -> np.ndarray:
+        """z at the truth's own size, 0 where unknown. Only for a sequence whose summary has `true_depth`."""
+        return self._read("truth/depth", index)
+
+    @property
+    def has_benchmark_depth(self) -> bool:
+        return self.summary.true_depth is not None and self.summary.true_depth.kind == "benchmark"
+
     def _read(self, name: str, selection: Any) -> np.ndarray:
         with _intact(self.store / self.summary.group / name):
             return np.asarray(_array(self, name)[selection])

@@ -8,13 +8,21 @@ from panopose.errors import PanoPoseError
 from panopose.evaluation.pose_check import PANORAMA_WIDTH, PINHOLE_WIDTH, Finding, check_poses, judge, site_motions
 from panopose.frames.picture import Picture
 from panopose.geometry.conventions import IGNORE, STANDARD, Convention, convention_at, lies_in, parse_rules
+from panopose.settings import DepthKind
+from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.picking import pictured
-from panopose_storage.sources.record import Sequence
+from panopose_storage.sources.record import DepthFiles, Sequence, unwrapped
 from panopose_storage.store.intake import Intake
 from panopose_storage.store.sequence import StoredSequence
 from panopose_storage.store.tour import Tour
 
 _SETTING = "data.pose_convention"
+
+
+def depth_files(sequence: Sequence, preferred: DepthKind) -> DepthFiles | None:
+    """One kind for the whole drive, so that its frames' errors compare."""
+    found = folder.depths if isinstance(folder := unwrapped(sequence), ImageFolder) else ()
+    return min(found, key=lambda one: one.kind != preferred, default=None)
 
 
 def convention_of(sequence: Sequence, setting: str) -> Convention | None:

@@ -14,6 +14,7 @@ from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose_storage.files import matching, natural_key, shown
 from panopose_storage.remote.locks import LOCK
+from panopose_storage.sources.data_sets.kitti_lists import drive_of, drives_in
 from panopose_storage.store import Store, StoredSequence
 from panopose_storage.store.intake import Intake
 from panopose_storage.store.manifest import FORMAT, Manifest, Summary, address, read_attributes, write_attributes
@@ -72,7 +73,10 @@ def commit(
         for one in sequences
     ]
     named: dict[str, Split] = dict.fromkeys(intake.validation, "validation")
-    named |= dict.fromkeys(intake.test, "test")
+    drives = drives_in(lists := old.lists | intake.lists)
+    named |= dict.fromkeys(
+        [*intake.test, *(one.location for one in sequences if drive_of(one.location) in drives)], "test"
+    )
     footage = [
         _all_on(named[summary.location], frames) if summary.location in named else _spare_walks(summary, frames)
         for summary, frames in zip(sequences, footage, strict=True)
@@ -87,6 +91,7 @@ def commit(
         claims=claims | {summary.location: frames.claims for summary, frames in decided},
         people={one.group: old.people[one.group] for one in sequences if one.group in old.people},
         test_is_named=test_is_named,
+        lists=lists,
         skipped=intake.skipped + copies,
     )
     updated = Store(store.path, manifest)

@@ -1,10 +1,11 @@
 """KITTI's odometry sequences and raw drives. Both have four rectified cameras, and frames named by their number.
 
-Odometry: `sequences/NN/{image_C/, calib.txt, times.txt}` and `poses/NN.txt`.
-Raw: `DATE/DRIVE/{image_0C/{data/, timestamps.txt}, oxts/data/}` and `DATE/calib_*.txt`.
+Odometry: `sequences/NN/{image_C/, velodyne/, calib.txt, times.txt}` and `poses/NN.txt`.
+Raw: `DATE/DRIVE/{image_0C/{data/, timestamps.txt}, oxts/data/, velodyne_points/data/}` and `DATE/calib_*.txt`.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import cv2
@@ -15,9 +16,10 @@ from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose_storage.files import Entry, describe, digest, list_folder, of_each, shown
+from panopose_storage.sources.data_sets.kitti_depth import of_benchmark, of_scans, scans_in
 from panopose_storage.sources.folder import ImageFolder, check_several, folder_of, images_among, masks_among, one_size
 from panopose_storage.sources.lens import Intrinsics, checked_pinhole, has_shape
-from panopose_storage.sources.record import Listing
+from panopose_storage.sources.record import Found, Listing
 from panopose_storage.tables import is_heading, read_fields, read_labelled, read_table
 from panopose_storage.trajectory import read_kitti
 
@@ -42,7 +44,7 @@ def is_odometry(entry: Entry, inside: list[Entry]) -> bool:
     return bool(folders) and _is_sequence(next(iter(folders.values())).parent)
 
 
-def open_odometry(entry: Entry, inside: list[Entry], name: str, _: object) -> ImageFolder:
+def open_odometry(entry: Entry, inside: list[Entry], name: str, _: object) -> Found:
     folders = _camera_folders(entry, inside)
     drive = next(iter(folders.values())).parent
     footage, calibration = _find_footage(drive, folders), _calibration_file("calib.txt", drive)
@@ -55,7 +57,13 @@ def open_odometry(entry: Entry, inside: list[Entry], name: str, _: object) -> Im
     poses = T_camera_reference @ _poses(truth, footage, seconds) @ invert(T_camera_reference) if truth else None
     read = [path for path in (calibration, clock, truth) if path]
     sequence = footage.sequence(name if drive == entry.path else f"{drive.name}/{name}", camera, times, poses, read)
-    return replace(sequence, listing=_listing(int(drive.name)) if re.fullmatch("[0-9]{2}", drive.name) else None)
+    sequence = replace(sequence, listing=_listing(int(drive.name)) if re.fullmatch("[0-9]{2}", drive.name) else None)
+
+    def scanner() -> np.ndarray:
+        T = read_labelled(calibration, "Tr", 12, COPY_AGAIN).reshape(3, 4)
+        return T_camera_reference @ pose_from(T[:, :3], T[:, 3])
+
+    return _with_scans(sequence, drive / "velodyne", footage, camera, scanner)
 
 
 def is_raw_drive(entry: Entry, inside: list[Entry]) -> bool:
@@ -63,12 +71,18 @@ def is_raw_drive(entry: Entry, inside: list[Entry]) -> bool:
     return bool(_frame_folders(entry, inside))
 
 
-def open_raw_drive(entry: Entry, inside: list[Entry], name: str, _: object) -> ImageFolder:
+def open_raw_drive(entry: Entry, inside: list[Entry], name: str, _: object) -> Found:
     folders = _frame_folders(entry, inside)
     drive = next(iter(folders.values())).parent.parent
     footage, calibration = _find_footage(drive, folders), _calibration_file("calib_cam_to_cam.txt", drive.parent, drive)
     intrinsics, T_camera_reference = _read_projection(calibration, f"P_rect_0{footage.camera}")
-    camera = _camera(calibration, footage, intrinsics)
+    camera, rectified = _cameras(calibration, footage, intrinsics)
+
+    def scanner() -> np.ndarray:
+        T_reference_unrectified = pose_from(_rotation(calibration, "R_rect_00"), np.zeros(3))
+        rig = _calibration_file("calib_velo_to_cam.txt", drive.parent, drive)
+        return T_camera_reference @ T_reference_unrectified @ _rigid(rig)
+
     read, times, poses = [calibration], None, None
     if (clock := folders[footage.camera].parent / "timestamps.txt").exists():
         times = footage.times(clock, _seconds(clock))
@@ -76,12 +90,14 @@ def open_raw_drive(entry: Entry, inside: list[Entry], name: str, _: object) -> I
     if (drive / "oxts").is_dir():
         rigs = [_calibration_file(f"calib_{pair}.txt", drive.parent, drive) for pair in ("velo_to_cam", "imu_to_velo")]
         packets = [drive / "oxts" / "data" / f"{number:010d}.txt" for number in footage.numbers]
-        T_reference_unrectified = pose_from(_rotation(calibration, "R_rect_00"), np.zeros(3))
-        T_camera_imu = T_camera_reference @ T_reference_unrectified @ _rigid(rigs[0]) @ _rigid(rigs[1])
+        T_camera_imu = scanner() @ _rigid(rigs[1])
         T_earth_camera = _imu_poses(packets) @ invert(T_camera_imu)
         poses = invert(T_earth_camera[0]) @ T_earth_camera
         read += rigs + packets
-    return footage.sequence(name if drive == entry.path else drive.name, camera, times, poses, read)
+    sequence = footage.sequence(name if drive == entry.path else drive.name, camera, times, poses, read)
+    if maps := of_benchmark(drive, footage.numbers, footage.camera, rectified):
+        sequence = replace(sequence, depths=(maps,))
+    return _with_scans(sequence, drive / "velodyne_points" / "data", footage, rectified, scanner)
 
 
 @dataclass(frozen=True)
@@ -120,6 +136,18 @@ class _Footage:
             camera_height=CAMERA_HEIGHT,
             stamp=digest(folder.stamp, [entry.stamp for entry in of_each(describe, read)]),
         )
+
+
+def _with_scans(
+    sequence: ImageFolder, folder: UPath, footage: _Footage, camera: Pinhole, scanner: Callable[[], np.ndarray]
+) -> Found:
+    """`scanner` reads `T_camera_scanner`. Without that the frames are still of use."""
+    if not (scans := scans_in(folder, footage.numbers)):
+        return Found([sequence])
+    try:
+        return Found([replace(sequence, depths=(*sequence.depths, of_scans(scans, footage.camera, camera, scanner())))])
+    except PanoPoseError as error:
+        return Found([sequence], notes=[f"Velodyne scans give no true depth here. {error}"])
 
 
 def _find_footage(drive: UPath, folders: dict[int, UPath]) -> _Footage:
@@ -206,8 +234,8 @@ def _frame_folders(entry: Entry, inside: list[Entry]) -> dict[int, UPath]:
     return {int(folder.name[-1]): folder / "data" for folder in cameras if (folder / "data").is_dir()}
 
 
-def _camera(calibration: UPath, footage: _Footage, intrinsics: Intrinsics) -> Pinhole:
-    """The calibration tells the size that it holds for, so frames that were reduced can be told from others."""
+def _cameras(calibration: UPath, footage: _Footage, intrinsics: Intrinsics) -> tuple[Pinhole, Pinhole]:
+    """At the size of the frames, which may have been reduced, and at the size that the calibration holds for."""
     width, height = map(round, read_labelled(calibration, f"S_rect_0{footage.camera}", 2, COPY_AGAIN).tolist())
     camera, size = checked_pinhole(calibration, (width, height), intrinsics, COPY_AGAIN), one_size(footage.frames)
     if not has_shape(size, camera):
@@ -215,7 +243,7 @@ def _camera(calibration: UPath, footage: _Footage, intrinsics: Intrinsics) -> Pi
             f"{shown(footage.frames[0].path.parent)}: its frames are {size[0]}×{size[1]}, and rectified ones are "
             f"{width}×{height}. Use KITTI's synced and rectified download, whose name ends in _sync."
         )
-    return camera.resized(*size)
+    return camera.resized(*size), camera
 
 
 def _seconds(path: UPath) -> np.ndarray:

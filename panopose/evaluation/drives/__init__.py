@@ -1,0 +1,1 @@
+"""What only drives are scored on."""
