@@ -5,16 +5,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from panopose.errors import PanoPoseError
+from panopose.intrinsics import Intrinsics, read_intrinsics
 
 DEPTH_WIDTH = 768
 MAX_METRES = 40
 """A mast or a low drone is lower. In centimetres, nearly every camera is higher."""
 
 
-Projection: TypeAlias = Literal["equirectangular", "pinhole"]
+Projection: TypeAlias = Literal["equirectangular", "pinhole", "fisheye"]
 DepthKind: TypeAlias = Literal["benchmark", "scans"]
 
 
@@ -32,7 +42,7 @@ class Settings(BaseModel):
 class DataSettings(Settings):
     """How footage becomes a store."""
 
-    added: ClassVar[set[str]] = {"projection", "mask", "true_depth"}
+    added: ClassVar[set[str]] = {"projection", "calibrated_size", "mask", "true_depth"}
 
     width: int = Field(1024, ge=64, le=8192, multiple_of=2)
     """Frames wider than this are reduced to it in the store."""
@@ -48,8 +58,10 @@ class DataSettings(Settings):
     """The share of the footage that is held out to choose the best model."""
     evaluated_frames: int = Field(1000, ge=100)
     """The most panoramas that an evaluation scores, in evenly spread stretches."""
-    intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None
-    """fx, fy, cx, cy of a dash camera in the footage's own pixels, as OpenCV gives them. KITTI has its own."""
+    intrinsics: tuple[float, ...] | None = None
+    """fx, fy, cx, cy of a dash camera and any distortion, as OpenCV gives them. A calibration file fills them in."""
+    calibrated_size: tuple[PositiveInt, PositiveInt] | None = None
+    """The width and height for which `intrinsics` hold, as a calibration file tells. By default, the footage's own."""
     projection: Projection | None = None
     """What the footage is. `equirectangular` overrules the check that it is a whole sphere."""
     mask: str | None = None
@@ -62,9 +74,10 @@ class DataSettings(Settings):
     """What a KITTI drive is scored against if it has both the depth benchmark's PNGs and Velodyne scans."""
 
     @property
-    def reading(self) -> tuple[tuple[float, float, float, float] | None, Projection | None, str | None]:
+    def reading(self) -> tuple[Intrinsics | None, Projection | None, str | None]:
         """What the user says of the footage, without which it cannot be opened."""
-        return self.intrinsics, self.projection, self.mask
+        given = self.intrinsics and Intrinsics(self.intrinsics, self.projection == "fisheye", self.calibrated_size)
+        return given or None, self.projection, self.mask
 
     @property
     def masks_people(self) -> bool:
@@ -78,13 +91,22 @@ class DataSettings(Settings):
         parse_rules(value)
         return value
 
-    @field_validator("intrinsics", mode="before")
+    @field_validator("calibrated_size", mode="before")
     @classmethod
-    def _four_numbers(cls, value: Any) -> Any:
-        numbers = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
-        if isinstance(numbers, list | tuple) and len(numbers) != 4:
-            raise ValueError("write four numbers, FX,FY,CX,CY")
-        return numbers
+    def _two_sides(cls, value: Any) -> Any:
+        return value.strip("[]()").split(",") if isinstance(value, str) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lens_as_numbers(cls, values: Any) -> Any:
+        """A config keeps what a calibration file says, so that it needs the file no more."""
+        if not isinstance(values, dict) or values.get("intrinsics") is None:
+            return values
+        projection = values.get("projection")
+        lens = read_intrinsics(values["intrinsics"], projection if projection in ("pinhole", "fisheye") else None)
+        assert lens
+        kind = {"projection": "fisheye"} if lens.is_fisheye and projection in (None, "pinhole") else {}
+        return values | kind | {"intrinsics": lens.numbers} | ({"calibrated_size": lens.size} if lens.size else {})
 
 
 class TrainSettings(Settings):
@@ -150,13 +172,6 @@ def check_camera_height(metres: float | None) -> None:
                 f"at most {MAX_METRES}: --camera-height {metres / in_a_metre:g}"
             )
     raise PanoPoseError(f"--camera-height {metres:g}: give the camera's metres above the ground, such as 1.7.")
-
-
-def parse_intrinsics(text: str | None) -> tuple[float, float, float, float] | None:
-    try:
-        return DataSettings.model_validate({"intrinsics": text}).intrinsics
-    except ValidationError:
-        raise PanoPoseError(f"--intrinsics {text}: write FX,FY,CX,CY in pixels, with positive focal lengths.") from None
 
 
 def keys_of(values: dict[str, Any], prefix: str = "") -> Iterator[str]:

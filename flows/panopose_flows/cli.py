@@ -52,10 +52,16 @@ Singles = Annotated[str | None, Parameter(help="A folder of unrelated panoramas,
 Workers = Annotated[int | None, Parameter(help="Training workers. The default is one for each GPU, else one.")]
 Gpu = Annotated[bool, Parameter(help="Fail if there is no GPU. GPUs that work are used unasked.")]
 Cpu = Annotated[bool, Parameter(help="Train on the CPU even if there is a GPU.")]
-Intrinsics = Annotated[str | None, Parameter(help="FX,FY,CX,CY in pixels, for a dash camera's video or folder.")]
+Intrinsics = Annotated[
+    str | None,
+    Parameter(help="A dash camera's calibration file, or FX,FY,CX,CY in pixels and any of OpenCV's distortion."),
+]
 Projection = Annotated[
-    Literal["equirectangular", "pinhole"] | None,
-    Parameter(help="What the footage is. equirectangular overrules the check that it is a whole sphere."),
+    Literal["equirectangular", "pinhole", "fisheye"] | None,
+    Parameter(
+        help="pinhole or fisheye for a dash camera, whose lens is then found from the footage. "
+        "equirectangular overrules the check that it is a whole sphere."
+    ),
 ]
 Mask = Annotated[
     str | None, Parameter(help="An image that is black where every frame is to be ignored, or a folder of one each.")

@@ -86,6 +86,17 @@ class Pinhole:
         return not (self.distortion or self.is_fisheye)
 
     @property
+    def coefficients(self) -> dict[str, float]:
+        """By OpenCV's names, with the zeros. The rational model's k4 to k6 are there only if they are used."""
+        names = "k1 k2 k3 k4" if self.is_fisheye else "k1 k2 p1 p2 k3" + " k4 k5 k6" * (len(self.distortion) > 5)
+        return dict(zip(names.split(), self.distortion + (0.0,) * 8, strict=False))
+
+    @property
+    def reach(self) -> float:
+        """Radians from the axis within which the coefficients hold, and other programs project as this does."""
+        return math.pi / 2 if self.is_ideal else min(_lens(self.distortion, self.is_fisheye).reach, math.pi / 2)
+
+    @property
     def pixel_angle(self) -> float:
         return 1 / self.fx
 

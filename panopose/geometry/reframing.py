@@ -9,6 +9,7 @@ import numpy as np
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole, pixel_rays
 
 LEVEL_ENOUGH = np.cos(np.radians(15))
+_WIDEST = np.tan(np.radians(60))
 
 
 def reframed(image: np.ndarray, source: Camera, target: Camera) -> np.ndarray:
@@ -38,6 +39,21 @@ def _sources(source: Pinhole, target: Pinhole) -> tuple[np.ndarray, np.ndarray]:
     """Where each of the target's pixels lies in the source, and whether within it."""
     pixels, inside = source.project(pixel_rays(target))
     return pixels.astype(np.float32), inside
+
+
+def undistorted(camera: Pinhole) -> Pinhole:
+    """The largest ideal view with the same focal length that the camera fills, up to 120° each way."""
+    if camera.is_ideal:
+        return camera
+    shares = np.linspace(0, 1, 65)
+    reaches = []
+    for axis, end in (0, 0), (1, 0), (0, 1), (1, 1):
+        border = np.insert(shares[:, None], axis, end, axis=1) * [camera.width, camera.height]
+        rays = camera.unproject(border)
+        tangent = np.min((2 * end - 1) * rays[:, axis] / rays[:, 2].clip(min=1e-6))
+        reaches.append(int(min(tangent, _WIDEST) * (camera.fx, camera.fy)[axis]))
+    left, top, right, bottom = reaches
+    return Pinhole(left + right, top + bottom, camera.fx, camera.fy, left, top)
 
 
 def look_up(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:

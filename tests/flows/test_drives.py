@@ -62,7 +62,7 @@ def test_track_needs_no_model_and_films_its_compositions(source, tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "--intrinsics"),
+        ({}, "--projection pinhole"),
         ({"intrinsics": "1,2,3"}, "FX,FY,CX,CY"),
         ({"variant": "hem-test", **DASH}, "--model"),
         ({"network_only": True, "run": "run", "exports": ["depth"], **DASH}, "needs tracked points"),

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from panopose.geometry.camera import CAMERAS, Pinhole, parameters, pixel_areas, pixel_centres, pixel_rays
-from panopose.geometry.reframing import reframed, reframed_mask
+from panopose.geometry.reframing import reframed, reframed_mask, undistorted
 
 LENSES = {
     "barrel": Pinhole(160, 90, 130, 128, 81, 44, (-0.25,)),
@@ -79,6 +79,13 @@ def test_reframing_follows_the_lens(camera):
     ideal = Pinhole(120, 80, 50, 50, 60, 40)
     shown, seen = reframed(pixel_rays(camera).astype(np.float32), camera, ideal), reframed_mask(None, camera, ideal)
     assert seen.mean() > 0.1 and np.median(np.abs(shown - pixel_rays(ideal))[seen]) < 1e-3
+
+
+@EVERY
+def test_the_undistorted_view_is_full_and_wastes_little(camera):
+    view = undistorted(camera)
+    assert view.is_ideal and reframed_mask(None, camera, view).all()
+    assert reframed_mask(None, view, camera).mean() > 0.5
 
 
 def test_an_ideal_cameras_parameters_are_what_they_were_before_lenses():

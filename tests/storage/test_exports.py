@@ -169,6 +169,42 @@ def test_pycolmap_reprojects_points_onto_their_colours(export, name, camera, kin
         assert np.allclose(image.projection_center(), rendered(camera)[0][int(image.name[0]), :3, 3])
 
 
+LENSES = {
+    "OPENCV": Pinhole(240, 150, 150.0, 160.0, 115.0, 80.0, (-0.25, 0.06, 0.004, -0.003)),
+    "FULL_OPENCV": Pinhole(240, 150, 150.0, 160.0, 115.0, 80.0, (0.1, 0.02, 0.004, -0.003, 0.01, 0.4)),
+    "OPENCV_FISHEYE": Pinhole(240, 150, 85.0, 85.0, 120.0, 75.0, (-0.04, 0.006), is_fisheye=True),
+}
+
+
+def refined_scene(kind):
+    """The footage has only a guess at the lens that tracking found."""
+    guess = Pinhole(240, 150, 130, 130, 120, 75)
+    return replace(true_scene(LENSES[kind]), sequence=Footage(guess, rendered(LENSES[kind])[1]))
+
+
+@pytest.mark.parametrize("kind", LENSES)
+def test_colmap_has_the_refined_lens_and_trainers_get_none(export, kind):
+    assert checked_colmap(export("colmap", refined_scene(kind))).cameras[1].model.name == kind
+    model = checked_colmap(export("colmap-pinhole", refined_scene(kind)))
+    assert model.cameras[1].model.name == "PINHOLE" and model.cameras[1].width > 240 and model.num_points3D() > 300
+
+
+@pytest.mark.parametrize("kind", LENSES)
+def test_nerfstudio_and_opensfm_have_the_lens_unless_they_lack_its_model(export, kind):
+    folder = export("nerfstudio", refined_scene(kind))
+    meta = json.loads((folder / "transforms.json").read_text())
+    is_fisheye, (points, colours) = meta["camera_model"] == "OPENCV_FISHEYE", read_ply(folder / "sparse_pc.ply")
+    names = ("k1", "k2", "k3", "k4") if is_fisheye else ("k1", "k2", "p1", "p2", "k3")
+    lens = Pinhole(*map(meta.get, ("w", "h", "fl_x", "fl_y", "cx", "cy")), [meta.get(k, 0) for k in names], is_fisheye)
+    assert lens.is_ideal if kind == "FULL_OPENCV" else lens == LENSES[kind]
+    frame = meta["frames"][2]
+    pixels = lens.project(transform(invert(np.array(frame["transform_matrix"])), points) * [1, -1, -1])[0]
+    assert colour_error(read(folder / frame["file_path"]), pixels, colours) < 1.5 * SAME_COLOUR
+    [theirs] = json.loads((export("opensfm", refined_scene(kind)) / "camera_models.json").read_text()).values()
+    assert theirs["projection_type"] == ("fisheye_opencv" if is_fisheye else "brown")
+    assert [theirs[name] for name in ("width", *names)] == [meta.get(name, 0) for name in ("w", *names)]
+
+
 def test_pinhole_views_show_what_a_camera_at_their_pose_would(export):
     folder = export("colmap-pinhole", replace(true_scene(), max_frames=1))
     camera = Pinhole(128, 128, 64, 64, 64, 64)

@@ -126,7 +126,7 @@ def _methods(study: Study, default: str | None = None) -> list[str]:
 
 def _reading(study: Study) -> list[str]:
     """What the study's `set` says of the footage."""
-    keys = ("data.intrinsics", "data.projection", "data.mask")
+    keys = ("data.intrinsics", "data.calibrated_size", "data.projection", "data.mask")
     return [f"{key}={as_text(study.set[key])}" for key in keys if key in study.set]
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from upath import UPath
 
 from panopose.errors import PanoPoseError
+from panopose.intrinsics import Stated
 from panopose.memory import keep_freed_memory
 from panopose.settings import Projection
 from panopose.tracking.result import Tracked
@@ -64,7 +65,7 @@ def track(
     run: str | None = None,
     network_only: bool = False,
     variant: str | None = None,
-    intrinsics: str | None = None,
+    intrinsics: Stated = None,
     projection: Projection | None = None,
     mask: str | None = None,
     gps: list[str] | str | None = None,

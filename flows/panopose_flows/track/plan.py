@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from panopose.errors import MissingWeights, PanoPoseError
-from panopose.settings import Projection, TrackSettings, check_camera_height, overridden, parse_intrinsics
+from panopose.intrinsics import Stated, read_intrinsics
+from panopose.settings import Projection, TrackSettings, check_camera_height, overridden
 from panopose.tracking.guide import Guide
 from panopose_flows.track.clip import Clip
 from panopose_flows.track.sources import check_one_camera, in_its_order, open_sources, unique_names
@@ -37,7 +38,7 @@ class TrackRequest:
     run: str | None
     network_only: bool
     variant: str | None
-    intrinsics: str | None
+    intrinsics: Stated
     projection: Projection | None
     mask: str | None
     gps: list[str] | None
@@ -117,7 +118,7 @@ def plan_track(request: TrackRequest) -> TrackPlan:
         raise PanoPoseError(f"--max-frames {request.max_frames}: an export needs a frame. Give 1 or more.")
     check_exports(exports)
     settings = overridden(TrackSettings, TrackSettings().model_dump(), request.overrides or [])
-    out, intrinsics = output_path(request.out), parse_intrinsics(request.intrinsics)
+    out, intrinsics = output_path(request.out), read_intrinsics(request.intrinsics, request.projection)
 
     gpx = _gpx_files(request)
 

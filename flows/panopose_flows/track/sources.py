@@ -10,7 +10,6 @@ from panopose.settings import Projection
 from panopose_flows.track.clip import Clip
 from panopose_storage.files import shown, to_path
 from panopose_storage.sources import Found, Intrinsics, Sequence, is_store, only_sequence, open_clips
-from panopose_storage.sources.lens import check_projection
 from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.picking import is_a_tour
 
@@ -44,11 +43,10 @@ def _opener(source: str) -> Callable[..., Found]:
     return _open_store if is_store(source) else open_clips
 
 
-def _open_store(source: str, intrinsics: Intrinsics | None, projection: Projection | None, mask: str | None) -> Found:
+def _open_store(source: str, _: Intrinsics | None, projection: Projection | None, mask: str | None) -> Found:
     """A store keeps its own cameras."""
     from panopose_storage.store import Store  # other footage need not wait for Zarr's import
 
-    check_projection(projection, intrinsics)
     sequences: list[Sequence] = [*Store.open(source).sequences] or [only_sequence(source, [])]
     return Found([one if mask is None else with_mask(one, mask) for one in sequences])
 

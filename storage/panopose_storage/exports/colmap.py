@@ -12,12 +12,12 @@ from panopose.geometry.camera import Camera, Pinhole, pixel_rays
 from panopose.geometry.pose import invert, pose_from
 from panopose.tracking.observations import Observations
 from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.dataset.images import Cut, uncut, write_images
+from panopose_storage.exports.dataset.images import Cut, write_images
 from panopose_storage.exports.scene import Scene, Show, phases
 
 MASK_ENDINGS = (".jpg.png", ".png")
 """COLMAP's, and that of most trainers."""
-PINHOLE, EQUIRECTANGULAR = 1, 17
+PINHOLE, OPENCV, OPENCV_FISHEYE, FULL_OPENCV, EQUIRECTANGULAR = 1, 4, 5, 6, 17
 CAMERA_ID = 1
 """Images and points count from 1 too."""
 YAWS_DEG = {-35: (0, 90, 180, -90), 0: (0, 90, 180, -90), 35: (45, 135, -135, -45)}
@@ -31,16 +31,16 @@ def export_colmap(scene: Scene, folder: Path, show: Show) -> None:
 
 
 def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
-    """Views that are cut from each panorama, for trainers that read no panoramas."""
-    if isinstance(scene.sequence.camera, Pinhole):
-        export_colmap(scene, folder, show)
-        return
+    """For trainers that read only ideal pinholes: views that are cut from each panorama, or undistorted frames."""
     choosing, writing = phases(show, 2)
+    if isinstance(scene.camera, Pinhole):
+        _write_project(scene, [one.undistorted() for one in choose_datasets(scene, choosing)], folder, writing)
+        return
     views = list(map(_views, choose_datasets(scene, choosing)))
-    _write_project(scene, views, folder, writing, _cutter(scene.sequence.camera, views[0].camera))
+    _write_project(scene, views, folder, writing, _cutter(scene.camera, views[0].camera))
 
 
-def _write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut = uncut) -> None:
+def _write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut | None = None) -> None:
     for_nerfstudio = isinstance(datasets[0].camera, Pinhole)  # it reads no panoramas from a COLMAP project
     write_images(scene, datasets, folder, show, MASK_ENDINGS, cut, reduced=for_nerfstudio)
     for part, dataset in enumerate(datasets):
@@ -55,10 +55,15 @@ def _write_model(dataset: Dataset, model: Path) -> None:
 
 
 def _camera(camera: Camera) -> bytes:
-    model, parameters = (
-        (PINHOLE, astuple(camera)[2:6]) if isinstance(camera, Pinhole) else (EQUIRECTANGULAR, astuple(camera))
-    )
+    model, parameters = _model(camera) if isinstance(camera, Pinhole) else (EQUIRECTANGULAR, astuple(camera))
     return struct.pack(f"<IiQQ{len(parameters)}d", CAMERA_ID, model, camera.width, camera.height, *parameters)
+
+
+def _model(camera: Pinhole) -> tuple[int, tuple[float, ...]]:
+    """COLMAP has the coefficients in OpenCV's order."""
+    radial = (FULL_OPENCV, 8) if len(camera.distortion) > 4 else (OPENCV, 4) if camera.distortion else (PINHOLE, 0)
+    model, count = (OPENCV_FISHEYE, 4) if camera.is_fisheye else radial
+    return model, (camera.fx, camera.fy, camera.cx, camera.cy, *(camera.distortion + (0.0,) * count)[:count])
 
 
 def _images(dataset: Dataset) -> Iterator[bytes]:

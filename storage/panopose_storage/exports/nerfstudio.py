@@ -19,7 +19,7 @@ T_CAMERA_OPENGL = np.diag([1.0, -1, -1, 1])
 
 def export_nerfstudio(scene: Scene, folder: Path, show: Show) -> None:
     choosing, writing = phases(show, 2)
-    datasets = choose_datasets(scene, choosing)
+    datasets = [one.undistorted(only_rational=True) for one in choose_datasets(scene, choosing)]
     has_masks = write_images(scene, datasets, folder, writing, [".png"], reduced=True)
     for part, dataset in enumerate(datasets):
         _write_part(dataset, part, folder, has_masks)
@@ -41,9 +41,13 @@ def _write_part(dataset: Dataset, part: int, folder: Path, has_masks: bool) -> N
 
 
 def _intrinsics(camera: Camera) -> dict[str, Any]:
-    w, h = camera.width, camera.height
+    w, h, lens = camera.width, camera.height, {}
     if isinstance(camera, Pinhole):
-        model, fx, fy, cx, cy = "OPENCV", camera.fx, camera.fy, camera.cx, camera.cy
+        model, lens = (
+            "OPENCV_FISHEYE" if camera.is_fisheye else "OPENCV",
+            {} if camera.is_ideal else camera.coefficients,
+        )
+        fx, fy, cx, cy = camera.fx, camera.fy, camera.cx, camera.cy
     else:
         model, fx, fy, cx, cy = "EQUIRECTANGULAR", w / 2, h, w / 2, h / 2
-    return {"camera_model": model, "fl_x": float(fx), "fl_y": float(fy), "cx": cx, "cy": cy, "w": w, "h": h}
+    return {"camera_model": model, "fl_x": float(fx), "fl_y": float(fy), "cx": cx, "cy": cy, "w": w, "h": h} | lens

@@ -19,9 +19,8 @@ CAMERA_ID = "panopose"
 
 def export_opensfm(scene: Scene, folder: Path, show: Show) -> None:
     choosing, writing = phases(show, 2)
-    datasets = choose_datasets(
-        scene, choosing, seeded=False
-    )  # it takes tracks for measurements, and has its own stereo
+    # It takes tracks for measurements, and has its own stereo.
+    datasets = [one.undistorted(only_rational=True) for one in choose_datasets(scene, choosing, seeded=False)]
     write_images(scene, datasets, folder, writing, [".jpg.png"])
     cameras = {CAMERA_ID: _camera(datasets[0].camera)}
     first_tracks = accumulate((len(dataset.points) for dataset in datasets), initial=0)
@@ -43,13 +42,13 @@ def _camera(camera: Camera) -> dict[str, Any]:
         return {"projection_type": "spherical", **size}
     # `perspective` has one focal length and no principal point.
     return {
-        "projection_type": "brown",
+        "projection_type": "fisheye_opencv" if camera.is_fisheye else "brown",
         **size,
         "focal_x": camera.fx / side,
         "focal_y": camera.fy / side,
         "c_x": (camera.cx - camera.width / 2) / side,
         "c_y": (camera.cy - camera.height / 2) / side,
-        **dict.fromkeys(("k1", "k2", "p1", "p2", "k3"), 0.0),
+        **camera.coefficients,
     }
 
 

@@ -18,7 +18,7 @@ NETWORK_TOLERANCE = 0.15
 def export_ply(scene: Scene, folder: Path, show: Show) -> None:
     clouds = list(map(Scene.cloud, scene.parts, phases(show, len(scene.parts))))
     if not any(clouds):
-        remedy = "Film while moving" + ", or add a --model" * scene.sequence.camera.wraps
+        remedy = "Film while moving" + ", or add a --model" * scene.camera.wraps
         raise PanoPoseError(f"{scene.sequence.location}: no point has a known depth for --export ply. {remedy}.")
     for part, cloud in enumerate(clouds):
         if cloud:

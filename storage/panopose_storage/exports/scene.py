@@ -14,7 +14,7 @@ from panopose.stereo.fusion import Cloud
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense import Dense
-from panopose_storage.sources.picking import Several
+from panopose_storage.sources.picking import Several, refined_camera
 from panopose_storage.sources.record import Sequence
 
 MAX_FRAMES = 300
@@ -48,6 +48,11 @@ class Scene:
     @property
     def parts(self) -> tuple[Scene, ...]:
         return self, *self.others
+
+    @property
+    def camera(self) -> Camera:
+        """At the footage's own size."""
+        return refined_camera(self.sequence, self.tracked)
 
     @property
     def depth_camera(self) -> Camera:

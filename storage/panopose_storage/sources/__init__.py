@@ -10,6 +10,7 @@ from typing import NoReturn, TypeAlias
 from upath import UPath
 
 from panopose.errors import PanoPoseError
+from panopose.intrinsics import Intrinsics, Stated, read_intrinsics
 from panopose.settings import Projection
 from panopose_storage.files import Entry, describe, reading, shown, to_path
 from panopose_storage.sources.data_sets.kitti import is_odometry, is_raw_drive, open_odometry, open_raw_drive
@@ -18,7 +19,7 @@ from panopose_storage.sources.data_sets.panosuncg import is_panosuncg, open_pano
 from panopose_storage.sources.data_sets.vo360 import is_360vo, open_360vo
 from panopose_storage.sources.folder import holds_frames, images_below, is_reduced_copy, open_folder, open_unrelated
 from panopose_storage.sources.images import IMAGE_KINDS, IMAGE_SUFFIXES
-from panopose_storage.sources.lens import EXPORT_REMEDY, Intrinsics, check_projection
+from panopose_storage.sources.lens import EXPORT_REMEDY
 from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.record import Found, Frame, Sequence
 from panopose_storage.sources.sphere import WholePanoramas, on_the_sphere
@@ -83,17 +84,18 @@ _OUTPUT_MARKS = [{"zarr.json"}, {"config.json", "panopose.log"}, {"config.json",
 
 def open_source(
     source: str | Path | UPath,
-    intrinsics: Intrinsics | None = None,
+    intrinsics: Stated = None,
     *,
     projection: Projection | None = None,
     mask: str | None = None,
 ) -> Found:
     """Every sequence of a video, folder or archive. It is an error if there is none.
 
-    With `intrinsics`, videos and folders are a pinhole camera's. KITTI keeps its own.
+    With `intrinsics`, or a dash camera's `projection`, videos and folders are a pinhole camera's. KITTI keeps its own.
     """
-    check_projection(projection, intrinsics)
-    found = _find(source, partial(_open, intrinsics=intrinsics, is_trusted=projection is not None))
+    found = _find(
+        source, partial(_open, intrinsics=read_intrinsics(intrinsics, projection), is_trusted=projection is not None)
+    )
     return found if mask is None else replace(found, sequences=[_masked(one, mask) for one in found.sequences])
 
 
@@ -124,7 +126,7 @@ def _find(source: str | Path | UPath, opener: _Opener) -> Found:
 
 def open_sequence(
     source: str | Path | UPath,
-    intrinsics: Intrinsics | None = None,
+    intrinsics: Stated = None,
     *,
     projection: Projection | None = None,
     mask: str | None = None,
@@ -135,7 +137,7 @@ def open_sequence(
 
 def open_clips(
     source: str | Path | UPath,
-    intrinsics: Intrinsics | None = None,
+    intrinsics: Stated = None,
     *,
     projection: Projection | None = None,
     mask: str | None = None,
@@ -143,8 +145,8 @@ def open_clips(
     """As `open_source`, but a folder with `frames/` is one sequence, whatever else is in it."""
     root = describe(path) if _exists(path := _source_path(source)) else None
     if root and images_below(root.inside, "frames"):
-        check_projection(projection, intrinsics)
-        own = on_the_sphere(open_folder(root, root.inside, path.name, intrinsics), is_trusted=projection is not None)
+        folder = open_folder(root, root.inside, path.name, read_intrinsics(intrinsics, projection))
+        own = on_the_sphere(folder, is_trusted=projection is not None)
         return Found([own if mask is None else _masked(own, mask)])
     return open_source(source, intrinsics, projection=projection, mask=mask)
 

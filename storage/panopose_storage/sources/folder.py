@@ -14,7 +14,8 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import both
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Calibration, Camera
+from panopose.intrinsics import Intrinsics
 from panopose_storage.files import Entry, digest, natural_key, of_each, shown, to_path
 from panopose_storage.sources.images import (
     IMAGE_KINDS,
@@ -29,7 +30,7 @@ from panopose_storage.sources.images import (
     read_range,
     time_taken,
 )
-from panopose_storage.sources.lens import Intrinsics, camera_of, check_size, panoramic_camera
+from panopose_storage.sources.lens import camera_of, check_size, panoramic_camera
 from panopose_storage.sources.masks import (
     MaskFiles,
     Masks,
@@ -73,6 +74,7 @@ class ImageFolder:
     """By the frame's stem: files of the same picture, of which only the alpha is read."""
     depths: tuple[DepthFiles, ...] = ()
     """They are no part of `stamp`, by which runs resume: training does not depend on them."""
+    calibration: Calibration = Calibration.FIXED
     is_video = False
 
     @property
@@ -123,7 +125,10 @@ def open_folder(folder: Entry, inside: list[Entry], name: str, intrinsics: Intri
         camera = panoramic_camera(image_sizes(frames))
     check_several(folder.path, frames)
     sequence = _of_the_user(folder.path, name, camera, frames, inside, listing)
-    return replace(sequence, stamp=digest(sequence.stamp, *map(float, intrinsics))) if intrinsics else sequence
+    if not intrinsics:
+        return sequence
+    stamp = digest(sequence.stamp, *intrinsics.stamp((camera.width, camera.height)))
+    return replace(sequence, stamp=stamp, calibration=intrinsics.calibration)
 
 
 def open_unrelated(folder: Entry, inside: list[Entry], name: str) -> ImageFolder:

@@ -1,29 +1,30 @@
-"""Which camera took frames of a given size: a panoramic one, or a pinhole one whose intrinsics are known."""
+"""Which camera took frames of a given size: a panoramic one, or a pinhole one, as stated or guessed."""
 
 import math
+from dataclasses import replace
 from statistics import median_low
-from typing import TypeAlias
 
+import numpy as np
 from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera, Equirectangular, Pinhole
-from panopose.settings import Projection
+from panopose.intrinsics import Intrinsics
 from panopose_storage.files import shown
 
 MAX_WIDTH, MAX_HEIGHT = 16384, 8192
 MIN_WIDTH = 64
 EXPORT_REMEDY = "Export it as equirectangular (2:1) footage with the camera's own software."
-PINHOLE_REMEDY = "For a dash camera, give --intrinsics FX,FY,CX,CY."
+PINHOLE_REMEDY = "For a dash camera, give --projection pinhole."
 TOO_LARGE = f"is past the limit of {MAX_WIDTH}×{MAX_HEIGHT} pixels. Reduce it first."
-Intrinsics: TypeAlias = tuple[float, float, float, float]
-"""fx, fy, cx, cy in the source's own pixels, with pixel centres at integers, as OpenCV and KITTI have them."""
 
 _MIN_HEIGHT = 32
-_FIELD_DEG = (5, 160)
+_FIELD_DEG = (5, 175)
 _OFF_CENTRE = 0.23
 """The share of the width by which cx may miss the middle. Mixing up 720p, 1080p and 4K puts it further off."""
-_REMEDY = "Give --intrinsics as FX,FY,CX,CY in pixels of this footage, upright."
+_LEAST_REACH = 0.5
+"""Of the way from the middle to the side. A lens's polynomial that folds back sooner is not this camera's."""
+_REMEDY = "Give --intrinsics in pixels of this footage, upright, or only --projection pinhole."
 
 
 class NotTwoToOne(Equirectangular):
@@ -33,16 +34,9 @@ class NotTwoToOne(Equirectangular):
         return NotTwoToOne(width, height or width // 2)
 
 
-def check_projection(projection: Projection | None, intrinsics: Intrinsics | None) -> None:
-    if projection == Pinhole.model and intrinsics is None:
-        raise PanoPoseError(f"--projection pinhole: the camera's focal length is needed too. {_REMEDY}")
-    if projection == Equirectangular.model and intrinsics is not None:
-        raise PanoPoseError("--projection equirectangular: --intrinsics describes a pinhole camera. Leave one out.")
-
-
 def camera_of(path: UPath, size: tuple[int, int], intrinsics: Intrinsics | None) -> Camera:
     if intrinsics is not None:
-        return checked_pinhole(path, size, intrinsics, _REMEDY)
+        return _checked(path, size, intrinsics, _REMEDY)
     return panoramic_camera({path: size})
 
 
@@ -56,21 +50,30 @@ def panoramic_camera(sizes: dict[UPath, tuple[int, int]]) -> Equirectangular:
     return NotTwoToOne(*median_low(sizes.values()))
 
 
-def pinhole(size: tuple[int, int], intrinsics: Intrinsics) -> Pinhole:
-    fx, fy, cx, cy = map(float, intrinsics)
-    return Pinhole(*size, fx, fy, cx + 0.5, cy + 0.5)
+def pinhole(size: tuple[int, int], numbers: tuple[float, ...]) -> Pinhole:
+    """From a data set's fx, fy, cx, cy."""
+    return Intrinsics(numbers).camera(size)
 
 
-def checked_pinhole(path: UPath, size: tuple[int, int], intrinsics: Intrinsics, remedy: str) -> Pinhole:
+def checked_pinhole(path: UPath, size: tuple[int, int], numbers: tuple[float, ...], remedy: str) -> Pinhole:
+    return _checked(path, size, Intrinsics(numbers), remedy)
+
+
+def _checked(path: UPath, size: tuple[int, int], intrinsics: Intrinsics, remedy: str) -> Pinhole:
     width, height = size
     check_not_too_large(path, width, height)
     if width < MIN_WIDTH or height < _MIN_HEIGHT:
         raise PanoPoseError(
             f"{shown(path)}: {width}×{height} is too small. Give frames of at least {MIN_WIDTH}×{_MIN_HEIGHT} pixels."
         )
-    if problem := _problem(width, height, *intrinsics):
+    camera = intrinsics.camera(size)
+    if intrinsics.size and not has_shape(intrinsics.size, camera):
+        problem: str | None = "they were calibrated on {}×{}, which is another shape".format(*intrinsics.size)
+    else:
+        problem = _problem(camera) if intrinsics.numbers else None
+    if problem:
         raise PanoPoseError(f"{shown(path)}: the intrinsics do not fit frames of {width}×{height}: {problem}. {remedy}")
-    return pinhole(size, intrinsics)
+    return camera
 
 
 def check_not_too_large(path: UPath, width: int, height: int) -> None:
@@ -104,10 +107,18 @@ def check_shape(path: UPath, size: tuple[int, int], camera: Camera) -> None:
         )
 
 
-def _problem(width: int, height: int, fx: float, fy: float, cx: float, cy: float) -> str | None:
+def _problem(camera: Pinhole) -> str | None:
+    width, height, fx, fy, cx, cy = camera.width, camera.height, camera.fx, camera.fy, camera.cx - 0.5, camera.cy - 0.5
     if not (0 < fx < math.inf and 0.5 <= fy / fx <= 2):
         return f"the focal lengths {fx:g} and {fy:g} are not positive and alike"
-    if not _FIELD_DEG[0] <= (field := 2 * math.degrees(math.atan(width / 2 / fx))) <= _FIELD_DEG[1]:
+    centred = replace(camera, cx=0, cy=0)
+    if (
+        centred.project(np.array([np.sin(camera.reach), 0, np.cos(camera.reach) + 1e-3]))[0][0]
+        < _LEAST_REACH * width / 2
+    ):
+        return f"a focal length of {fx:g} pixels and this distortion leave most of the picture without a direction"
+    field = 2 * math.degrees(math.acos(centred.unproject(np.array([width / 2, 0]))[2]))
+    if not _FIELD_DEG[0] <= field <= _FIELD_DEG[1]:
         return f"a focal length of {fx:g} pixels makes the view {field:.0f}° wide"
     if not (abs(cx / width - 0.5) <= _OFF_CENTRE and 0 <= cy <= height):  # the sky is often cropped away
         return f"the principal point ({cx:g}, {cy:g}) is far from their centre"

@@ -33,6 +33,13 @@ class Several:
         return f"{first} and {len(others)} more" if others else first
 
 
+def refined_camera(footage: Sequence | Several, tracked: Tracked) -> Camera:
+    """At the footage's own size, with the lens that tracking found."""
+    own = footage.camera
+    is_kept = own.wraps or own.resized(tracked.camera.width) == tracked.camera
+    return own if is_kept else tracked.camera.resized(own.width, own.height)
+
+
 def tracked_frames(
     footage: Sequence | Several, tracked: Tracked, width: int | None, places: Iterable[int]
 ) -> Iterator[Frame]:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from upath import UPath
 
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Calibration, Camera
 from panopose.settings import DepthKind
 
 Side: TypeAlias = Literal["train", "validation", "test", "unused"]
@@ -68,6 +68,10 @@ class Sequence(Protocol):
     @property
     def camera(self) -> Camera:
         """At the source's own resolution."""
+
+    @property
+    def calibration(self) -> Calibration:
+        """Where the intrinsics of `camera` come from."""
 
     @property
     def camera_height(self) -> float | None:

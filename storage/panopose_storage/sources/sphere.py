@@ -36,7 +36,7 @@ _GPANO = (
 _ONE_EYE = "Cut out one eye, or export it as monoscopic 360° footage."
 _UNCROPPED = "Export the whole sphere, or give photos with GPano tags that say where they lie."
 _REMEDIES = {
-    Layout.VR180: "Only whole spheres are read. Export one eye as a flat view, and give --intrinsics FX,FY,CX,CY.",
+    Layout.VR180: "Only whole spheres are read. Export one eye as a flat view, and give --projection pinhole.",
     Layout.SIDE_BY_SIDE: _ONE_EYE,
     Layout.TWO_EYES: "Only whole spheres are read. If each half is one, cut one out.",
     Layout.TOP_BOTTOM: _ONE_EYE,

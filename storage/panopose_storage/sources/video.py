@@ -13,9 +13,10 @@ import numpy as np
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Calibration, Camera
+from panopose.intrinsics import Intrinsics
 from panopose_storage.files import Entry, digest, shown, to_path
-from panopose_storage.sources.lens import EXPORT_REMEDY, Intrinsics, camera_of, check_not_too_large
+from panopose_storage.sources.lens import EXPORT_REMEDY, PINHOLE_REMEDY, camera_of, check_not_too_large
 from panopose_storage.sources.masks import Masks, masks_beside_video
 from panopose_storage.sources.record import Frame
 from panopose_storage.sources.timeline import Timeline, check_whole, decode, opened, packets_of, read_timeline
@@ -65,6 +66,7 @@ class Video:
     stamp: str
     masks: Masks
     is_untagged_hd: bool
+    calibration: Calibration = Calibration.FIXED
     is_video, camera_height, has_sparse_range, is_unbroken = True, None, False, False
 
     @property
@@ -164,11 +166,12 @@ def open_video(file: Entry, _: list[Entry], name: str, intrinsics: Intrinsics | 
         raise PanoPoseError(f"{shown(file.path)}: {cause}. Give a longer video, or export it again.")
     is_sideways = _quarter_turns(first_two[0], is_panorama=not intrinsics) % 2
     camera = camera_of(file.path, (size[1], size[0]) if is_sideways else size, intrinsics)
-    stamp = digest(file.stamp, *map(float, intrinsics or ()), *masks.stamps(), *["sRGB"] * _needs_mapping(first_two[0]))
+    lens = intrinsics.stamp((camera.width, camera.height)) if intrinsics else []
+    stamp = digest(file.stamp, *lens, *masks.stamps(), *["sRGB"] * _needs_mapping(first_two[0]))
     length = max(length or len(read_timeline(file.path).times), 2)
-    return Video(
-        name, file.path, camera, length, stamp, masks.checked(file.path.parent, camera), _is_untagged_hd(first_two[0])
-    )
+    masks = masks.checked(file.path.parent, camera)
+    calibration = intrinsics.calibration if intrinsics else Calibration.FIXED
+    return Video(name, file.path, camera, length, stamp, masks, _is_untagged_hd(first_two[0]), calibration)
 
 
 def _name(index: int) -> str:
@@ -189,8 +192,7 @@ def _stored_size(path: UPath, container: InputContainer, *, is_panorama: bool) -
     width, height = sizes[0]
     if is_panorama and sizes.count(sizes[0]) > 1 and width != 2 * height:
         raise PanoPoseError(
-            f"{shown(path)}: this is unstitched footage with a track for each lens. {EXPORT_REMEDY} "
-            "For a dash camera, give --intrinsics FX,FY,CX,CY."
+            f"{shown(path)}: this is unstitched footage with a track for each lens. {EXPORT_REMEDY} {PINHOLE_REMEDY}"
         )
     check_not_too_large(path, width, height)
     return width, height

@@ -6,12 +6,13 @@ from itertools import filterfalse
 from typing import Any
 
 from panopose.errors import PanoPoseError
+from panopose.geometry.camera import Calibration
+from panopose.intrinsics import Stated, read_intrinsics
 from panopose.settings import Projection
 from panopose_storage.files import digest, shown, to_path
-from panopose_storage.sources import Found, Intrinsics, is_store, only_sequence, open_singles, open_source
+from panopose_storage.sources import Found, is_store, only_sequence, open_singles, open_source
 from panopose_storage.sources.data_sets.kitti_lists import ListedFrame, drive_of, drives_in, is_list, read_lists
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.lens import check_projection, pinhole
 from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.record import Listing, Sequence, unwrapped
 from panopose_storage.store import Store
@@ -84,7 +85,7 @@ def take_in(
     sources: list[str],
     test: list[str] | None = None,
     singles: str | None = None,
-    intrinsics: Intrinsics | None = None,
+    intrinsics: Stated = None,
     projection: Projection | None = None,
     mask: str | None = None,
 ) -> Intake:
@@ -93,9 +94,9 @@ def take_in(
         raise PanoPoseError("No source was given. Name a video, a folder of frames or a store.")
     intake = Intake(sources, test or [], singles, test_is_named=bool(test))
     left_out: dict[str, tuple[str, str]] = {}
+    lens = read_intrinsics(intrinsics, projection)
 
     def add(source: str) -> None:
-        check_projection(projection, intrinsics)
         if is_store(source):
             if mask is not None:
                 raise PanoPoseError(
@@ -104,7 +105,7 @@ def take_in(
             store = intake.stores[source] = Store.open(source)
             found = Found(list(store.sequences), store.skipped)
         else:
-            found = open_source(source, intrinsics, projection=projection, mask=mask)
+            found = open_source(source, lens, projection=projection, mask=mask)
         left_out.update(_add(intake, source, found))
 
     for source in filterfalse(is_list, intake.test_sources):
@@ -128,16 +129,16 @@ def take_in(
         intake.singles[unrelated.location] = unrelated
         _keep_apart(intake, unrelated.location)
     _check_one_kind([*intake.sequences.values(), *intake.singles.values()])
-    if intrinsics:
-        _check_one_size(intake.sequences.values(), intrinsics)
+    if lens and not lens.size:
+        _check_one_size(intake.sequences.values())
     return intake
 
 
 def open_stored(
-    store: str, intrinsics: Intrinsics | None = None, *, projection: Projection | None = None, mask: str | None = None
+    store: str, intrinsics: Stated = None, *, projection: Projection | None = None, mask: str | None = None
 ) -> Sequence:
     """What `open_sequence` is to other sources. A store keeps its own camera."""
-    check_projection(projection, intrinsics)
+    read_intrinsics(intrinsics, projection)
     sequence = only_sequence(store, list(Store.open(store).sequences))
     return sequence if mask is None else with_mask(sequence, mask)
 
@@ -213,9 +214,9 @@ def _check_one_kind(sequences: list[Sequence]) -> None:
         )
 
 
-def _check_one_size(sequences: Iterable[Sequence], intrinsics: Intrinsics) -> None:
+def _check_one_size(sequences: Iterable[Sequence]) -> None:
     sized = (((one.camera.width, one.camera.height), one) for one in sequences)
-    places = {size: one.location for size, one in sized if one.camera == pinhole(size, intrinsics)}
+    places = {size: one.location for size, one in sized if one.calibration == Calibration.GIVEN}
     if len(places) > 1:
         first, second = [f"{location} is {width}×{height}" for (width, height), location in places.items()][:2]
         raise PanoPoseError(

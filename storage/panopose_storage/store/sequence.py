@@ -21,7 +21,7 @@ from zarr.codecs import BloscCodec
 
 from panopose.errors import PanoPoseError
 from panopose.frames.picture import both
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Calibration, Camera
 from panopose.tracking.result import Tracked
 from panopose_storage.files import digest, replacing, shown
 from panopose_storage.sources.record import Frame, resize_image, resize_mask, resize_range, resize_sparse
@@ -40,7 +40,7 @@ class StoredSequence:
     store: UPath
     summary: Summary
     people: People | None = None
-    is_video = False
+    is_video, calibration = False, Calibration.FIXED
 
     def __hash__(self) -> int:
         return hash(self.summary.content)

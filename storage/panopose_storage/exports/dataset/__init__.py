@@ -7,8 +7,9 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import invert, transform
+from panopose.geometry.reframing import undistorted
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.exports.dense.seeds import starting_points
@@ -67,6 +68,14 @@ class Dataset:
         renumbered = replace(observations, track=track.astype(np.int32))
         return replace(self, points=self.points[rows], colours=self.colours[rows], observations=renumbered)
 
+    def undistorted(self, only_rational: bool = False) -> "Dataset":
+        """For a program that knows no lens, or none with a denominator."""
+        own = self.camera
+        if not isinstance(own, Pinhole) or own.is_ideal or (only_rational and "k6" not in own.coefficients):
+            return self
+        ideal = undistorted(own)
+        return replace(self, camera=ideal).keeping(self.observations[ideal.project(self.observations.ray)[1]])
+
 
 def choose_datasets(scene: Scene, show: Show, seeded: bool = True) -> list[Dataset]:
     """One for each part. No two images have the same name."""
@@ -77,13 +86,16 @@ def choose_datasets(scene: Scene, show: Show, seeded: bool = True) -> list[Datas
 
 
 def _dataset(scene: Scene, places: np.ndarray, stems: dict[int, str], show: Show, seeded: bool) -> Dataset:
-    camera, frames = scene.sequence.camera, [scene.tracked.frames[place] for place in places]
+    camera, frames = scene.camera, [scene.tracked.frames[place] for place in places]
     points, colours, seen = starting_points(scene, places, show, seeded)
     T_world_camera = scene.tracked.T_world_camera[places]
     own = [stems[place] for place in places]
     dataset = Dataset(camera, places.tolist(), frames, own, T_world_camera, points, colours, seen)
     # A point that projects just across the seam from its observation would seem to be a whole width off.
-    return dataset.keeping(seen[dataset.errors() < camera.width / 2])
+    is_near = dataset.errors() < camera.width / 2
+    if isinstance(camera, Pinhole):
+        is_near &= seen.ray[:, 2] > np.cos(camera.reach)
+    return dataset.keeping(seen[is_near])
 
 
 def _shared(seen: Observations) -> Observations:

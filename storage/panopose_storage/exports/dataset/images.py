@@ -11,6 +11,8 @@ import numpy as np
 import simplejpeg
 
 from panopose.frames.picture import both
+from panopose.geometry.camera import Camera
+from panopose.geometry.reframing import reframed
 from panopose_storage.exports.dataset import Dataset
 from panopose_storage.exports.dense import PEOPLE
 from panopose_storage.exports.scene import Scene, Show
@@ -26,8 +28,8 @@ Cut: TypeAlias = Callable[[np.ndarray], Iterable[np.ndarray]]
 """Turns a frame, or its mask, into the images that stand for it."""
 
 
-def uncut(image: np.ndarray) -> list[np.ndarray]:
-    return [image]
+def _whole(own: Camera, exported: Camera) -> Cut:
+    return lambda image: [image if exported == own else reframed(image, own, exported)]
 
 
 def write_images(
@@ -36,7 +38,7 @@ def write_images(
     folder: Path,
     show: Show,
     mask_endings: Sequence[str],
-    cut: Cut = uncut,
+    cut: Cut | None = None,
     reduced: bool = False,
 ) -> bool:
     """Write `images/`, and `masks/` for all of them or for none. Returns whether there are masks.
@@ -48,6 +50,7 @@ def write_images(
         for place, stem in zip(dataset.places, dataset.stems, strict=True):
             stems.setdefault(place, []).append(stem)
     halvings = max(0, math.ceil(math.log2(max(camera.width, camera.height) / NERFSTUDIO_SIDE))) * reduced
+    cut = cut or _whole(scene.camera, camera)
     masks, unmasked = _Masks(scene, cut, halvings), list[str]()
 
     def write(kind: str, names: list[str], sizes: Iterable[bytes]) -> None:
@@ -80,7 +83,7 @@ def _labelled_frames(scene: Scene, chosen: Container[int]) -> Iterator[tuple[int
     """With their places. Part by part, at the source's resolution."""
     for part in scene.parts:
         places = [place for place in part.segment.frames.tolist() if place in chosen]
-        frames = tracked_frames(scene.sequence, scene.tracked, scene.sequence.camera.width, places)
+        frames = tracked_frames(scene.sequence, scene.tracked, scene.camera.width, places)
         yield from zip(places, frames, part.dense.labels(places), strict=True)
 
 
@@ -88,7 +91,7 @@ class _Masks:
     """A source's frames without people mostly share one mask, which is cut and encoded once."""
 
     def __init__(self, scene: Scene, cut: Cut, halvings: int) -> None:
-        self.tracked, self.camera, self.cut, self.halvings = scene.tracked, scene.sequence.camera, cut, halvings
+        self.tracked, self.camera, self.cut, self.halvings = scene.tracked, scene.camera, cut, halvings
         self.ego_mask: np.ndarray | None = None
         self.resized: np.ndarray | None = None
         self.last = np.zeros(0, bool)

@@ -18,7 +18,7 @@ from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense.kept import KeptFrames, packed, poses_digest, unpacked
 from panopose_storage.exports.dense.pipeline import Job, Reader, Step, pipelined
 from panopose_storage.files import Location, digest
-from panopose_storage.sources.picking import Several, tracked_frames
+from panopose_storage.sources.picking import Several, refined_camera, tracked_frames
 from panopose_storage.sources.record import Frame, Sequence, resize_image, resize_mask
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Dense:
         return tracked_frames(self.sequence, self.tracked, self._camera_at(max(self.width, MASK_WIDTH)).width, places)
 
     def _camera_at(self, width: int) -> Camera:
-        return self.sequence.camera.resized(min(width, self.tracked.camera.width))
+        return refined_camera(self.sequence, self.tracked).resized(min(width, self.tracked.camera.width))
 
     @property
     def _segment(self) -> Segment:

@@ -18,7 +18,7 @@ from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose_storage.files import Entry, describe, digest, list_folder, of_each, shown
 from panopose_storage.sources.data_sets.kitti_depth import of_benchmark, of_scans, scans_in
 from panopose_storage.sources.folder import ImageFolder, check_several, folder_of, images_among, masks_among, one_size
-from panopose_storage.sources.lens import Intrinsics, checked_pinhole, has_shape
+from panopose_storage.sources.lens import checked_pinhole, has_shape
 from panopose_storage.sources.record import Found, Listing
 from panopose_storage.tables import is_heading, read_fields, read_labelled, read_table
 from panopose_storage.trajectory import read_kitti
@@ -164,7 +164,7 @@ def _find_footage(drive: UPath, folders: dict[int, UPath]) -> _Footage:
     raise PanoPoseError(f"{shown(next(iter(folders.values())))}: no numbered frames in it. {COPY_AGAIN}")
 
 
-def _read_projection(path: UPath, label: str) -> tuple[Intrinsics, np.ndarray]:
+def _read_projection(path: UPath, label: str) -> tuple[tuple[float, ...], np.ndarray]:
     """From a rectified `P = K [I t]`: the intrinsics and `T_camera_reference`. Camera 0 is the reference."""
     P = read_labelled(path, label, 12, COPY_AGAIN).reshape(3, 4)
     (fx, _, cx), (_, fy, cy) = P[:2, :3].tolist()
@@ -234,7 +234,7 @@ def _frame_folders(entry: Entry, inside: list[Entry]) -> dict[int, UPath]:
     return {int(folder.name[-1]): folder / "data" for folder in cameras if (folder / "data").is_dir()}
 
 
-def _cameras(calibration: UPath, footage: _Footage, intrinsics: Intrinsics) -> tuple[Pinhole, Pinhole]:
+def _cameras(calibration: UPath, footage: _Footage, intrinsics: tuple[float, ...]) -> tuple[Pinhole, Pinhole]:
     """At the size of the frames, which may have been reduced, and at the size that the calibration holds for."""
     width, height = map(round, read_labelled(calibration, f"S_rect_0{footage.camera}", 2, COPY_AGAIN).tolist())
     camera, size = checked_pinhole(calibration, (width, height), intrinsics, COPY_AGAIN), one_size(footage.frames)
