@@ -54,8 +54,8 @@ class Intrinsics:
 
     def stamp(self, size: tuple[int, int]) -> list[Any]:
         """Changes with the camera for frames of this size. Of an ideal lens, it is the four numbers."""
-        numbers = [*map(float, self.numbers[:4]), *self.camera(size).distortion] or ["guessed"]
-        return numbers + ["fisheye"] * self.is_fisheye + [self.size] * (self.size not in (None, size))
+        numbers: list[Any] = [*map(float, self.numbers[:4]), *self.camera(size).distortion]
+        return (numbers or ["guessed"]) + ["fisheye"] * self.is_fisheye + [self.size] * (self.size not in (None, size))
 
 
 Stated: TypeAlias = Intrinsics | Iterable[float] | str | PathLike[str] | None

@@ -139,7 +139,8 @@ class _Lens:
     def __init__(self, distortion: tuple[float, ...], is_fisheye: bool) -> None:
         k = distortion + (0.0,) * 8
         self.is_fisheye, self.tangential = is_fisheye, (0.0, 0.0) if is_fisheye else k[2:4]
-        self.above, self.below = (k[:4], ()) if is_fisheye else ((k[0], k[1], k[4]), k[5:8])
+        self.above = k[:4] if is_fisheye else (k[0], k[1], k[4])
+        self.below = () if is_fisheye else k[5:8]
         angles = np.linspace(0, np.radians(120 if is_fisheye else 85), 8 * self._SAMPLES)
         radii = self._radius(angles)
         decentring = 3 * math.hypot(*self.tangential) * np.tan(angles) ** 2  # at most; `ray` needs it to grow slower

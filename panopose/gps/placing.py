@@ -82,7 +82,8 @@ def _accuracy(tracked: Tracked, part: Segment) -> float | None:
     """At best, that of the metres which it has already."""
     if not tracked.is_metric or part.camera_height is None:
         return None
-    return HEIGHT_ACCURACIES[-1 if part.unsure_metres or tracked.network_unit else 0]
+    is_rough = part.unsure_metres or tracked.network_unit or (tracked.main_lens and tracked.main_lens.is_doubtful)
+    return HEIGHT_ACCURACIES[-1 if is_rough else 0]
 
 
 def _of_photos(records: list[FrameRecord], places: range, fixes: Fixes) -> _Source:

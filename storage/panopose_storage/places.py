@@ -11,7 +11,7 @@ import numpy as np
 
 from panopose.errors import PanoPoseError
 from panopose.frames.motion import Motion
-from panopose.geometry.camera import Equirectangular
+from panopose.geometry.camera import Calibration, Equirectangular
 from panopose.settings import DataSettings
 from panopose.stereo.ranges import RangeMap
 from panopose.training.labels import LABEL, reduced
@@ -52,6 +52,7 @@ class Places:
     camera = Equirectangular(512, 256)
     camera_height = None
     is_video = has_sparse_range = is_unbroken = False
+    calibration = Calibration.FIXED
 
     @property
     def length(self) -> int:

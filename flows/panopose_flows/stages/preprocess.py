@@ -14,11 +14,14 @@ from panopose.errors import MissingWeights, PanoPoseError, StorageError
 from panopose.evaluation.pose_check import Finding
 from panopose.frames.motion import Motion
 from panopose.frames.picture import Picture
+from panopose.geometry.camera import Calibration, Camera
 from panopose.memory import keep_freed_memory
-from panopose.settings import DataSettings
+from panopose.settings import DataSettings, TrackSettings
 from panopose.tracking.guide import SiteNetwork
-from panopose.tracking.result import FrameRecord, Tracked
+from panopose.tracking.result import FrameRecord, LensFit, Tracked
+from panopose.tracking.verdict import lens_sentence
 from panopose_flows.runtime.terminal import console, progress_bar
+from panopose_storage.calibrating import Calibrated, check_shown, surest_lens
 from panopose_storage.files import to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.runs.folder import output_path
@@ -75,6 +78,7 @@ def _stored(intake: Intake, out: str, settings: DataSettings, progress: Progress
         drafts = [Draft(store.path, sequence, settings) for sequence in intake.sequences.values()]
         drafts += [Draft(store.path, unrelated, settings, is_singles=True) for unrelated in intake.singles.values()]
         finished = _with_tours_joined([(draft, _finished(draft)) for draft in drafts], intake)
+        finished = _with_lenses(finished)
         unchecked = [draft for draft, summary in finished if not (summary and summary.pose_convention)]
         _check_poses([draft.source for draft in unchecked if not draft.is_singles], intake, settings)
         written = _write([draft for draft, summary in finished if summary is None], intake, progress)
@@ -88,6 +92,27 @@ def _stored(intake: Intake, out: str, settings: DataSettings, progress: Progress
         )
         update.prune(store, keep={summary.group for _, summary in summaries})
     return store
+
+
+def _with_lenses(drafts: list[tuple[Draft, Summary | None]]) -> list[tuple[Draft, Summary | None]]:
+    """Clips of one size and with the same intrinsics are one camera's. Those that are stored keep what they have."""
+    cameras, lenses = dict[Camera, list[tuple[Sequence, Summary | None]]](), dict[str, LensFit]()
+    for draft, summary in drafts:
+        if draft.source.calibration != Calibration.FIXED:
+            cameras.setdefault(draft.source.camera, []).append((draft.source, summary))
+    for camera, clips in cameras.items():
+        new = [(clip, range(clip.length)) for clip, summary in clips if summary is None]
+        known = (summary.lens for _, summary in clips if summary)
+        if lens := surest_lens(new, TrackSettings().width, known, console.print):
+            check_shown(lens, clips[0][0].location)
+            console.print(f"{clips[0][0].name}: " * (len(cameras) > 1) + lens_sentence(lens, camera.width))
+            lenses |= {clip.location: lens for clip, _ in new}
+    return [
+        (replace(draft, source=Calibrated(draft.source, lens)), None)
+        if (lens := lenses.get(draft.source.location))
+        else (draft, summary)
+        for draft, summary in drafts
+    ]
 
 
 def _with_tours_joined(

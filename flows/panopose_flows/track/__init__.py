@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from upath import UPath
 
 from panopose.errors import PanoPoseError
+from panopose.geometry.camera import Calibration
 from panopose.intrinsics import Stated
 from panopose.memory import keep_freed_memory
 from panopose.settings import Projection
@@ -22,6 +23,7 @@ from panopose_flows.track.folder import CLIPS, TrackFolder, claim_folder
 from panopose_flows.track.joining import joined, on_earth
 from panopose_flows.track.plan import NO_GPS, TrackPlan, TrackRequest, plan_track
 from panopose_flows.track.writing import stamp_of, write_results
+from panopose_storage.calibrating import Calibrated, check_shown, surest_lens
 from panopose_storage.files import Location, matching, remove_below
 from panopose_storage.tracked import load_tracked, save_tracked
 
@@ -122,6 +124,7 @@ def _each_clip(plan: TrackPlan, folder: TrackFolder, track_each: Tracker) -> tup
     failures = dict[str, str]()
     for failure in plan.failures:
         console.print(f"Leaving out {failure}")
+    plan, done = _with_one_lens(plan, done)
     if done:
         console.print(f"Resuming from the poses{f' of {len(done)} of the sources' * plan.is_several} in {plan.out}.")
     for clip, result in track_each(plan, [clip for clip in plan.clips if clip.name not in done]):
@@ -138,6 +141,20 @@ def _each_clip(plan: TrackPlan, folder: TrackFolder, track_each: Tracker) -> tup
     return plan, [done[clip.name] for clip in plan.clips]
 
 
+def _with_one_lens(plan: TrackPlan, done: dict[str, Tracked]) -> tuple[TrackPlan, dict[str, Tracked]]:
+    """Clips share a camera, and a network needs it from the first frame. Results through another lens are dropped."""
+    if plan.clip.sequence.calibration == Calibration.FIXED or not (plan.is_several or plan.model):
+        return plan, done
+    waiting = [(clip.sequence, clip.indices) for clip in plan.clips if clip.name not in done]
+    lens = surest_lens(waiting, plan.clip.camera.width, (kept.lens for kept in done.values()), console.print)
+    if lens is None:
+        return plan, done
+    if plan.variant:
+        check_shown(lens, plan.footage.location)
+    alike = (name for name, kept in done.items() if (kept.lens or kept).camera == lens.camera)
+    return replace(plan, lens=lens), {name: replace(done[name], lens=lens) for name in alike}
+
+
 def attempt(plan: TrackPlan) -> Attempt:
     """Of the plan's first clip."""
     try:
@@ -150,6 +167,8 @@ def attempt(plan: TrackPlan) -> Attempt:
 
 def _tracked(plan: TrackPlan) -> Tracked:
     """By a variant of the ground-relative paper, by the network alone, or from geometry with the network's help."""
+    if plan.lens:
+        plan = replace(plan, clips=[replace(plan.clip, sequence=Calibrated(plan.clip.sequence, plan.lens))])
     title = "Reading" if plan.clip.is_tour else "Tracking"
     with progress_bar(f"{title} {plan.clip.name}" if plan.is_several else title) as show:
         clip, guide, height = replace(plan.clip, show=show), plan.guide, plan.clip.camera_height
@@ -163,10 +182,15 @@ def _tracked(plan: TrackPlan) -> Tracked:
         elif guide and plan.request.network_only:
             tracked = chain_network(clip, guide, height, plan.out)
         else:
-            auto_mask = clip.settings.auto_mask
             tracked = track_frames(
-                clip.frames(), clip.camera, guide=guide, auto_mask=auto_mask, camera_height=height, show=show
+                clip.frames(),
+                clip.camera,
+                guide=guide,
+                auto_mask=clip.settings.auto_mask,
+                camera_height=height,
+                calibration=clip.sequence.calibration,
+                show=show,
             )
     if not tracked.segments:
         raise PanoPoseError(f"{clip.sequence.location}: {why_nothing(tracked)}")
-    return tracked
+    return replace(tracked, lens=plan.lens or tracked.lens)

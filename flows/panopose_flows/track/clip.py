@@ -41,6 +41,10 @@ class Clip:
         """A video's is an estimate."""
         return (self.stop or self.sequence.length) - self.start
 
+    @property
+    def indices(self) -> range:
+        return range(self.start, self.start + self.length)
+
     def frames(self, from_index: int = 0) -> Iterator[tuple[FrameRecord, Picture]]:
         """Those of a video that cannot be decoded are left out, so a frame's place does not tell its index."""
         for frame in self.sequence.frames(self.camera.width, max(self.start, from_index), self.stop):

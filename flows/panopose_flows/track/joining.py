@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from panopose.frames.picture import Picture
+from panopose.geometry.camera import parameters
 from panopose.gps import georeference
 from panopose.site.chapters import join_chapters
 from panopose.tracking.result import Tracked
@@ -31,7 +32,8 @@ def joined(plan: TrackPlan, own: list[Tracked]) -> tuple[Tracked, list[str]]:
     by_appearance = is_asked and plan.clip.camera.wraps
     if not by_appearance and len(clips) == 1:
         return whole, []
-    key = digest(VERSION, [(clip.key, clip.is_tour) for clip in clips])
+    lens = [parameters(plan.lens.camera)] if plan.lens and plan.lens.is_corrected else []
+    key = digest(VERSION, [(clip.key, clip.is_tour) for clip in clips], *lens)
     file, notes = plan.out / CLIPS / f"joined-{key}.npz", []
     if by_appearance and not file.is_file() and not plan.network:
         file, by_appearance, notes = file.with_name(f"joined-{key}-as-chapters.npz"), False, [_NO_WEIGHTS]

@@ -8,6 +8,7 @@ from panopose.errors import MissingWeights, PanoPoseError
 from panopose.intrinsics import Stated, read_intrinsics
 from panopose.settings import Projection, TrackSettings, check_camera_height, overridden
 from panopose.tracking.guide import Guide
+from panopose.tracking.result import LensFit
 from panopose_flows.track.clip import Clip
 from panopose_flows.track.sources import check_one_camera, in_its_order, open_sources, unique_names
 from panopose_storage.exports import EXPORTS, check_exports
@@ -61,6 +62,8 @@ class TrackPlan:
     exports: list[str]
     variant: str | None
     model: "Model | None"
+    lens: LensFit | None = None
+    """That of all the clips, if it is found before they are tracked."""
 
     @property
     def clip(self) -> Clip:

@@ -87,4 +87,4 @@ def _fit(name: str) -> str:
 
 def in_its_order(clip: Clip) -> Clip:
     """Knowing whether it is a tour."""
-    return replace(clip, is_tour=is_a_tour(clip.sequence, clip.camera, range(clip.start, clip.start + clip.length)))
+    return replace(clip, is_tour=is_a_tour(clip.sequence, clip.camera, clip.indices))

@@ -134,7 +134,7 @@ def _verdict(plan: TrackPlan, tracked: Tracked, stamp: str, notes: list[str]) ->
         earlier=[name for name, recipe in recipes.items() if not recipe.depth_width],
     )
     stale = [f"{name}/ is out of date: it holds earlier poses." for name in _out_of_date(plan.out, stamp)]
-    return " ".join([write_verdict(tracked), *notes, *doubts, *stale])
+    return " ".join([write_verdict(tracked, plan.footage.camera.width), *notes, *doubts, *stale])
 
 
 def _known_share(out: Location, tracked: Tracked) -> float | None:

@@ -38,7 +38,7 @@ def to_panorama(faces: Float[Tensor, "b*6 c s s"], width: int) -> Float[Tensor, 
 def _lookups(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Where the pixels of the faces, stacked downward, lie in the panorama, and where the panorama's lie in them."""
     side, panorama = math.ceil(width / 4), Equirectangular(width, width // 2)
-    face = Pinhole(side, side, *[side / 2] * 4)
+    face = Pinhole(side, side, *(side / 2,) * 4)
     in_panorama, _ = panorama.project(np.einsum("fij,hwj->fhwi", _R_PANORAMA_FACE, pixel_rays(face)))
     rays = np.einsum("fji,hwj->fhwi", _R_PANORAMA_FACE, pixel_rays(panorama))
     nearest = rays[..., 2].argmax(0)

@@ -169,9 +169,9 @@ def open_video(file: Entry, _: list[Entry], name: str, intrinsics: Intrinsics | 
     lens = intrinsics.stamp((camera.width, camera.height)) if intrinsics else []
     stamp = digest(file.stamp, *lens, *masks.stamps(), *["sRGB"] * _needs_mapping(first_two[0]))
     length = max(length or len(read_timeline(file.path).times), 2)
-    masks = masks.checked(file.path.parent, camera)
+    checked = masks.checked(file.path.parent, camera)
     calibration = intrinsics.calibration if intrinsics else Calibration.FIXED
-    return Video(name, file.path, camera, length, stamp, masks, _is_untagged_hd(first_two[0]), calibration)
+    return Video(name, file.path, camera, length, stamp, checked, _is_untagged_hd(first_two[0]), calibration)
 
 
 def _name(index: int) -> str:

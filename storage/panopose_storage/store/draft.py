@@ -26,6 +26,7 @@ from panopose.metrics.kitti_depth import scored_pixels
 from panopose.settings import DataSettings
 from panopose.tracking.result import Tracked
 from panopose.tracking.tours import verified_pairs
+from panopose_storage.calibrating import Calibrated
 from panopose_storage.files import digest, matching
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.record import DepthFiles, Frame, Sequence, unwrapped
@@ -195,6 +196,7 @@ class Draft:
             has_sparse_range=self.source.has_sparse_range,
             pool=self._pool,
             true_depth=self._depth_record(written),
+            lens=self.source.lens if isinstance(self.source, Calibrated) else None,
             pixels=pixels,
             content=digest(pixels, others, times, mask, parameters(self.camera), _checksum(parallax), _checksum(poses)),
         )

@@ -12,6 +12,7 @@ from zarr.storage import FsspecStore
 from panopose.errors import PanoPoseError, check_version
 from panopose.geometry.camera import CAMERAS, Camera
 from panopose.settings import DepthKind
+from panopose.tracking.result import LensFit
 from panopose_storage.files import reading, shown
 from panopose_storage.sources.data_sets.kitti_lists import ListedFrame
 from panopose_storage.store.split import Claim, Part
@@ -69,6 +70,8 @@ class Summary(_Record):
     left_out: list[str] = []
     """The names of a tour's photos that are in no pair."""
     true_depth: TrueDepth | None = None
+    lens: LensFit | None = None
+    """How a dash camera's intrinsics were found or checked."""
 
     def at_height(self, camera_height: float | None) -> "Summary":
         return self.model_copy(update={"camera_height": camera_height})
