@@ -81,3 +81,14 @@ def write_raw(root, count=4, cameras=(2,), size=(WIDTH, HEIGHT)):
         packet = [49 + north, 8 + east, 110 + T[2, 3], *Rotation.from_matrix(T[:3, :3]).as_euler("xyz"), *[0] * 24]
         (drive / f"oxts/data/{index:010d}.txt").write_text(" ".join(f"{value:.13f}" for value in packet) + "\n")
     return drive
+
+
+def write_scan(drive, number, points, camera=2):
+    """`points` are in that camera's frame. The drive is one of `write_raw`."""
+    rows = [one.split(": ") for name in ("cam", "velo") for one in (drive.parent / f"calib_{name}_to_cam.txt").open()]
+    known = {label: np.array(text.split(), float) for label, text in rows if label != "calib_time"}
+    unrectified = (points + CENTRES[camera]) @ known["R_rect_00"].reshape(3, 3)
+    scan = np.c_[(unrectified - known["T"]) @ known["R"].reshape(3, 3), np.ones(len(points))]
+    (file := drive / f"velodyne_points/data/{number:010d}.bin").parent.mkdir(parents=True, exist_ok=True)
+    scan.astype("<f4").tofile(file)
+    return file

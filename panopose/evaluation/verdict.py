@@ -139,6 +139,8 @@ def _of_true_z(scores: dict[str, dict[str, float]]) -> Iterator[str]:
         counted = {"Velodyne scans": frames - maps, "the depth benchmark's PNGs": maps}
         truth = " and ".join(f"{kind} of {n} frame{'s' * (n != 1)}" for kind, n in counted.items() if n)
         yield f"Against {truth}, depth's AbsRel is {' and '.join(figures)}."
+    elif "kitti_cover" in stereo and not trained["kitti_failed_frames"]:
+        yield "This method has no depth-net to score."
     if failed := trained["kitti_failed_frames"]:
         yield f"Frames whose depth failed, which are in no metric: {failed}."
     covered = {name.replace("kitti", "kitti_covered"): text for name, text in WITH_TRUE_Z.items()}

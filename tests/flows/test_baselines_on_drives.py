@@ -12,14 +12,13 @@ from panopose.training.loop import Trainer
 from panopose_flows.stages.evaluate import evaluate
 from panopose_flows.track import track
 from panopose_storage.files import to_path
-from panopose_storage.store import update
-from panopose_storage.store.draft import Draft
 from panopose_storage.store.intake import take_in
 from panopose_storage.store.training.stream import read_windows
 from panopose_storage.trajectory import write_kitti
 from tests.drives import CAMERA, plain_drive
 from tests.flows.planning import plan_run
 from tests.kitti_trees import line, write_numbered
+from tests.stores import store_here
 
 CAMERAS = {"00": CAMERA, "01": Pinhole(300, 100, 190, 195, 153, 46), "09": CAMERA}
 
@@ -42,15 +41,7 @@ def kitti(tmp_path_factory):
 def store(kitti, tmp_path_factory):
     path, intake = to_path(str(tmp_path_factory.mktemp("store"))), take_in([str(kitti)], [], None, None)
     settings = plan_run([str(kitti)], str(path), "monodepth2", "tiny").start.config.data
-    empty, summaries = update.open_or_create(path), []
-    for sequence in intake.sequences.values():
-        draft = Draft(path, sequence, settings)
-        draft.create()
-        written = [draft.write_frames(*part, lambda _: None) for part in draft.parts()]
-        mask = draft.write_ego_mask(written)
-        motions = [motion for part in draft.parts() for motion in draft.measure_motion(*part, mask)]
-        summaries.append(draft.seal(written, mask, motions).at_height(draft.camera_height))
-    return update.commit(empty, intake, summaries, [], settings)
+    return store_here(intake, path, settings)
 
 
 @pytest.mark.parametrize("name", [pytest.param("sfmlearner", marks=pytest.mark.slow), "monodepth2"])

@@ -38,7 +38,7 @@ def test_exact_estimates_in_another_unit_score_no_error():
     assert found.pop("photometric_mean") < 0.4 * found.pop("photometric_no_warp_mean")
     expected = (
         dict.fromkeys(found, 0)
-        | dict.fromkeys([*DRIVING, *BY_GEOMETRY])
+        | dict.fromkeys([*DRIVING, *BY_GEOMETRY, *(name for name in found if name.startswith("kitti_"))])
         | {"rse_scale": 0.5, "wide_right": 1}
         | {f"depth_delta{k}": 1 for k in (1, 2, 3)}
     )

@@ -101,7 +101,7 @@ def evaluate(
     systems = {*extras, CONSTANT_MOTION, *(system for system, one in model.method.variants.items() if one.name)}
     footage = model_sets(store, model)
     footage[:PICTURED_SETS] = map(with_pictures, footage[:PICTURED_SETS])
-    test_sets = score_sets(models, footage, systems if model.camera.wraps else {*systems, FITTED}, gpus)
+    test_sets = score_sets(models, footage, systems if model.camera.wraps else {*systems, FITTED, STEREO}, gpus)
     spans = store.spans(split := evaluated_split(store))
     collapse = collapse or find_collapse(test_sets)
     has_solver = getattr(model.method, "solver", None) is not None

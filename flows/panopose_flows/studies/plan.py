@@ -171,7 +171,9 @@ def _results(plan: StudyPlan, trial: Trial, errors: dict[str, str]) -> Iterator[
         rows = [row | {"collapsed": metrics.get("collapsed", False)} for row in metrics["results"]]
         asked = [row for row in rows if row["system"] in trial.systems]
         # Footage without truth has only the networks' own rows.
-        yield from (row | {"status": FINISHED} for row in asked or [r for r in rows if r["system"] == "trained"])
+        asked = asked or [row for row in rows if row["system"] == "trained"]
+        stereo = [row for row in rows if row.get("kitti_cover") and row not in asked]
+        yield from (row | {"status": FINISHED} for row in asked + stereo)
     elif plan.is_stopped(trial):
         yield {"status": STOPPED}
     else:

@@ -92,6 +92,11 @@ def take_in(
     """Footage that is named both ways is test footage, and is not trained on."""
     if not sources:
         raise PanoPoseError("No source was given. Name a video, a folder of frames or a store.")
+    if listed := next(filter(is_list, sources), None):
+        raise PanoPoseError(
+            f"{shown(listed)}: a list is no footage. Name the folder of the drives, and give the list of test frames "
+            "as --test: all other drives are then trained on."
+        )
     intake = Intake(sources, test or [], singles, test_is_named=bool(test))
     left_out: dict[str, tuple[str, str]] = {}
     lens = read_intrinsics(intrinsics, projection)

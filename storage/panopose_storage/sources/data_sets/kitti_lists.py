@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import dropwhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _FORMS = [
         r"(?:_0(?P<camera>[0-3]))?/? (?P<number>\d{1,10})(?: (?P<side>[lr]))?$",
     )
 ]
+_PLAIN = str.maketrans("\\;", "/,", '"')
 _ODOMETRY = (
     *("10_03_drive_0027", "10_03_drive_0042", "10_03_drive_0034", "09_26_drive_0067"),
     *(f"09_30_drive_00{number}" for number in (16, 18, 20, 27, 28, 33, 34)),
@@ -39,9 +41,10 @@ def read_lists(sources: Iterable[str]) -> dict[str, list[ListedFrame]]:
     """By their files' names. A frame that is listed twice counts once."""
     lists: dict[str, list[ListedFrame]] = {}
     for path in map(to_path, filter(is_list, sources)):
-        lines = [(number, " ".join(fields_of(line.replace("\\", "/")))) for number, line in read_lines(path)]
-        if not (frames := [_frame(text, f"{shown(path)}, line {number}") for number, text in lines if text]):
-            raise PanoPoseError(f"{shown(path)}: it lists no frames. Give a list such as Eigen's test files.")
+        lines = [(number, " ".join(fields_of(line.translate(_PLAIN)))) for number, line in read_lines(path)]
+        rows = dropwhile(lambda row: "_drive_" not in row[1].lower(), lines)  # a title or a heading
+        if not (frames := [_frame(text, f"{shown(path)}, line {number}") for number, text in rows if text]):
+            raise PanoPoseError(f"{shown(path)}: it lists no frames of KITTI. Give a list such as Eigen's test files.")
         lists[path.name] = sorted({*frames, *lists.get(path.name, [])})
     return lists
 
