@@ -76,21 +76,28 @@ def read_intrinsics(stated: Stated, projection: str | None = None) -> Intrinsics
             isinstance(stated, str) and not re.fullmatch(r"[-+.,eE\d\s\[\]()]*", stated)
         ):
             return _read_file(Path(stated).expanduser(), is_fisheye)
-        return _checked(_numbers(stated), bool(is_fisheye), None)
+        return _checked(_numbers(stated), is_fisheye, None)
     except ValueError as error:
         raise PanoPoseError(f"--intrinsics {stated}: {error}.") from None
 
 
-def _checked(numbers: list[float], is_fisheye: bool, size: tuple[int, int] | None) -> Intrinsics:
+def _checked(numbers: list[float], is_fisheye: bool | None, size: tuple[int, int] | None) -> Intrinsics:
+    """`is_fisheye` is None if nothing says."""
     if len(numbers) < 4:
         raise ValueError(_FORM)
     if not all(map(math.isfinite, numbers[4:])):
         raise ValueError("a distortion coefficient is not a finite number. Calibrate the camera again")
+    if len(numbers) == 8 and is_fisheye is None:
+        raise ValueError(
+            "it has four distortion coefficients and names no model. Add --projection fisheye if they come from "
+            "cv2.fisheye, or --projection pinhole if they are k1, k2, p1, p2"
+        )
     if is_fisheye and any(numbers[8:]):
         raise ValueError(f"a fisheye has four coefficients, and these are {len(numbers) - 4}")
     if any(numbers[12:]):
         raise ValueError("OpenCV's thin-prism and tilt terms are not read. Calibrate the camera without them")
-    return Intrinsics(tuple(numbers), is_fisheye, size)
+    k3 = [0.0] * (len(numbers) == 8 and not is_fisheye)  # so that a config's numbers tell their model
+    return Intrinsics((*numbers, *k3), bool(is_fisheye), size)
 
 
 def _read_file(path: Path, is_fisheye: bool | None) -> Intrinsics:
@@ -112,15 +119,10 @@ def _read_file(path: Path, is_fisheye: bool | None) -> Intrinsics:
         raise ValueError("its image size is not a width and a height in pixels")
 
     own = _is_fisheye([_plain(str(one)) for one in named(_MODEL)], [_plain(str(one)) for one in named(_IS_FISHEYE)])
-    if own is None and is_fisheye is None and len(distortion) == 4:
-        raise ValueError(
-            "it has four distortion coefficients and names no model. Add --projection fisheye if they come from "
-            "cv2.fisheye, or --projection pinhole if they are k1, k2, p1, p2"
-        )
     if is_fisheye and own is False:
         raise ValueError("it is not a fisheye's calibration. Leave out --projection fisheye")
     sides = (round(size[0]), round(size[1])) if size else None
-    return _checked([K[0], K[4], K[2], K[5], *distortion], bool(own or is_fisheye), sides)
+    return _checked([K[0], K[4], K[2], K[5], *distortion], is_fisheye if own is None else own, sides)
 
 
 def _is_fisheye(models: list[str], flags: list[str]) -> bool | None:
@@ -148,7 +150,7 @@ def _document(path: Path) -> dict[Any, Any]:
         if text.startswith("<"):
             document = _of_element(ElementTree.fromstring(text))
         else:  # JSON is YAML too, but OpenCV's first line is not
-            documents = YAML(typ="base").load_all(re.sub(r"^%YAML.*", "", text.expandtabs(), flags=re.MULTILINE))
+            documents = YAML(typ="base").load_all(re.sub(r"^%YAML[^\r\n]*", "", text.expandtabs(), flags=re.MULTILINE))
             document = next(filter(None, documents), None)
     except (YAMLError, ElementTree.ParseError, zipfile.BadZipFile, ValueError) as error:
         line = f", from line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""

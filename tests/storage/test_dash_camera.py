@@ -148,9 +148,10 @@ def test_ros_files_are_read(tmp_path, start, model, distortion):
 
 def test_four_coefficients_of_no_model_need_the_user_to_say_which(tmp_path):
     np.savez(file := tmp_path / "a.npz", K=K, D=np.array(FISHEYE)[:, None])
-    with pytest.raises(PanoPoseError, match=r"names no model.*--projection fisheye.*--projection pinhole"):
-        read_intrinsics(file)
-    assert [read_intrinsics(file, kind).is_fisheye for kind in ("fisheye", "pinhole")] == [True, False]
+    for stated in file, (*INTRINSICS, *FISHEYE):
+        with pytest.raises(PanoPoseError, match=r"names no model.*--projection fisheye.*--projection pinhole"):
+            read_intrinsics(stated)
+        assert [read_intrinsics(stated, kind).is_fisheye for kind in ("fisheye", "pinhole")] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -177,12 +178,13 @@ def test_a_bad_calibration_file_is_named_with_its_fault(tmp_path, text, cause):
         read_intrinsics(str(tmp_path / "a.yml"))
 
 
-def test_a_config_needs_its_calibration_file_no_more(tmp_path):
-    (file := tmp_path / "front.yaml").write_text(ROS.format("equidistant", list(FISHEYE)))
+@pytest.mark.parametrize(("model", "projection"), [("equidistant", "fisheye"), ("plumb_bob", None)])
+def test_a_config_needs_its_calibration_file_no_more(tmp_path, model, projection):
+    (file := tmp_path / "front.yaml").write_text(ROS.format(model, list(FISHEYE)))
     saved, lens = resolve_config(None, "tiny", [f"data.intrinsics={file}"]).model_dump_json(), read_intrinsics(file)
     file.unlink()
     reading = Config.model_validate_json(saved).data.reading
-    assert reading == (lens, "fisheye", None)
+    assert reading == (lens, projection, None)
     sources = [str(write_folder(tmp_path / str(size[0]), road(2, size))) for size in [(160, 90), (192, 108)]]
     assert [one.camera.fx for one in take_in(sources, [], None, *reading).sequences.values()] == [100, 120]
 
