@@ -32,6 +32,19 @@ def cameras(parameters: Array) -> tuple[Array, Array]:
     return invert(pose_from(R_i.mT, c_i)), invert(pose_from(R_j.mT, c_j))
 
 
+def from_changes(changes: Array) -> Array:
+    """The parameters, from camera i's as changes from a level one at `HEIGHT`, and camera j's as changes from those."""
+    xp = array_namespace(changes)
+    camera_i = xp.concat([changes[..., :1] + HEIGHT, changes[..., 1:3]], axis=-1)
+    return xp.concat([camera_i, changes[..., 3:5], camera_i + changes[..., 5:8], changes[..., 8:]], axis=-1)
+
+
+def to_changes(parameters: Array) -> Array:
+    xp, camera_i = array_namespace(parameters), parameters[..., :3]
+    camera_j = [parameters[..., 3:5], parameters[..., 5:8] - camera_i, parameters[..., 8:]]
+    return xp.concat([camera_i[..., :1] - HEIGHT, camera_i[..., 1:], *camera_j], axis=-1)
+
+
 def relative_pose(parameters: Array) -> Array:
     """`T_i_j`."""
     T_i_ground, T_j_ground = cameras(parameters)
@@ -56,6 +69,11 @@ def from_pose(T_i_j: np.ndarray, normal: np.ndarray, height: float = HEIGHT) -> 
     roll_j, pitch_j = _roll_and_pitch(-T_ground_j[2, :3])
     forward = T_ground_j[:3, 2]
     return np.array([height, roll_i, pitch_i, *T_ground_j[:3, 3], roll_j, pitch_j, np.arctan2(-forward[0], forward[1])])
+
+
+def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The parameters of one step and then another, over the first one's plane."""
+    return from_pose(relative_pose(first) @ relative_pose(second), -cameras(first)[0][:3, 2], first[0])
 
 
 def from_homography(H: np.ndarray, camera: Pinhole, prior: np.ndarray) -> np.ndarray:

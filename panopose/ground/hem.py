@@ -1,7 +1,7 @@
 """The Homography Estimation Module: warp by a prediction, measure the flow that is left on the road, and fit again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import cv2
@@ -54,7 +54,9 @@ def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class HomographyFitter:
     def __init__(self, camera: Pinhole, flow: Flow = dis_flow, road: Road = AHEAD) -> None:
         self.source, self._flow, self._road = camera, flow, road
-        self.camera = camera.resized(min(camera.width, round(camera.width * FOCAL_PIXELS / camera.fx)))
+        self.ideal = replace(camera, distortion=(), is_fisheye=False)
+        """A plane gives a homography only between views without a lens."""
+        self.camera = self.ideal.resized(min(camera.width, round(camera.width * FOCAL_PIXELS / camera.fx)))
         self._half_width, self._reach = (LANE_HALF_WIDTH, LANE_REACH) if road == AHEAD else (_FAR, _FAR)
         self._pixels = pixel_centres(self.camera).astype(np.float32)
         self._rays = pixel_rays(self.camera).astype(np.float32)

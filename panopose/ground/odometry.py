@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from panopose.frames.picture import Picture
-from panopose.geometry.ground_relative import HEIGHT, cameras, from_pose, relative_pose, scaled
+from panopose.geometry.ground_relative import HEIGHT, joined, relative_pose, scaled
 from panopose.ground.hem import HomographyFitter, RoadFrame
 from panopose.sync import PoseGraph, synchronise
 
@@ -47,8 +47,7 @@ def estimate_pairs(
         for gap, predicted in by_gap.items():
             first, start = second - gap, predicted
             if from_parts and (first, second - 1) in fits and (second - 1, second) in fits:
-                most, last = fits[first, second - 1], fits[second - 1, second]
-                start = from_pose(relative_pose(most) @ relative_pose(last), -cameras(most)[0][:3, 2], most[0])
+                start = joined(fits[first, second - 1], fits[second - 1, second])
             refined, inliers = fitter.refine(frames[-1 - gap], frames[-1], start) if fitter else (start, 0)
             if inliers:
                 fits[first, second] = refined

@@ -18,7 +18,7 @@ METHODS = {
     "monodepth2": "panopose.methods.monodepth2:MonoDepth2",
     "nonlocal-dpt": "panopose.methods.nonlocal_dpt:NonLocalDPT",
     "bifuse++": "panopose.methods.bifuse:BiFuse",
-    "ground": "panopose.methods.ground:Ground",
+    "ground": "panopose.methods.ground.method:Ground",
 }
 DEFAULT_METHODS = {"equirectangular": "panopose", "pinhole": "ground"}
 """By the camera's model."""

@@ -17,7 +17,7 @@ from panopose.config import build_method, resolve_config
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Equirectangular
 from panopose.methods import METHODS
-from panopose.methods.ground import LABEL as HOMOGRAPHY_LABEL
+from panopose.methods.ground.labels import LABEL as HOMOGRAPHY_LABEL
 from panopose.networks.dinov2 import COLUMNS, FEATURE_CHANNELS, Backbone
 from panopose.training import step
 from panopose.training.batch import Batch

@@ -18,7 +18,8 @@ from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.ground.hem import HomographyFitter
 from panopose.ground.odometry import PairEstimate, trajectory
 from panopose.ground.road import composition, mapped, over_level_road
-from panopose.methods.ground import LABEL, changed_labels
+from panopose.methods.ground.labels import LABEL, changed_labels
+from panopose.methods.ground.losses import dissimilarity, lane_error
 from panopose.render import render_frame
 from panopose.render.paths import drive
 from panopose.training.augment import shaken
@@ -153,13 +154,14 @@ def test_labels_stay_true_to_the_augmented_pairs():
     assert wanted[:, 4].min() < 0 < wanted[:, 4].max()
 
 
-def test_the_perceptual_loss_is_least_at_the_true_step():
+def test_the_losses_of_stage_1_are_least_at_the_true_step():
     method = trainer("model.width=192", "model.height=64").method
     source = windows(method.stages()[0], count=1)
     batch, changes = shaken(Batch.from_windows(source, "cpu"), method.camera)
     true = torch.tensor(changed_labels(source.labels, changes)[1]).float()
-    tried = [torch.stack(cameras(true + torch.eye(9)[4] * off), dim=1) for off in (0, -0.5, 0.5)]
-    assert torch.cat([method.dissimilarity(batch, T, 1) for T in tried]).argmin() == 0
+    tried = [true + torch.eye(9)[4] * off for off in (0, -0.5, 0.5)]
+    assert torch.cat([dissimilarity(batch, one, method.perception, 1) for one in tried]).argmin() == 0
+    assert torch.cat([lane_error(batch, one, 1) for one in tried]).argmin() == 0
 
 
 @pytest.mark.parametrize(("optimiser", "rate"), [("adamw", 0.001), ("sgd", 0.05)])

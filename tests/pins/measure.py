@@ -10,8 +10,8 @@ from panopose.config import build_method, resolve_config
 from panopose.geometry.ground_relative import from_pose
 from panopose.geometry.pose import invert
 from panopose.methods import METHODS
-from panopose.methods.ground import LABEL as HOMOGRAPHY_LABEL
-from panopose.methods.ground import MAX_GAP
+from panopose.methods.ground.labels import LABEL as HOMOGRAPHY_LABEL
+from panopose.methods.ground.labels import MAX_GAP
 from panopose.render import walk
 from panopose.stereo.ranges import RangeMap
 from panopose.training.labels import LABEL as TRACKED_LABEL

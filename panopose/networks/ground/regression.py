@@ -6,10 +6,10 @@ from typing import Self
 import timm
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from panopose.geometry.ground_relative import HEIGHT
+from panopose.geometry.ground_relative import from_changes
 from panopose.networks.layers import SharedBatchNorm
 from panopose.networks.pretrained import normalise
 
@@ -44,13 +44,13 @@ class GroundNet(nn.Module):
         self.backbone.eval()
         return self
 
-    def features(self, images: Float[Tensor, "b 3 h w"]) -> Float[Tensor, "b c y x"]:
+    def features(self, images: Float[Tensor, "b 3 h w"], masks: Bool[Tensor, "b h w"]) -> Float[Tensor, "b c y x"]:
+        """As in the paper, masks are not looked at."""
         return F.normalize(self.backbone(normalise(images).contiguous(memory_format=torch.channels_last))[0], dim=1)
 
-    def forward(self, first: Float[Tensor, "b c y x"], second: Float[Tensor, "b c y x"]) -> Float[Tensor, "b 9"]:
+    def forward(self, first: Float[Tensor, "b c y x"], second: Float[Tensor, "b c y x"]) -> Float[Tensor, "1 b 9"]:
         outputs = self._both_ways(first, second) if self.both_ways else self._outputs(first, second)
-        camera_i = outputs[:, :3] + first.new_tensor([HEIGHT, 0, 0])
-        return torch.cat([camera_i, outputs[:, 3:5], camera_i + outputs[:, 5:8], outputs[:, 8:]], dim=1)
+        return from_changes(outputs)[None]
 
     def _outputs(self, first: Tensor, second: Tensor) -> Tensor:
         similarity = F.pad(second.flatten(2).mT @ first.flatten(2), (0, 1))  # the last is for cells outside the image
