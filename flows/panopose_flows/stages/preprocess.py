@@ -106,6 +106,8 @@ def _with_lenses(drafts: list[tuple[Draft, Summary | None]]) -> list[tuple[Draft
         if lens := surest_lens(new, TrackSettings().width, known, console.print):
             check_shown(lens, clips[0][0].location)
             console.print(f"{clips[0][0].name}: " * (len(cameras) > 1) + lens_sentence(lens, camera.width))
+            if lens.is_doubtful:
+                console.print("Lengths may be off by as much. Include a corner, or give the true --intrinsics.")
             lenses |= {clip.location: lens for clip, _ in new}
     return [
         (replace(draft, source=Calibrated(draft.source, lens)), None)
