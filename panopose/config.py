@@ -51,7 +51,9 @@ def resolve_config(
     if base and method not in (None, base.method):
         raise PanoPoseError(f"--model was trained as {base.method}, not {method}. Leave out --method")
     method = base.method if base else method or DEFAULT_METHODS["equirectangular"]
-    values = _preset_values(method, preset, base.camera_model if base else camera_model, as_released)
+    if base and (camera_model is None or "camera" in base.model.architecture):
+        camera_model = base.camera_model
+    values = _preset_values(method, preset, camera_model, as_released)
     inherited = base.model.model_dump(mode="json", include=base.model.architecture) if base else {}
     typed = (one.removeprefix("model.").partition("=") for one in overrides if one.startswith("model."))
     given = inherited | {key.partition(".")[0]: text for key, _, text in typed}

@@ -172,8 +172,8 @@ def matching_loss(
     """The cross-entropy of where each of the target's patches lies in the source, if it shows there."""
     log_ranges, shares = _pooled(labels, confidence, patches)
     target, source = log_ranges.exp().unbind(1)
-    pixels, _ = patches.project(moved_points(target, T_source_target, patches))
-    is_shown = range_disagreement(target, source, T_source_target, patches).abs() < HIDDEN_BEYOND
+    pixels, visible = patches.project(moved_points(target, T_source_target, patches))
+    is_shown = visible & (range_disagreement(target, source, T_source_target, patches).abs() < HIDDEN_BEYOND)
     weights = ((shares[:, 0] > 0.1) * is_shown * area_grid(patches, labels.device)).flatten(1)
     maps = similarity.log_softmax(-1).view(-1, 1, patches.height, patches.width)
     errors = -sample(maps, pixels.reshape(-1, 1, 1, 2), patches.wraps).view_as(weights)

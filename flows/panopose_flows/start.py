@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from panopose.config import Config, build_method, changed_networks, resolve_config
 from panopose.errors import MissingWeights
+from panopose.geometry.camera import Pinhole
 from panopose.inference.model import BASE_FILE, Model, names_base
 from panopose.methods import method_type
 from panopose.methods.method import Method
+from panopose.training.labels import CAR_HEIGHT
 from panopose_storage.files import shown, to_path
 from panopose_storage.store.intake import Intake
 
@@ -49,6 +51,8 @@ def choose_start(
         beneath = resolved(overrides, model).model.budget(preset, training_frames(footage), model is not None)
     if model and footage.singles and not as_released:  # they are for the stage that such a run leaves out
         beneath |= {f"model.{key}": getattr(plain.model, key) for key in plain.model.continuing}
+    if plain.camera_model == Pinhole.model and hasattr(plain.model, "camera_height"):
+        beneath["model.camera_height"] = resolved(overrides).data.camera_height or usual_height(footage)
     config = resolved([*(f"{key}={value}" for key, value in beneath.items()), *overrides], model)
 
     news: str | None
@@ -64,6 +68,12 @@ def choose_start(
 def training_frames(footage: Intake) -> int:
     """As the headers tell, before a video is thinned and a share is held out."""
     return max(1, sum(one.length for location, one in footage.sequences.items() if location not in footage.test))
+
+
+def usual_height(footage: Intake) -> float:
+    """The camera's, in the longest training sequence that knows it."""
+    known = [one for at, one in footage.sequences.items() if one.camera_height and at not in footage.test]
+    return max(((one.length, one.camera_height or 0) for one in known), default=(0, CAR_HEIGHT))[1]
 
 
 def starting_model(config: Config, earlier: Model | None) -> Model:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from panopose.compile import looked_up
-from panopose.geometry.camera import Camera, pixel_areas, pixel_rays
+from panopose.geometry.camera import Camera, Pinhole, pixel_areas, pixel_rays
 
 
 @lru_cache(maxsize=64)
@@ -110,6 +110,16 @@ def _averaged(image: Tensor, factor: int) -> Tensor:
     if factor == 2 and not image.requires_grad:
         return (rows[..., ::2] + rows[..., 1::2]).div_(4)
     return F.avg_pool2d(rows, (1, factor), divisor_override=factor**2)
+
+
+def zoomed(image: Float[Tensor, "b c h w"], zoom: float, camera: Pinhole, mode: str = "bilinear") -> Tensor:
+    """Enlarged about the principal point, and also mirrored if `zoom` is negative. It may have any size."""
+    if zoom == 1:
+        return image
+    x, y = 2 * camera.cx / camera.width - 1, 2 * camera.cy / camera.height - 1
+    affine = image.new_tensor([[1 / zoom, 0, x - x / zoom], [0, 1 / abs(zoom), y - y / abs(zoom)]])
+    grid = F.affine_grid(affine.expand(len(image), 2, 3), list(image.shape), align_corners=False)
+    return F.grid_sample(image, grid, mode, "border", align_corners=False)
 
 
 def sample(image: Float[Tensor, "b c h w"], pixels: Float[Tensor, "b y x 2"], wraps: bool) -> Float[Tensor, "b c y x"]:

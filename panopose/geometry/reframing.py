@@ -34,6 +34,12 @@ def reframed_mask(mask: np.ndarray | None, source: Camera, target: Camera) -> np
     return scene
 
 
+def reframed_nearest(values: np.ndarray, source: Pinhole, target: Pinhole) -> np.ndarray:
+    """For a map whose values must not be mixed. It is 0 beyond the source's view."""
+    pixels, inside = _sources(source, target)
+    return look_up(values, pixels.reshape(-1, 2)).reshape(inside.shape) * inside
+
+
 @lru_cache(maxsize=8)
 def _sources(source: Pinhole, target: Pinhole) -> tuple[np.ndarray, np.ndarray]:
     """Where each of the target's pixels lies in the source, and whether within it."""

@@ -156,8 +156,6 @@ def at_target(maps: Float[Tensor, "b*2 2 h w"]) -> Float[Tensor, "b 2 h w"]:
 
 class Baseline(Method):
     camera_model = Equirectangular.model
-    for_drives: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Changes to the presets, if it can learn from drives too."""
     window_length: ClassVar[int] = 3
     depth_net: nn.Module
     """From normalised images to a list of ranges: at their size, and then perhaps at smaller ones."""
@@ -167,11 +165,6 @@ class Baseline(Method):
         super().__init__(settings)
         self.camera, self.steps = settings.view(), settings.photometric_steps
         self.pretrained = isinstance(settings, ResNetSettings) and settings.pretrained
-
-    @classmethod
-    def preset(cls, name: str, camera_model: str | None) -> dict[str, Any]:
-        own, changes = cls.presets[name], cls.for_drives.get(name, {}) if camera_model == Pinhole.model else {}
-        return own | {part: own.get(part, {}) | values for part, values in changes.items()}
 
     def load_pretrained(self) -> None:
         for module in self.modules():

@@ -19,7 +19,11 @@ from panopose.settings import Settings
 from panopose.training.stage import Prediction, Stage
 
 TINY_TRAINING = {"batch_size": 2, "learning_rate": 1e-3, "checkpoint_every": 4, "validation_windows": 2}
-DRIVE_DATA = {"tiny": {"width": 320}, "quick": {"width": 640, "test_share": 0.25}, "paper": {"width": 1280}}
+DRIVE_DATA: dict[str, dict[str, Any]] = {
+    "tiny": {"width": 320},
+    "quick": {"width": 640, "test_share": 0.25},
+    "paper": {"width": 1280},
+}
 """Each preset's store of a drive, so that all methods are tested alike."""
 
 
@@ -111,6 +115,8 @@ class Method(nn.Module, ABC):
     """The frozen network whose features its own networks read, if there is one."""
     presets: ClassVar[dict[str, dict[str, Any]]]
     """For each preset, the parts of the config that differ from the defaults."""
+    for_drives: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Changes to the presets, if it can learn from drives as well as from panoramas."""
     released_presets: ClassVar[dict[str, dict[str, Any]]] = {}
     """Those that 0.1.0 had otherwise. A run or a study that it began goes on with them."""
     adaptive_presets: ClassVar[tuple[str, ...]] = ()
@@ -130,7 +136,8 @@ class Method(nn.Module, ABC):
     @classmethod
     def preset(cls, name: str, camera_model: str | None) -> dict[str, Any]:
         """The preset for footage of that kind."""
-        return cls.presets[name]
+        own, changes = cls.presets[name], cls.for_drives.get(name, {}) if camera_model == Pinhole.model else {}
+        return own | {part: own.get(part, {}) | values for part, values in changes.items()}
 
     @abstractmethod
     def load_pretrained(self) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from panopose.geometry.alignment import Alignment
 from panopose.geometry.camera import Camera, Equirectangular
-from panopose.geometry.image import ray_grid, resize
+from panopose.geometry.image import resize
 from panopose.geometry.pose import invert, pose_from
 from panopose.losses import (
     matching_loss,
@@ -23,15 +23,16 @@ from panopose.losses import (
     typical_range,
 )
 from panopose.methods.method import Method, Prediction, Stage
-from panopose.methods.panopose_settings import PRESETS, RELEASED_PRESETS, PanoPoseSettings
+from panopose.methods.panopose_settings import FOR_DRIVES, PRESETS, RELEASED_PRESETS, PanoPoseSettings
+from panopose.networks.depth import along_rays, elevations
 from panopose.networks.depth_nets import DEPTH_NETS, CroCoDepthHead, DepthNetSize, Dinov2DepthHead
 from panopose.networks.dinov2 import COLUMNS, Backbone
 from panopose.networks.matching import matched_pose
 from panopose.networks.pose import PoseNet, SolverHead
 from panopose.networks.pretrained import load_hub_weights
-from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs
+from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs, zoom
 from panopose.training.batch import Batch, Fitted, picked
-from panopose.training.labels import LABEL_WIDTH, stereo_labels
+from panopose.training.labels import DRIVE_VIEW, LABEL_WIDTH, stereo_labels
 from panopose.training.windows import WindowSpec
 
 UNIT_SHARE, POSE_SHARE, MATCHING_SHARE = 0.5, 0.1, 0.1
@@ -52,6 +53,9 @@ FRAMES_PER_STEP, MIN_FRAMES, PLENTY_FRAMES = 1.5, 100, 3500
 
 Past plenty, there is one for every two steps.
 """
+ZOOMS = (1.0, -1.5)
+"""The views of a drive's frame that are learned from. A negative one is mirrored."""
+DRIVE_GAPS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class PanoPose(Method):
     settings_type = PanoPoseSettings
     camera_model = Equirectangular.model
     presets, released_presets = PRESETS, RELEASED_PRESETS
+    for_drives = FOR_DRIVES
     adaptive_presets: ClassVar[tuple[str, ...]] = ("quick", "standard")
     heavy = fused = r"depth_net\.encoder|pose_net\.croco\.(enc|dec)_blocks\.\d+"
     reoriented = staticmethod(reorient)
@@ -85,17 +90,20 @@ class PanoPose(Method):
     def __init__(self, settings: PanoPoseSettings) -> None:
         super().__init__(settings)
         self.settings, self.camera = settings, Equirectangular(settings.width, settings.width // 2)
-        size = DepthNetSize(settings.depth_channels, settings.frozen_layers, settings.encoder.width)
+        if not (wraps := settings.camera == Equirectangular.model):
+            self.camera, self.camera_height = DRIVE_VIEW.resized(settings.width), settings.camera_height
+        size = DepthNetSize(settings.depth_channels, settings.frozen_layers, settings.encoder.width, wraps)
         self.depth_net = DEPTH_NETS[settings.depth_net].build(size)
         on_dinov2 = settings.pose_backbone == "dinov2"
         self.pose_net = PoseNet(None if on_dinov2 else settings.encoder, settings.decoder, settings.fusion)
-        self.backbone = Backbone() if on_dinov2 or settings.depth_net == "dinov2" else None
-        self.log_height = nn.Parameter(torch.tensor(0.0 if on_dinov2 else -0.7), requires_grad=not on_dinov2)
+        self.backbone = Backbone(wraps) if on_dinov2 or settings.depth_net == "dinov2" else None
+        has_own_unit = wraps and not on_dinov2
+        self.log_height = nn.Parameter(torch.tensor(-0.7 if has_own_unit else 0.0), requires_grad=has_own_unit)
         """The camera's height in the networks' unit. Fitted labels are in camera heights, which any frame shows."""
         self.rate_factors = RATE_FACTORS | (BESIDE_A_MATCHER if on_dinov2 else {})
         self.solver = None
         if settings.head == "solver":
-            self.solver = SolverHead(settings.decoder.width, settings.solver_channels, settings.solver_steps)
+            self.solver = SolverHead(settings.decoder.width, settings.solver_channels, settings.solver_steps, wraps)
         elif on_dinov2:
             self.rate_factors |= WITHOUT_A_SOLVER
 
@@ -116,6 +124,13 @@ class PanoPose(Method):
             triplets = replace(triplets, features=True, most_frames=most)
         spread = settings.parallax_deg[0], max(settings.wide_deg, settings.parallax_deg[1])
         pairs = replace(triplets, length=2, parallax_deg=spread, log_uniform=True, labels=True, most_frames=most)
+        if not self.camera.wraps:  # labels come first, since only they can teach range where cars drive along
+            seen = replace(triplets, camera=self.camera, gaps=(1, 1), zooms=ZOOMS, most_frames=most)
+            pairs = replace(seen, length=2, gaps=DRIVE_GAPS, labels=True)
+            return [
+                Stage("fitted", settings.fitted_steps, pairs, self._fitted_losses, stereo_labels),
+                Stage("photometric", settings.photometric_steps, seen, self._drive_losses),
+            ]
         return [
             Stage("rotation", settings.rotation_steps, singles, self._rotation_losses),
             Stage("photometric", settings.photometric_steps, triplets, self._photometric_losses),
@@ -134,11 +149,13 @@ class PanoPose(Method):
             unit = unit / _drift(found, camera).exp()[:, None, None]
         elif found:
             corrected = alone * _resized(found.correction[:, 0], camera).exp()
-        return Prediction(pose_from(T[:, :3, :3], T[:, :3, 3] * unit[:, 0]), corrected, alone)
+        metres = self.camera_height or 1
+        T = pose_from(T[:, :3, :3], T[:, :3, 3] * unit[:, 0] * metres)
+        return Prediction(T, corrected * metres, alone * metres)
 
     def predict_range(self, images: Tensor, camera: Camera) -> Tensor:
         encoded = self._encoded(images[:, None], camera, for_pose=False)
-        return _resized(self._ranges(encoded, 1, camera)[0][:, 0], camera)
+        return _resized(self._ranges(encoded, 1, camera)[0][:, 0], camera) * (self.camera_height or 1)
 
     def _encoded(
         self, images: Tensor, camera: Camera, features: Tensor | None = None, for_pose: bool = True
@@ -166,7 +183,7 @@ class PanoPose(Method):
         else:
             small = self._aligned(camera)
             ranges = self.depth_net(resize(first(encoded.images), small.width, small.wraps), small)
-        return [range_.unflatten(0, (-1, count)) for range_ in ranges]
+        return [along_rays(range_, camera).unflatten(0, (-1, count)) for range_ in ranges]
 
     def _motion(
         self,
@@ -224,15 +241,32 @@ class PanoPose(Method):
         losses["scale"] = SCALE_ANCHOR * unit.log().square().flatten()
         return losses | self._teaching_losses(ranges[0][:, 0], motion, camera)
 
+    def _drive_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """They reach the pose-net alone. To match two frames, a car that drives along would have to be far away."""
+        batch, camera = zoom(self.reoriented(batch), ZOOMS, among=1)[0], batch.camera
+        images, masks = picked(batch.images, 1, 0, 2), picked(batch.masks, 1, 0, 2)
+        encoded = self._augmented(batch, 1, 0, 2)
+        with torch.no_grad():
+            ranges = self._ranges(encoded, 1, camera)
+            unit = typical_range(ranges[0][:, 0], camera)
+        ranges = [r / unit[:, None] for r in ranges]
+        motion = self._motion(encoded, masks, ranges[0], camera)
+        losses = self._image_losses(images, masks, self._rebuilding(ranges)[:3], motion.T_source_target, camera)
+        losses |= self._teaching_losses(ranges[0][:, 0], motion, camera)
+        return {name: loss for name, loss in losses.items() if name in ("photometric", "taught_pose")}
+
     def _rebuilding(self, ranges: list[Tensor]) -> list[Tensor]:
         """The scales of the target's range at which frames are compared."""
         most = self._aligned(self.camera).width // 2
-        fitting = [range_ for range_ in ranges if range_.shape[-1] <= most] or [resize(ranges[-1], most, wraps=True)]
+        fitting = [range_ for range_ in ranges if range_.shape[-1] <= most] or [
+            resize(ranges[-1], most, self.camera.wraps)
+        ]
         return [range_[:, 0] for range_ in fitting]
 
     def _fitted_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The tracker has solved each pair already, so a step costs a fraction of one with the solver."""
         batch, camera = self.reoriented(batch), batch.camera
+        batch, M_new_old = (batch, None) if camera.wraps else zoom(batch, ZOOMS, among=len(ZOOMS))
         assert batch.labels is not None
         fitted, encoded = Fitted.from_labels(batch.labels, batch.images.device), self._augmented(batch, 0, 1)
         ranges = self._ranges(encoded, 2, camera)
@@ -244,13 +278,17 @@ class PanoPose(Method):
         off_unit = ((offsets - self.log_height).abs() * (has_range & fitted.in_heights)).mean(1)
         unit = typical_range(ranges[0][:, 0], camera)
         T = invert(fitted.T_window_camera[:, 1:]) @ fitted.T_window_camera[:, :1]
+        masks = batch.masks
+        if M_new_old is not None:
+            T = M_new_old[:, None] @ T @ torch.linalg.inv_ex(M_new_old[:, None]).inverse
+            masks = masks & (resize(fitted.confidence, camera.width, wraps=False) > 0)  # no label: it may be traffic
         T_scaled = pose_from(T[..., :3, :3], T[..., :3, 3] * (offsets[:, :1, None].exp() / unit).detach())
         ranges = [r / unit[:, None] for r in ranges]
         posed = self._pose_losses(encoded.layers[-1], ranges[0][:, 0].detach(), fitted, T, T_scaled)
         losses["unit"] = UNIT_SHARE * (apart + off_unit)
         losses |= {name: loss * is_posed for name, loss in posed.items()}
         weight = is_posed / (1 + (T_scaled[:, 0, :3, 3].norm(dim=-1) / NEAR).square())
-        rebuilt = self._image_losses(batch.images, batch.masks, self._rebuilding(ranges)[:1], T_scaled, camera)
+        rebuilt = self._image_losses(batch.images, masks, self._rebuilding(ranges)[:1], T_scaled, camera)
         return (
             {f"fitted_{name}": self.settings.fitting * loss for name, loss in losses.items()}
             | {name: weight * loss for name, loss in rebuilt.items()}
@@ -314,7 +352,7 @@ def _drift(found: Alignment, camera: Camera) -> Float[Tensor, " b"]:
     The ground counts most, since a network whose unit is the camera's height knows that range best.
     """
     cells = camera.resized(found.correction.shape[-1])
-    ground = (ray_grid(cells, found.correction.device)[1] / GROUND_FROM - 1).clamp(0, 1)
+    ground = (elevations(found.correction, camera)[0, 0] / GROUND_FROM - 1).clamp(0, 1)
     return robust_mean(found.correction[:, 0], found.certainty[:, 0].square() * (ground + OFF_GROUND), cells)
 
 

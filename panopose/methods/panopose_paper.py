@@ -60,6 +60,7 @@ class PaperPanoPose(PanoPose):
     settings_type = PaperSettings
     presets, released_presets = _ours_left_out(PanoPose.presets), _ours_left_out(PanoPose.released_presets)
     presets["quick"]["model"]["smoothness"] = 0.01  # few steps leave bare walls to it
+    for_drives: ClassVar[dict[str, dict[str, Any]]] = {}
     adaptive_presets = ()
     reoriented = staticmethod(mirror)
     repainted = staticmethod(lambda batch: batch)

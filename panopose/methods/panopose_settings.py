@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
-from panopose.methods.method import TINY_TRAINING, File, MethodSettings
+from panopose.methods.method import DRIVE_DATA, TINY_TRAINING, File, MethodSettings
 from panopose.networks.croco import StackSettings
 from panopose.networks.depth_nets import DEPTH_NETS
+from panopose.training.labels import CAR_HEIGHT
 
 ON_DINOV2 = {"depth_net": "dinov2", "pose_backbone": "dinov2"}
 CROCO_SIZES = {"encoder": {"width": 768, "depth": 12, "heads": 12}, "decoder": {"width": 512, "depth": 8, "heads": 16}}
@@ -57,6 +58,21 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"model": ON_DINOV2},
 }
 """Their steps and rates are for networks that start from nothing, as in a study. A run's follow from `budget`."""
+
+_ON_A_DRIVE = {"camera": "pinhole", "rotation_steps": 0}
+FOR_DRIVES: dict[str, dict[str, Any]] = {
+    "tiny": {"data": DRIVE_DATA["tiny"], "model": _ON_A_DRIVE | {"photometric_steps": 2, "fitted_steps": 6}},
+    "quick": {
+        # Each test frame costs a pass of DINOv2. Labels leave people out, by the kept features.
+        "data": DRIVE_DATA["quick"] | {"test_share": 0.08, "segmented_frames": 0},
+        "model": _ON_A_DRIVE | {"photometric_steps": 20, "fitted_steps": 380},
+    },
+    "standard": {"data": {"width": 640, "min_motion_deg": 0.5}, "model": _ON_A_DRIVE},
+    "paper": {
+        "data": DRIVE_DATA["paper"],
+        "model": _ON_A_DRIVE | {"photometric_steps": 20_000, "fitted_steps": 100_000},
+    },
+}
 
 RELEASED_PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
@@ -110,8 +126,12 @@ class PanoPoseSettings(MethodSettings):
     }
     resizable: ClassVar[set[str]] = {"width"}
     continuing: ClassVar[dict[str, Any]] = {"rotation_steps": 0}
-    added: ClassVar[set[str]] = {"pose_backbone", "aligned_width", "wide_deg"}
+    added: ClassVar[set[str]] = {"pose_backbone", "aligned_width", "wide_deg", "camera", "camera_height"}
 
+    camera: Literal["equirectangular", "pinhole"] = "equirectangular"
+    """It follows from the footage."""
+    camera_height: float = Field(CAR_HEIGHT, gt=0)
+    """On a drive, the networks' metres are for a camera so high above the road. A run takes its footage's."""
     head: Literal["solver", "regression"] = "solver"
     """`regression` reads the pose off the transformer, as in the paper. `solver` goes on to align the frames."""
     fusion: bool = True
@@ -187,6 +207,9 @@ class PanoPoseSettings(MethodSettings):
         is_wide = self.pose_backbone == "croco" and self.encoder.width >= WIDE_ENCODER
         return found | ({"train.learning_rate": WIDE_ENCODER_RATE} if is_wide else {})
 
+    def chosen_camera_model(self) -> str:
+        return self.camera
+
     def depth_net_name(self) -> str:
         return self.depth_net
 
@@ -212,6 +235,14 @@ class PanoPoseSettings(MethodSettings):
             raise ValueError("model.croco and the depth-net croco need model.pose_backbone=croco")
         if not self.photometric_steps + self.fitted_steps:
             raise ValueError("model.photometric_steps and model.fitted_steps cannot both be 0")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_a_drive(self) -> Self:
+        if self.camera == "pinhole" and (self.rotation_steps or self.depth_net == "panoformer"):
+            raise ValueError("model.rotation_steps and the depth-net panoformer are for panoramas. Leave them out")
+        if self.camera == "pinhole" and not (self.fitted_steps and self.fitting):
+            raise ValueError("on a drive, range is learned in the fitted stage. Leave it on")
         return self
 
 

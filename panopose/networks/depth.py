@@ -15,6 +15,8 @@ from panopose.networks.pretrained import normalise
 
 LOG_RANGE_LIMIT = 6.0
 """Range stays within e^±6 of the network's unit."""
+MAGNIFICATION = 3.5
+"""A drive's narrow view is taken for a panorama's scene that is so many times as deep, so one network suits both."""
 
 
 def limited(log_range: Tensor) -> Tensor:
@@ -23,8 +25,16 @@ def limited(log_range: Tensor) -> Tensor:
 
 def elevations(maps: Tensor, camera: Camera) -> Float[Tensor, "1 3 y 1"]:
     """Convolutions cannot tell how high in the image they are, yet that alone gives the range of level ground."""
-    down = ray_grid(camera.resized(maps.shape[-1]), maps.device)[None, 1:2, :, :1]
+    rays = ray_grid(camera.resized(maps.shape[-1]), maps.device)[None, :, :, :1]
+    down = rays[:, 1:2] if camera.wraps else MAGNIFICATION * rays[:, 1:2] / rays[:, 2:]
     return torch.cat([down, down.abs(), (down.abs() + 0.1).log()], dim=1)
+
+
+def along_rays(output: Float[Tensor, "b y x"], camera: Camera) -> Float[Tensor, "b y x"]:
+    """A depth-net's output as range. Through a pinhole it gives depth, on which alone a thing's size there depends."""
+    if camera.wraps:
+        return output
+    return MAGNIFICATION * output / ray_grid(camera.resized(output.shape[-1]), output.device)[2]
 
 
 class DecoderLevel(nn.Module):
@@ -48,7 +58,7 @@ class DecoderLevel(nn.Module):
 
 
 class DepthNet(nn.Module):
-    def __init__(self, backbone: str, channels: int, frozen_layers: int) -> None:
+    def __init__(self, backbone: str, channels: int, frozen_layers: int, wraps: bool = True) -> None:
         super().__init__()
         self.encoder = timm.create_model(backbone, features_only=True)
         if frozen_layers:
@@ -57,7 +67,7 @@ class DepthNet(nn.Module):
         *skips, deepest = self.encoder.feature_info.channels()  # type: ignore[operator, union-attr]
         widths = [deepest, 4 * channels, 3 * channels, 2 * channels, channels]
         self.decoder = nn.ModuleList(map(DecoderLevel, widths, reversed(skips), widths[1:]))
-        wrap_across_seam(self).to(memory_format=torch.channels_last)
+        wrap_across_seam(self, wraps).to(memory_format=torch.channels_last)
 
     def train(self, mode: bool = True) -> Self:
         """Batch norm keeps its stored statistics, so a frame's range never depends on the rest of the batch."""

@@ -40,13 +40,13 @@ class Reassemble(nn.Module):
 class CroCoDepthHead(nn.Module):
     """As in DPT (Ranftl et al. 2021), on the pose-net's encoder. Range feeds only its decoder, so there is no cycle."""
 
-    def __init__(self, token_width: int, channels: int) -> None:
+    def __init__(self, token_width: int, channels: int, wraps: bool = True) -> None:
         super().__init__()
         widths = [channels, 2 * channels, 3 * channels, 4 * channels]
         self.reassemble = nn.ModuleList(Reassemble(token_width, *size) for size in zip(widths, CELLS, strict=True))
         rising = widths[::-1]
         self.decoder = nn.ModuleList(map(DecoderLevel, [rising[0], *rising], rising, rising))
-        wrap_across_seam(self)
+        wrap_across_seam(self, wraps)
 
     def forward(self, layers: list[Float[Tensor, "b tokens width"]], camera: Camera) -> list[Float[Tensor, "b y x"]]:
         """Range at 1/2 to 1/16 of the images' width, from four evenly spaced blocks. Later ones give coarser maps."""
@@ -79,7 +79,7 @@ class Dinov2DepthHead(nn.Module):
     PIXELS = 4
     """Along a cell's side."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, wraps: bool = True) -> None:
         super().__init__()
         width, fine, pixels = 6 * channels, 3 * channels, self.PIXELS
         self.embed, self.elevation = nn.Conv2d(FEATURE_CHANNELS, width, 1), nn.Conv2d(3, width, 1)
@@ -92,7 +92,7 @@ class Dinov2DepthHead(nn.Module):
         self.log_likeness = nn.Parameter(torch.zeros(()))
         for parameter in (*self.coarse.parameters(), *self.outputs.parameters()):
             nn.init.zeros_(parameter)
-        wrap_across_seam(self).to(memory_format=torch.channels_last)
+        wrap_across_seam(self, wraps).to(memory_format=torch.channels_last)
 
     def forward(
         self, features: Float[Tensor, "b c rows columns"], images: Float[Tensor, "b 3 h w"], camera: Camera
@@ -135,6 +135,7 @@ class DepthNetSize:
     frozen_layers: int
     token_width: int
     """Of the pose-net's encoder."""
+    wraps: bool = True
 
 
 @dataclass(frozen=True)
@@ -145,15 +146,15 @@ class DepthNetKind:
 
 
 def _resnet(weights: str) -> DepthNetKind:
-    return DepthNetKind(lambda size: DepthNet(weights, size.channels, size.frozen_layers), weights)
+    return DepthNetKind(lambda size: DepthNet(weights, size.channels, size.frozen_layers, size.wraps), weights)
 
 
 DEPTH_NETS = {
-    "dinov2": DepthNetKind(lambda size: Dinov2DepthHead(size.channels)),
+    "dinov2": DepthNetKind(lambda size: Dinov2DepthHead(size.channels, size.wraps)),
     "resnet18": _resnet("resnet18.tv_in1k"),
     "resnet34": _resnet("resnet34.tv_in1k"),
     "resnet50": _resnet("resnet50.a1_in1k"),
     "resnet101": _resnet("resnet101.tv_in1k"),
     "panoformer": DepthNetKind(lambda size: PanoFormer(size.channels)),
-    "croco": DepthNetKind(lambda size: CroCoDepthHead(size.token_width, size.channels)),
+    "croco": DepthNetKind(lambda size: CroCoDepthHead(size.token_width, size.channels, size.wraps)),
 }

@@ -51,8 +51,10 @@ class Dinov2(nn.Module):
 
 @dataclass(unsafe_hash=True)
 class Backbone:
-    """The features of panoramas. It is no part of a method's weights, and loads its own when they are first needed."""
+    """The features of frames. It is no part of a method's weights, and loads its own when they are first needed."""
 
+    wraps: bool = True
+    """False for a drive, whose view has the shape of a panorama but no seam."""
     _network: Dinov2 | None = field(default=None, compare=False, repr=False)
 
     def load(self) -> Dinov2:
@@ -62,7 +64,7 @@ class Backbone:
 
     @cached_property
     def digest(self) -> str:
-        summary = hashlib.sha256(repr((BLOCKS, COLUMNS, SEAM_PATCHES)).encode())
+        summary = hashlib.sha256(repr((BLOCKS, COLUMNS, SEAM_PATCHES * self.wraps)).encode())
         for weights in self.load().state_dict().values():
             summary.update(weights.cpu().numpy())
         return summary.hexdigest()[:16]
@@ -77,7 +79,7 @@ class Backbone:
         return torch.cat([_remembered(self, image.numpy().tobytes()) for image in seen])
 
     def _features(self, images: Tensor) -> Tensor:
-        return self.load().to(images.device)(images / 255, wraps=True).half()
+        return self.load().to(images.device)(images / 255, self.wraps).half()
 
     def __deepcopy__(self, _: Any) -> "Backbone":
         return self

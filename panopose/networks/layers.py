@@ -13,9 +13,9 @@ from panopose.geometry.image import wrap
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def wrap_across_seam(network: Network) -> Network:
+def wrap_across_seam(network: Network, has_seam: bool = True) -> Network:
     """Have every convolution and max pool pad its sides from across the seam instead of with zeros."""
-    for layer in network.modules():
+    for layer in network.modules() if has_seam else ():
         if isinstance(layer, nn.Conv2d | nn.MaxPool2d):
             rows, columns = (layer.padding,) * 2 if isinstance(layer.padding, int) else map(int, layer.padding)
             if columns:

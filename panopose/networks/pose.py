@@ -138,10 +138,10 @@ def local_contrast(images: Float[Tensor, "b 3 h w"], masks: Float[Tensor, "b 1 h
 class SolverHead(nn.Module):
     """What is learned starts at zero, on top of features that already align well. All levels share the weights."""
 
-    def __init__(self, token_width: int, channels: int, steps: int) -> None:
+    def __init__(self, token_width: int, channels: int, steps: int, wraps: bool = True) -> None:
         super().__init__()
         self.steps = steps
-        self.hidden = wrap_across_seam(nn.Sequential(nn.Conv2d(3, channels, 3, padding=1), nn.ReLU(inplace=True)))
+        self.hidden = nn.Sequential(wrap_across_seam(nn.Conv2d(3, channels, 3, padding=1), wraps), nn.ReLU(True))
         self.features_and_confidence = nn.Conv2d(channels, 4, 1, bias=False)
         self.patch_confidence = nn.Conv2d(token_width, 1, 1, bias=False)
         nn.init.zeros_(self.features_and_confidence.weight)
@@ -159,7 +159,7 @@ class SolverHead(nn.Module):
     ) -> Alignment:
         """Align the first image with each of the others; the result's batch is b × (n − 1).
 
-        It starts from the guess, and from a turn on the spot. Unless the guess `is_matched`, that turn is searched for.
+        It starts from the guess, and from a turn on the spot. In panoramas, that is sought unless `is_matched`.
         """
         patch_logits = self.patch_confidence(tokens.flatten(0, 1))
         halvings = min(int(math.log2(camera.width / COARSEST_WIDTH)), int(math.log2(camera.width & -camera.width)) - 2)
@@ -172,7 +172,7 @@ class SolverHead(nn.Module):
                 level = self._level(frames, shown, range_target.detach(), patch_logits, small)
             levels.insert(0, replace(level, range_deviation=MATCHED_RANGE_DEVIATION) if is_matched else level)
         guess = guess.detach().flatten(0, 1)
-        turn = guess[:, :3, :3] if is_matched else self._searched(levels[0])
+        turn = guess[:, :3, :3] if is_matched or not camera.wraps else self._searched(levels[0])
         return align(levels, torch.stack([pose_from(turn, torch.zeros_like(turn[..., 0])), guess], dim=1), self.steps)
 
     def _level(self, frames: Tensor, shown: Tensor, range_: Tensor, patch_logits: Tensor, camera: Camera) -> Level:

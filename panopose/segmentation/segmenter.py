@@ -96,11 +96,11 @@ def load_head() -> Head:
     return head
 
 
-def segments_of_features(head: Head, features: np.ndarray, panorama: np.ndarray) -> Segments:
-    """For a panorama whose features after `BLOCKS` are at hand, (c, rows, columns)."""
-    small = cv2.resize(panorama, (PATCH * features.shape[2], PATCH * features.shape[1]), interpolation=cv2.INTER_AREA)
-    shares = _shares(head, torch.tensor(features[None]).float(), wraps=True)
-    return segments(shares, small, panorama.shape[1::-1], wraps=True)
+def segments_of_features(head: Head, features: np.ndarray, image: np.ndarray, wraps: bool = True) -> Segments:
+    """For an image whose features after `BLOCKS` are at hand, (c, rows, columns)."""
+    small = cv2.resize(image, (PATCH * features.shape[2], PATCH * features.shape[1]), interpolation=cv2.INTER_AREA)
+    shares = _shares(head, torch.tensor(features[None]).float(), wraps)
+    return segments(shares, small, image.shape[1::-1], wraps)
 
 
 @torch.no_grad()

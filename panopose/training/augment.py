@@ -9,10 +9,10 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from panopose.geometry.camera import Pinhole
-from panopose.geometry.image import ray_grid, sample
+from panopose.geometry.image import ray_grid, sample, zoomed
 from panopose.geometry.pose import pose_from
 from panopose.geometry.warp import rotate
-from panopose.training.batch import Batch
+from panopose.training.batch import Batch, on_device
 
 MAX_TILT_DEG = 40
 SMALL_TURN_DEG = 4
@@ -30,6 +30,7 @@ def reorient(batch: Batch) -> Batch:
     """
     width, features = batch.camera.width, batch.features
     turns = features.shape[-1] if features is not None else width if batch.labels is None else 64
+    turns = turns if batch.camera.wraps else 1
     shares, flips, labels = [], [], []
     for row, generator in enumerate(batch.generators):
         shares.append(int(generator.integers(turns)) / turns)
@@ -58,6 +59,33 @@ def _reoriented_labels(labels: np.ndarray, share: float, flips: list[int]) -> np
     for name in ("range", "confidence"):
         labels[name] = np.roll(labels[name], round(share * labels[name].shape[-1]), -1)[..., ::side]
     return labels
+
+
+def zoom(batch: Batch, zooms: tuple[float, ...], among: int) -> tuple[Batch, Float[Tensor, "b 4 4"]]:
+    """Each window of a drive `zoomed` by one of the first of `zooms`, and `M_new_old`, which takes its points there.
+
+    To the same camera that is a shorter street, as wide and as high: all is nearer, and the road stays where it was.
+    """
+    camera, chosen = batch.camera, [int(generator.integers(among)) for generator in batch.generators]
+    assert isinstance(camera, Pinhole)
+    factors = [zooms[one] for one in chosen]
+    M_new_old = np.stack([np.diag([np.sign(factor), 1, 1 / abs(factor), 1]) for factor in factors])
+
+    def moved(windows: Tensor, mode: str = "bilinear") -> Tensor:
+        return torch.stack([zoomed(one, factor, camera, mode) for one, factor in zip(windows, factors, strict=True)])
+
+    labels, features = batch.labels, batch.features
+    if labels is not None:
+        labels = labels.copy()
+        for name in ("range", "confidence"):
+            labels[name] = moved(torch.tensor(labels[name].astype(np.float32)[:, :, None]), "nearest")[:, :, 0].numpy()
+        rays = ray_grid(camera.resized(labels["range"].shape[-1]), torch.device("cpu")).numpy()
+        labels["range"] /= np.sqrt(1 + (np.square(factors) - 1).reshape(-1, 1, 1, 1) * rays[2] ** 2)
+    if features is not None:
+        features = torch.stack([one.chunk(len(zooms), 1)[k] for one, k in zip(features, chosen, strict=True)])
+    masks = moved(batch.masks[:, :, None].float())[:, :, 0] > 0.99
+    batch = replace(batch, images=moved(batch.images), masks=masks, labels=labels, features=features)
+    return batch, on_device(M_new_old, batch.images.device, torch.float32)
 
 
 def mirror(batch: Batch) -> Batch:

@@ -1,6 +1,6 @@
-"""Dense labels from panoramas alone: the tracker's poses, and stereo's range with its confidence."""
+"""Dense labels from footage alone: the tracker's poses, and stereo's range with its confidence."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,8 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from panopose.frames.picture import Picture
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.rays import lengths
+from panopose.geometry.reframing import reframed_nearest
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import FrameRecord, Segment, Tracked
 from panopose.tracking.tracker import track_frames
@@ -31,7 +32,11 @@ LABEL = np.dtype(
 The unit is the camera's height if `in_heights`, and else a typical range. `confidence` is 0 where the range is unknown
 or masked, and 255 where it is sure.
 """
-STEREO_WIDTH = 512
+STEREO_WIDTH, DRIVE_STEREO_WIDTH = 512, 640
+DRIVE_VIEW = Pinhole(LABEL_WIDTH, LABEL_WIDTH // 2, fx=147.0, fy=232.0, cx=LABEL_WIDTH / 2, cy=61.0)
+"""What labels and networks hold of a drive: all that KITTI's camera sees, 82° by 31°, in the shape of a panorama."""
+CAR_HEIGHT = 1.65
+"""Of a camera, in metres, where none is known."""
 _MIN_INLIERS, _MIN_PHOTO_INLIERS = 50, 10
 """A tour's photo was accepted by more than its points."""
 _ONE_SURFACE = 0.03
@@ -39,33 +44,48 @@ _ONE_SURFACE = 0.03
 _MAX_THREADS = 8
 
 
-def stereo_labels(frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera) -> np.ndarray:
-    """A `Labeller`. It holds about 1 MB for each frame, so long footage comes in pieces."""
-    assert camera.wraps
-    small, pictures = camera.resized(min(STEREO_WIDTH, camera.width)), list[Picture]()
+def stereo_labels(
+    frames: Iterable[tuple[FrameRecord, Picture]], camera: Camera, wanted: Sequence[int] | None = None
+) -> np.ndarray:
+    """A `Labeller`. It holds about 1 MB for each frame, so long footage comes in pieces.
+
+    Frames whose index is not `wanted` are only tracked, and get no label.
+    """
+    small = camera.resized(min(STEREO_WIDTH if camera.wraps else DRIVE_STEREO_WIDTH, camera.width))
+    pictures = dict[int, Picture]()
 
     def keeping() -> Iterator[tuple[FrameRecord, Picture]]:
-        for record, picture in frames:
-            pictures.append(picture.resized(small))
+        for place, (record, picture) in enumerate(frames):
+            if wanted is None or record.index in wanted:
+                pictures[place] = picture.resized(small)
             yield record, picture
 
-    return _labels(track_frames(keeping(), camera, auto_mask=False), pictures, small)  # the store has masked them
+    # The store has masked them. Labels are in camera heights, so any height will do to have the road measured.
+    tracked = track_frames(keeping(), camera, auto_mask=False, camera_height=None if camera.wraps else CAR_HEIGHT)
+    return _labels(tracked, pictures, small)
 
 
 def tour_labels(site: Tracked, pictures: Iterable[Picture], camera: Camera) -> np.ndarray:
     """The same for photos that are joined already."""
     small = camera.resized(min(STEREO_WIDTH, camera.width))
-    return _labels(site, [one.resized(small) for one in pictures], small)
+    return _labels(site, dict(enumerate(one.resized(small) for one in pictures)), small)
 
 
-def _labels(tracked: Tracked, pictures: list[Picture], small: Camera) -> np.ndarray:
+def _labels(tracked: Tracked, pictures: Mapping[int, Picture], small: Camera) -> np.ndarray:
     labels, units = pose_labels(tracked)
     for segment in tracked.segments:
-        sure = labels["part"][segment.frames] > 0
+        sure = (labels["part"][segment.frames] > 0) & np.isin(segment.frames, list(pictures))
         segment = replace(segment, frames=segment.frames[sure], T_world_camera=segment.T_world_camera[sure])
         for frame, found in _ranges(segment, pictures, units, small) if sure.any() else ():
-            labels["range"][frame], labels["confidence"][frame] = reduced(found)
-    return labels
+            labels["range"][frame], labels["confidence"][frame] = reduced(_in_view(found, small))
+    return labels[list(pictures)]
+
+
+def _in_view(found: RangeMap, camera: Camera) -> RangeMap:
+    if not isinstance(camera, Pinhole):
+        return found
+    view = DRIVE_VIEW.resized(2 * LABEL_WIDTH)
+    return RangeMap(*(reframed_nearest(one, camera, view) for one in (found.range, found.confidence)))
 
 
 def sure_parts(tracked: Tracked) -> np.ndarray:
@@ -84,7 +104,8 @@ def pose_labels(tracked: Tracked) -> tuple[np.ndarray, np.ndarray]:
     labels, units = np.zeros(len(tracked.frames), LABEL), np.ones(len(tracked.frames))
     labels["part"] = sure_parts(tracked)
     for segment in tracked.segments:
-        height, parts = None if segment.guessed_scale else segment.camera_height, labels["part"][segment.frames]
+        may_jump = segment.guessed_scale and tracked.camera.wraps  # a drive's road is measured at each step
+        height, parts = None if may_jump else segment.camera_height, labels["part"][segment.frames]
         for part in np.unique(parts[parts > 0]):
             frames, T = segment.frames[parts == part], segment.T_world_camera[parts == part]
             seen = (segment.points[segment.observations.in_frame(frame).track] for frame in frames)
@@ -110,7 +131,7 @@ def reduced(found: RangeMap) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _ranges(
-    segment: Segment, pictures: list[Picture], units: np.ndarray, camera: Camera
+    segment: Segment, pictures: Mapping[int, Picture], units: np.ndarray, camera: Camera
 ) -> Iterator[tuple[int, RangeMap]]:
     """Each frame's, in its unit. It takes as many threads as OpenCV may, which is one on an actor."""
     from panopose.stereo.stereo import Stereo  # loading a model need not wait for its compiler

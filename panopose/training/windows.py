@@ -31,6 +31,8 @@ class WindowSpec:
     """Whether the parallax is drawn evenly in its logarithm."""
     most_frames: int | None = None
     """Of longer footage only about so many frames are drawn from, and only those get labels and features."""
+    zooms: tuple[float, ...] = ()
+    """If there are some, features are of each frame `zoomed` by each, one after the other along the channels."""
 
 
 @dataclass(frozen=True)

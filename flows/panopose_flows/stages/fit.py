@@ -74,9 +74,10 @@ class Job:
         folder = self.checkpoints.path / "labels" if stage.label_needs_model else kept
         return Labels.of(self.store, folder, stage.windows)
 
-    def features(self, backbone: Backbone, width: int) -> Features:
+    def features(self, backbone: Backbone, width: int, zooms: tuple[float, ...] = ()) -> Features:
         """They outlast the checkpoints too. The store would not do: it may be another's, and is then only read."""
-        return Features((self.shared or self.folder) / "features" / f"{backbone.digest}-{width}")
+        name = "_".join([f"{backbone.digest}-{width}", *map(str, zooms)])
+        return Features((self.shared or self.folder) / "features" / name)
 
 
 def train_networks(plan: "Plan", job: Job) -> Location:
@@ -122,7 +123,7 @@ def rank_training(job: Job) -> tuple[Trainer, Iterator[Update]]:
     read = partial(read_windows, job.store, _validation_split(job), seed=seed, batch_size=count, steps=range(1))
 
     def kept(stage: Stage) -> dict[str, Any]:
-        features = job.features(backbone, stage.windows.width) if backbone else None
+        features = job.features(backbone, stage.windows.width, stage.windows.zooms) if backbone else None
         return {"labels": job.labels(stage), "features": features}
 
     def train(stage: Stage, steps: range) -> Iterator[Windows]:

@@ -27,10 +27,10 @@ class Features:
         there = stamps(self.folder, frames)
         return [frame for name, frame in frames.items() if name not in there]
 
-    def check_room(self, frames: int) -> None:
+    def check_room(self, frames: int, views: int = 1) -> None:
         if isinstance(self.folder, Path) and frames:
             free = shutil.disk_usage(next(filter(Path.exists, (self.folder, *self.folder.parents)))).free
-            if free < (needed := frames * FRAME_BYTES):
+            if free < (needed := frames * views * FRAME_BYTES):
                 raise PanoPoseError(
                     f"{self.folder.parent}: the disk is too full: the features of {frames:,} frames need "
                     f"{needed / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB are free. "

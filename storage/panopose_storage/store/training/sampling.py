@@ -7,7 +7,7 @@ import hashlib
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, cycle, islice
 
 import numpy as np
@@ -128,15 +128,16 @@ def unmasked(shape: tuple[int, ...]) -> np.ndarray:
 def _cached_reader(camera: Camera) -> Callable[[StoredSequence, int], tuple[np.ndarray, np.ndarray | None]]:
     """Of frames and masks at the size of delivery. Small footage fits whole, and is then resized once only."""
 
-    @lru_cache(maxsize=CACHE_BYTES // (4 * camera.width * camera.height))
-    def read(sequence: StoredSequence, index: int) -> tuple[np.ndarray, np.ndarray | None]:
-        if camera.wraps:
-            return sequence.image(index, camera), sequence.training_mask(index, camera)
-        own = sequence.camera
-        image, mask = sequence.image(index, own), sequence.training_mask(index, own)
-        return reframed(image, own, camera), reframed_mask(mask, own, camera)
+    return lru_cache(maxsize=CACHE_BYTES // (4 * camera.width * camera.height))(partial(in_view, camera=camera))
 
-    return read
+
+def in_view(sequence: StoredSequence, index: int, camera: Camera) -> tuple[np.ndarray, np.ndarray | None]:
+    """A frame and its mask for training, as `camera` sees them."""
+    if camera.wraps:
+        return sequence.image(index, camera), sequence.training_mask(index, camera)
+    own = sequence.camera
+    image, mask = sequence.image(index, own), sequence.training_mask(index, own)
+    return reframed(image, own, camera), reframed_mask(mask, own, camera)
 
 
 class _Pool:

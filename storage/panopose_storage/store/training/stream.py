@@ -103,7 +103,8 @@ def _dataset(batches: Batches, steps: range) -> ray.data.Dataset:
 
 def _step_bytes(batches: Batches) -> int:
     windows, length, height, width = batches.shape
-    frame = 3 * height * width + _LABEL_BYTES * bool(batches.labels) + FRAME_BYTES * bool(batches.features)
+    views = (len(batches.sampler.spec.zooms) or 1) * bool(batches.features)
+    frame = 3 * height * width + _LABEL_BYTES * bool(batches.labels) + FRAME_BYTES * views
     return max(windows * length * frame, 1)
 
 
