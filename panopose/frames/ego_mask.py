@@ -2,7 +2,7 @@
 
 It keeps its place in the image while the scene slides past. So does distant scenery as long as the camera does not
 turn, but the ego body reaches down to where the ground is near, and near ground never keeps its place. A pinhole camera
-does not see that far down, so there only a bonnet is sought.
+does not see that far down, and is left to `dash_mask`.
 """
 
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from panopose.frames.dash_mask import dash_mask
 from panopose.geometry.camera import Camera, pixel_rays
 from panopose.geometry.reframing import interpolate
 
@@ -39,25 +40,15 @@ _MIN_MATCH = 0.4
 _MIN_ISOTROPY = 0.35
 """Floorboards or a kerb along the way match in every frame, as a swaying body does. Real ones have about 0.6."""
 
-_MIN_VIEWS = 10
-"""For a bonnet. In fewer, shadows across the road line up by chance."""
-_MIN_DOWN_DEG = 4
-"""Its edge lies at least this far below the camera's axis. The horizon keeps its place as well."""
-_MIN_SPAN = 0.6
-"""The share of the width that the edge crosses."""
-_MIN_STEP = 2
-"""In grey levels per pixel."""
-_MARGIN, _BAND = 3, 12
-"""Rows that are masked above the edge, and rows above those that must show a passing road."""
-
 
 def find_ego_mask(images: Iterable[np.ndarray], camera: Camera) -> np.ndarray:
     """True where RGB `images` show the scene, at the size of `camera`. All true without three different views."""
     small = camera.resized(WIDTH)
-    greys = _distinct([_grey(image, small) for image in images])
+    views = _distinct([_channels(image, small) for image in images], camera)
+    greys, blues = [view[0] for view in views], [view[1] for view in views]
     if len(greys) < 3:
         return np.ones((camera.height, camera.width), bool)
-    ego = _in_panoramas(greys, small) if camera.wraps else _bonnet(greys, small)
+    ego = _in_panoramas(greys, small) if camera.wraps else dash_mask(greys, blues, lambda v: _agreement(v)[0], small)
     return cv2.resize(ego.astype(np.float32), (camera.width, camera.height), interpolation=cv2.INTER_AREA) == 0
 
 
@@ -93,23 +84,26 @@ def _grown(ego: np.ndarray, margin_deg: float, camera: Camera) -> np.ndarray:
     return _morph(ego, cv2.MORPH_DILATE, 2 * round(np.radians(margin_deg) / camera.pixel_angle) + 1, camera)
 
 
-def _grey(image: np.ndarray, camera: Camera) -> np.ndarray:
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, (camera.width, camera.height), interpolation=cv2.INTER_AREA).astype(np.float32)
+def _channels(image: np.ndarray, camera: Camera) -> list[np.ndarray]:
+    """Grey and blue."""
+    size, channels = (camera.width, camera.height), (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), image[..., 2])
+    return [cv2.resize(one, size, interpolation=cv2.INTER_AREA).astype(np.float32) for one in channels]
 
 
-def _distinct(greys: list[np.ndarray]) -> list[np.ndarray]:
+def _distinct(views: list[list[np.ndarray]], camera: Camera) -> list[list[np.ndarray]]:
     """Drops blank frames, and those taken while the camera stood, in which the whole scene keeps its place."""
-    kept: list[np.ndarray] = []
-    for grey in greys:
-        if grey.std() > 2 and (not kept or _has_moved(kept[-1], grey)):
-            kept.append(grey)
+    kept: list[list[np.ndarray]] = []
+    for view in views:
+        if view[0].std() > 2 and (not kept or _has_moved(kept[-1][0], view[0], camera)):
+            kept.append(view)
     return kept
 
 
-def _has_moved(first: np.ndarray, second: np.ndarray) -> bool:
-    agreement, textured = _agreement([first, second])
-    return (textured & (agreement < 0.6)).sum() > 0.25 * textured.sum()
+def _has_moved(first: np.ndarray, second: np.ndarray, camera: Camera) -> bool:
+    """Traffic fills much of a standing dash camera's view, and its stamps and bonnet lie outside the middle rows."""
+    rows, share = (slice(None), 0.25) if camera.wraps else (slice(len(first) // 4, -len(first) // 4), 0.5)
+    agreement, textured = _agreement([first[rows], second[rows]])
+    return (textured & (agreement < 0.6)).sum() > share * textured.sum()
 
 
 def _agreement(greys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -250,45 +244,3 @@ def _ground_motion_deg(first: np.ndarray, second: np.ndarray) -> float:
     moved = np.linalg.norm(flow.calc(first.astype(np.uint8), second.astype(np.uint8), None), axis=-1)  # type: ignore[call-overload]
     _cap(moved, 35)[:] = np.nan
     return float(np.nanmedian(moved)) / _PER_DEG
-
-
-def _bonnet(greys: list[np.ndarray], camera: Camera) -> np.ndarray:
-    """What lies under a level edge that keeps its place across most of the image.
-
-    Lane markings keep their place too, but are steep. Under a lorry ahead, the road changes more than the lorry does.
-    """
-    found = np.zeros(greys[0].shape, bool)
-    if len(greys) < _MIN_VIEWS:
-        return found
-    low = pixel_rays(camera)[..., 1] > np.sin(np.radians(_MIN_DOWN_DEG))
-    spread, rows = np.std(greys, axis=0), np.arange(camera.height)[:, None]
-    for edge in _wide(_lasting_edges(greys) & low):
-        depth = rows - _outline(edge) + _MARGIN
-        road, under = spread[(depth < -_MARGIN) & (depth > -_MARGIN - _BAND)], spread[depth >= _MARGIN]
-        if len(road) and np.median(road) > 2 * np.median(under) + _MIN_STEP:
-            found |= depth >= -_MARGIN
-    return found
-
-
-def _lasting_edges(greys: list[np.ndarray]) -> np.ndarray:
-    """Of either sign, since the road may be darker than the bonnet in one frame and lighter in the next."""
-    count = np.zeros_like(greys[0])
-    for grey in greys:
-        across, down = (np.abs(cv2.Sobel(grey, -1, dx, 1 - dx, scale=1 / 8)) for dx in (1, 0))
-        count += down > np.maximum(_MIN_STEP, 1.5 * across)
-    return cv2.blur(count, (7, 1)) > 0.8 * len(greys)
-
-
-def _wide(edges: np.ndarray) -> list[np.ndarray]:
-    """Those that cross enough of the image, with the gaps closed where the road is as bright as the bonnet."""
-    joined = cv2.dilate(cv2.morphologyEx(edges.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 21))), np.ones((3, 9)))
-    count, labels = cv2.connectedComponents(joined)
-    regions = (labels == label for label in range(1, count))
-    return [region for region in regions if (region & edges).any(axis=0).mean() > _MIN_SPAN]
-
-
-def _outline(edge: np.ndarray) -> np.ndarray:
-    """Each column's lowest row of `edge`, as a kerb may join it from above. Past its ends, it falls away at 1 in 2."""
-    columns = np.arange(edge.shape[1])
-    nearest = columns.clip(*np.flatnonzero(edge.any(axis=0))[[0, -1]])
-    return (len(edge) - 1 - edge[::-1].argmax(axis=0))[nearest] + np.abs(columns - nearest) / 2

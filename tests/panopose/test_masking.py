@@ -71,6 +71,41 @@ def test_a_bonnet_is_masked():
     assert not mask[edge < Y].any() and mask[edge - 12 > Y].all()
 
 
+def test_a_bonnet_that_mirrors_the_scene_is_masked_also_as_an_arch():
+    edge, road = 160 + ((X - 256) / 25) ** 2, [cv2.GaussianBlur(one, (0, 0), 3) for one in scenery()]
+    mask = find_ego_mask([np.where((edge < Y)[..., None], one[::-1] // 4 * 3, one) for one in road], DASH)
+    assert not mask[edge < Y].any() and mask[edge - 12 > Y].all()
+
+
+def stamped(frames, colour=(255, 255, 255)):
+    """With the pixels that any frame has written on."""
+    written = np.zeros((len(frames), DASH.height, DASH.width), np.uint8)
+    for index, page in enumerate(written):
+        cv2.putText(page, f"2026-03-14 15:{7 * index % 60:02d}:{37 * index % 60:02d}", (20, 20), 0, 0.45, 1)
+    return list(np.where(written[..., None], np.uint8(colour), frames)), written.any(axis=0)
+
+
+@pytest.mark.parametrize(
+    ("sky", "colour"), [(Y < 0, (255, 255, 255)), (Y < 40, (255, 255, 0))], ids=["white", "yellow"]
+)
+def test_a_time_stamp_is_masked_with_its_changing_digits(sky, colour):
+    frames, written = stamped(covered(scenery(), sky, 235), colour)
+    mask = find_ego_mask(frames, DASH)
+    assert not mask[written].any() and mask[30:].all() and mask[:, 240:].all()
+
+
+def test_a_shops_sign_is_no_stamp_while_traffic_passes_a_standing_car():
+    (street,), _ = stamped(scenery(1))
+    passing = (abs(X - 256) < 110) & (Y > 30)
+    assert find_ego_mask([np.where(passing[..., None], traffic, street) for traffic in scenery()], DASH).all()
+
+
+def test_a_fisheyes_black_corners_are_masked():
+    radius = np.hypot(X - 256, Y - 96)
+    mask = find_ego_mask(covered(scenery(), radius > 240, 5), DASH)
+    assert not mask[radius > 240].any() and mask[radius < 232].all()
+
+
 @pytest.mark.parametrize(
     "region",
     [(abs(X - 256) < 90) & (Y < 170), (abs(X - 256) < 200) & (Y < 130), abs(abs(X - 256) - 1.3 * (Y - 90)) < 4],
@@ -85,7 +120,9 @@ def test_a_stop_line_is_no_bonnet_while_traffic_passes():
     assert find_ego_mask([np.where((Y < 125)[..., None], traffic, street) for traffic in scenery()], DASH).all()
 
 
-@pytest.mark.parametrize("name", ["kitti-odometry/sequences/03", "kitti-odometry/sequences/06", "kitti-raw"])
+@pytest.mark.parametrize(
+    "name", ["kitti-odometry/sequences/03", "kitti-odometry/sequences/06", "kitti-raw", "kitti-lidar"]
+)
 def test_nothing_is_masked_in_kitti(shared_data, name):
     sequence = open_sequence(shared_data / name)
     for indices in (range(12), range(0, sequence.length, sequence.length // 12)):
