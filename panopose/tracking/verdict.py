@@ -165,9 +165,10 @@ def _unit(tracked: Tracked) -> str:
         return f"{what}, since the footage hardly turns. Include a corner, or give the camera's true --intrinsics."
     if tracked.segments[0].unsure_metres:
         return "Lengths are metres only roughly: the ground showed in few steps, or its heights disagree."
+    if tracked.is_metric and lens and not lens.is_sure:
+        return f"{chained}Lengths are as far from metres as the given focal length and height are from the true ones."
     if tracked.is_metric:
-        unchecked = " and the given focal length" * bool(lens and not lens.is_sure)
-        return f"{chained}Lengths are metres, going by the camera's height{unchecked}."
+        return f"{chained}Lengths are metres, going by the camera's height."
     return f"{chained}The unit of length is arbitrary: metres need --camera-height and a visible ground."
 
 

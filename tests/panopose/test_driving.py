@@ -53,14 +53,15 @@ def test_a_moving_shadow():
     assert_metric(with_shadow(images), poses)
 
 
-@pytest.mark.parametrize("pace", [0.02, -0.05])
-def test_a_lorry_that_hides_the_road_for_most_of_the_way(pace):
+@pytest.mark.parametrize(("pace", "is_rough"), [(0.02, True), (-0.05, False)])
+def test_a_lorry_that_hides_the_road_for_most_of_the_way(pace, is_rough):
     poses = drive([0.7] * 30)
 
     def lorry(frame, T):
         return [Box((max(0, 8 - frame) * 0.6, -1.6, T[2, 3] + 9 + pace * frame), (2.4, 3.2, 6))]
 
-    assert assert_metric(film(poses, lorry), poses, within=0.06).segments[0].unsure_metres
+    result = assert_metric(film(poses, lorry), poses, within=0.06 if is_rough else 0.03)
+    assert result.segments[0].unsure_metres == is_rough
 
 
 def test_a_car_that_never_moves_stays_put():

@@ -19,8 +19,8 @@ _KEYFRAMES, _MAX_PASSES, _SETTLED = 48, 8, 0.01
 _PRIORS = {Calibration.GIVEN: (0.25, 0.5, 0.2, 0.005, 0.005), Calibration.GUESSED: (0.4, 0.5, 0.2, 0.03, 0.03)}
 _BIAS = np.array([0.007, 0.015, 0.01])
 """By so much f, a and b are off however much footage there is, as shares of f: patches slide as they come nearer."""
-_CLEARLY = 12
-"""The squared distance, in deviations, beyond which the footage contradicts the given f, a and b."""
+_CLEARLY = 12, 5
+"""The squared distances, in deviations, beyond which the footage contradicts the given f, a and b, or f alone."""
 
 
 def fit_lens(tracks: FeatureTracks, calibration: Calibration) -> LensFit:
@@ -46,7 +46,8 @@ def _judged(lens: Lens, calibration: Calibration, change: float) -> LensFit:
     """`change` is that of the last pass, as a share of the focal length."""
     covariance = lens.covariance[:3, :3] + np.diag(np.hypot(_BIAS, min(change, 1)) * lens.values[0]) ** 2
     difference = (lens.values - lens.expected)[:3]
-    is_corrected = difference @ np.linalg.solve(covariance, difference) > _CLEARLY
+    distances = difference @ np.linalg.solve(covariance, difference), difference[0] ** 2 / covariance[0, 0]
+    is_corrected = np.greater(distances, _CLEARLY).any()
     fit = LensFit(lens.camera, lens.given, calibration, float(np.sqrt(covariance[0, 0]) / lens.values[0]))
     return fit if is_corrected or (calibration == Calibration.GUESSED and fit.is_shown) else fit.unchanged()
 
