@@ -118,7 +118,8 @@ def test_a_moving_operator_is_masked_in_the_streamed_windows_beside_the_users_ma
     np.testing.assert_array_equal(saved[:], ~wears_coat(np.stack(with_operator(images(COUNT)))))
 
 
-def test_a_drive_is_masked_in_the_networks_view(ray_cluster, tmp_path, finder):
+def test_a_drive_is_masked_in_the_networks_view(ray_cluster, tmp_path, finder, monkeypatch):
+    monkeypatch.setattr("panopose_flows.stages.preprocess.surest_lens", lambda *_: None)  # no lens slides a picture
     settings = DataSettings(intrinsics="100,100,80,45")
     road = write_folder(tmp_path / "road", with_operator(sliding(8, size=(160, 90))))
     store = mask_people(build_store([str(road)], str(tmp_path / "s"), settings), settings, gpus=0)
