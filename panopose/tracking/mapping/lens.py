@@ -13,7 +13,7 @@ import numpy as np
 from panopose.geometry.camera import Pinhole, pixel_centres
 from panopose.geometry.rays import dot, lengths, normalised
 
-_OVERCONFIDENCE = 3
+_OVERCONFIDENCE = 7
 """A track's errors are alike from frame to frame, so deviations are so many times what bundle adjustment makes them."""
 _LONGEST_STEP = 0.15
 """As a share of the focal length."""
