@@ -64,8 +64,7 @@ def _border(views: np.ndarray) -> np.ndarray:
         rim = _grown(grown, 1) & ~grown
         if region.sum() >= min(black.shape) and rim.any() and lit[rim].mean() > 0.75:
             found |= grown
-    pictures = ndimage.label(~found)[0]  # all but the largest are letters on a black bar
-    return pictures != np.bincount(pictures.ravel(), ~found.ravel()).argmax()
+    return _closed(found, 2 * _MAX_LINE)  # over letters on a black bar
 
 
 def _stamps(views: np.ndarray, agreement: np.ndarray) -> np.ndarray:
