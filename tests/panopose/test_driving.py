@@ -48,6 +48,17 @@ def test_a_speed_bump():
     assert_metric(film(poses, lambda *_: [Box((0, -0.05, 9), (7, 0.1, 1.5))]), poses)
 
 
+@pytest.mark.slow
+def test_a_road_that_climbs_is_followed():
+    """A plane along each step would lie under the slope ahead."""
+    poses, slope = drive([0.7] * 20), np.radians(3)
+    rise = (poses[:, 2, 3] - 7).clip(min=0)
+    pitch = np.degrees(slope) * (rise > 0)[:, None] * [1, 0, 0]
+    poses = pose_from(poses[:, :3, :3], poses[:, :3, 3] - np.tan(slope) * rise[:, None] * [0, 1, 0]) @ turns(pitch)
+    stairs = [Box((0, 0, 7 + k / 4 + 20), (9, 2 * np.tan(slope) * (k + 0.5) / 4, 40)) for k in range(64)]
+    assert_metric(film(poses, lambda *_: stairs), poses, within=0.02)
+
+
 def test_a_moving_shadow():
     images, poses = plain_drive()
     assert_metric(with_shadow(images), poses)
@@ -91,7 +102,7 @@ def test_kitti_03_in_metres_with_no_alignment(kitti_03):
     sequence, result = kitti_03
     found = trajectory_metrics(sequence.true_poses(), result.T_world_camera, "none")
     assert found["missing_frames"] == 0
-    assert found["t_err_pct"] < 2
+    assert found["t_err_pct"] < 0.9
     assert found["r_err_deg_per_100m"] < 0.2
 
 
