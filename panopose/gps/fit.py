@@ -18,6 +18,8 @@ SCALE_DRIFT, HEADING_DRIFT, SLIP = 0.005, 0.001, 0.005
 """Standard deviations after one typical range of the scene: shares, radians and ranges."""
 TURN_DRIFT, SCALE_JUMP = 0.07, 0.3
 """The scale's, after turning by a radian within that range, and where no points carry it."""
+ROAD_DRIFT = 0.15
+"""The share of the scale's drift that is left where the road holds it."""
 DRIFTS = (1, 1e-6), (1, 0.003), (3, 0.003), (10, 0.01), (30, 0.03)
 """What is tried, since some footage drifts far more: a multiple of those, and a steady drift in each typical range."""
 WANDER, MEMORIES = 3.0, (20, 80)
@@ -67,6 +69,8 @@ class Problem:
     """The graph's, in metres."""
     slacks: np.ndarray
     """By source, the standard deviation of its time offset."""
+    is_on_road: bool
+    """Whether each step's length was measured on the road."""
     known_scale: tuple[float, float] | None = None
     """The factor that the camera's height asks for, and its standard deviation as a share."""
 
@@ -207,6 +211,7 @@ def _solve(
     fixed = np.r_[np.full(n, noise.white), drift * SLIP * problem.reach * spans]
     fresh = noise.wander / wandering.diagonal()
     scaling = drift * np.hypot(SCALE_DRIFT * spans, TURN_DRIFT * graph.turns / spans)
+    scaling *= ROAD_DRIFT if problem.is_on_road else 1
     scaling = np.where(graph.is_loose, SCALE_JUMP, scaling.clip(max=SCALE_JUMP))
     sigmas = np.r_[
         np.r_[fixed, scaling, np.full(k, target * accuracy * k**0.5), trend, fresh, problem.slacks.clip(min=1e-4)],

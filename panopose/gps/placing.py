@@ -132,7 +132,7 @@ def _place(
     graph = graph_of(part, starts, tracked.camera.wraps)
     centre = middle(np.vstack([_fixes_near(source, part) for source in sources]))
     slacks = np.array([source.timing.slack if source.timing else 0 for source in sources], float)
-    shifts = np.zeros(len(sources))
+    shifts, is_on_road = np.zeros(len(sources)), accuracy == HEIGHT_ACCURACIES[0] and not tracked.camera.wraps
     for is_last in (False, False, True):
         matches, y = _matched(part, sources, shifts, centre)
         factor, _, inliers = rough_similarity(on_map(part.T_world_camera[matches.rows, :3, 3]), matches.flat)
@@ -142,7 +142,8 @@ def _place(
         if not tracked.camera.wraps and (high := inliers & np.isfinite(y)).sum() >= MIN_FIXES:
             T = _moved(part, np.eye(3), abs(factor)).T_world_camera
             level = _moved(part, tilt_by_altitudes(T, matches.rows[high], y[high], matches[high].pauses))
-        problem = Problem(graph, factor * on_map(level.T_world_camera[:, :3, 3]), abs(factor) * graph.reach, slacks)
+        flat = factor * on_map(level.T_world_camera[:, :3, 3])
+        problem = Problem(graph, flat, abs(factor) * graph.reach, slacks, is_on_road)
         matches = replace(matches, velocities=factor * matches.velocities)
         fit = fit_path(problem, matches, inliers)
         if is_last or np.abs(fit.delays).max() < 0.3:  # the fit is linear in a delay
