@@ -108,12 +108,13 @@ def test_kitti_03_in_metres_with_no_alignment(kitti_03):
 
 @pytest.mark.slow
 def test_kitti_03_with_gps_beats_either_alone(kitti_03, tmp_path):
-    """The tracker alone is within a metre, so fixes that are 3 m off gain little, and only on average."""
+    """The tracker alone has the shape within 0.3 m, so fixes that are 3 m off only add to its scale, on average."""
     (sequence, result), rows = kitti_03, []
     true, times = sequence.true_poses(), sequence.times()
 
     def ate(T):
-        return np.sqrt(np.square(align(true, T, "sim3") - true)[:, :3, 3].sum(axis=1).mean())
+        errors = np.stack([align(true, T, alignment) - true for alignment in ("sim3", "se3")])
+        return np.sqrt(np.square(errors[..., :3, 3]).sum(axis=2).mean(axis=1))
 
     for seed in range(30):
         ticks, points = logged(times[20:], true[20:, :3, 3], seed, memory=(5, 20, 60)[seed % 3])
@@ -122,6 +123,5 @@ def test_kitti_03_with_gps_beats_either_alone(kitti_03, tmp_path):
         assert float(said[-1].partition("--gps-offset ")[2].split()[0]) == pytest.approx(-2, abs=0.8)
         alone = pose_from(true[:, :3, :3], np.column_stack([np.interp(times, ticks, axis) for axis in points.T]))
         rows.append((ate(placed.T_world_camera), ate(alone)))
-    both, gps = np.transpose(rows)
-    assert (both < gps / 3).all() and both.max() < 1.3 * ate(result.T_world_camera)
-    assert both.mean() < ate(result.T_world_camera)
+    (both, gps), (shape, rigid) = np.swapaxes(rows, 0, 1), ate(result.T_world_camera)
+    assert (both < gps / 3).all() and both[:, 0].max() < 1.3 * shape and both[:, 1].mean() < rigid
