@@ -92,13 +92,13 @@ def _bonnet(views: np.ndarray, agreement: np.ndarray, border: np.ndarray, camera
     lasting, spread = _lasting_edges(views), views.std(axis=0)
     lead = lasting - ndimage.shift(cv2.blur(lasting, (5, 5)), (5, 0), order=0, mode="nearest")
     rows, columns = np.indices(border.shape)
-    middle = abs(columns - camera.cx) < _MIDDLE * camera.width / 2
+    middle = np.abs(columns - camera.width / 2) < _MIDDLE * camera.width / 2
     low, found = pixel_rays(camera)[..., 1] > np.sin(np.radians(_MIN_DOWN_DEG)), np.zeros_like(border)
     while True:  # a bar of text may lie under the bonnet's edge
         hidden = border | found
         depth = rows - _best_line(np.where(hidden, 0, lead * low - _MIN_LEAD / 2))
         edge, road = (depth == 0) & ~hidden, (depth < -2 * _MARGIN) & (depth > -2 * _MARGIN - _BAND) & middle
-        if (edge & middle & low).sum() < middle[0].sum() / 2 or not road.any():
+        if (edge & middle & low).sum() < _MIDDLE * camera.width / 2 or not road.any():
             return found
         is_lasting = all(lead[at].mean() > _MIN_LEAD and lasting[at].mean() > _LASTING for at in (edge, edge & middle))
         if not (is_lasting and np.median(spread[road]) > 2 * _MIN_STEP and np.median(agreement[road]) < _PASSING):
