@@ -64,15 +64,29 @@ def test_a_moving_shadow():
     assert_metric(with_shadow(images), poses)
 
 
-@pytest.mark.parametrize(("pace", "is_rough"), [(0.02, True), (-0.05, False)])
-def test_a_lorry_that_hides_the_road_for_most_of_the_way(pace, is_rough):
+@pytest.mark.parametrize("pace", [0.02, -0.05])
+def test_a_lorry_that_hides_the_lane_for_most_of_the_way(pace):
     poses = drive([0.7] * 30)
 
     def lorry(frame, T):
         return [Box((max(0, 8 - frame) * 0.6, -1.6, T[2, 3] + 9 + pace * frame), (2.4, 3.2, 6))]
 
-    result = assert_metric(film(poses, lorry), poses, within=0.06 if is_rough else 0.03)
-    assert result.segments[0].unsure_metres == is_rough
+    assert_metric(film(poses, lorry), poses)
+
+
+def test_metres_are_rough_if_the_road_shows_in_one_step():
+    images, poses = plain_drive()
+    bare = (np.where(np.arange(CAMERA.height)[:, None, None] < 90, image, 100) for image in images[4:])
+    assert assert_metric([*images[:4], *bare], poses, within=0.06).segments[0].unsure_metres
+
+
+def test_behind_a_car_the_road_beside_it_gives_the_metres():
+    poses = drive([0.5] * 10)
+
+    def car(frame, T):
+        return [Box((0.1, -0.7, T[2, 3] + 8.5 - 0.15 * frame), (1.8, 1.4, 4))]
+
+    assert_metric(film(poses, car), poses, within=0.05)
 
 
 def test_a_car_that_never_moves_stays_put():

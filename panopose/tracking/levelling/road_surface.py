@@ -20,15 +20,15 @@ from panopose.geometry.rays import dot, lengths, normalised
 from panopose.geometry.reframing import interpolate, reframed, reframed_mask
 
 FOCAL_PIXELS = 730
-LANE_HALF_WIDTH, LANE_REACH = 0.6, 6
-"""In camera heights: about as wide as the car."""
+TRACK, SIDES, LANE_REACH = (0, 0.6), (0.7, 1.5), 6
+"""In camera heights from the path: the strip that the car drives over, and those beside a car ahead."""
 STEPS = np.arange(0.06, 3.6, 0.06)
 """The lengths that are tried, in camera heights."""
 MIN_CORRELATION = 0.5
 MIN_PIXELS, _SEARCHED_PIXELS = 300, 1500
 _NOISE_LEVELS = 2
 _BLUR, _ROUNDS = 1.5, 5
-ROUGHNESS, UNDRIVEN = 0.007, 0.02
+ROUGHNESS, UNDRIVEN = {TRACK: 0.007, SIDES: 0.04}, 0.02
 """As shares: how far a step is off however well the images align, and where the path ends before the lane does."""
 _OVERCONFIDENCE = 3
 """Neighbouring pixels' errors are alike, so a deviation is so many times what the fit makes it."""
@@ -69,9 +69,14 @@ def step_in_heights(
     down = normalised(np.array([0, 1, 0]) - travel[1] * travel)
     axes = np.stack([np.cross(down, travel), down, travel], axis=1)
     lane = _Lane(axes.astype(np.float32), (R @ axes).astype(np.float32), path @ axes / lengths(T_first_second[:3, 3]))
-    start = _searched(first, second, lane, least)
-    step, deviation = _aligned(first, second, lane, *start) if start else NO_ROAD
-    return (step, deviation) if step > max(least, STEPS[0]) else NO_ROAD
+    found = []
+    for strip in (lane, replace(lane, strip=SIDES)):
+        start = _searched(first, second, strip, least)
+        if (fit := start and _aligned(first, second, strip, *start)) and fit[0] > max(least, STEPS[0]):
+            found.append(fit)
+            if fit[0] > 2 * least:  # a car ahead, with its shadow, fits too short a step
+                break
+    return max(found, key=lambda fit: np.log(fit[0]) - 3 * fit[1], default=NO_ROAD)
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ class _Lane:
     R_first_road: np.ndarray
     path: np.ndarray
     """In steps."""
+    strip: tuple[float, float] = TRACK
 
     def surface(self, rays: np.ndarray, step: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Which rays meet the lane after so long a step, and their parallax (..., 2) per unit of step and of roll."""
@@ -90,7 +96,8 @@ class _Lane:
         aside, sag = (step * np.interp(along, self.path[:, 2], self.path[:, axis]) for axis in (0, 1))
         across, below = x - aside * y, (1 + sag).clip(min=0.5)
         parallax = np.stack([y / below, across / below], axis=-1)
-        return (np.abs(across) < LANE_HALF_WIDTH * y) & (z < LANE_REACH * y), parallax.astype(np.float32)
+        inner, outer = (np.abs(across) < edge * y for edge in self.strip)
+        return outer & ~inner & (z < LANE_REACH * y), parallax.astype(np.float32)
 
     def in_first(self, rays: np.ndarray, parallax: np.ndarray, camera: Pinhole) -> tuple[np.ndarray, np.ndarray]:
         return camera.project(rays @ self.R_first_road.T + parallax[..., None] * self.R_first_road[:, 2])
@@ -101,8 +108,8 @@ def _searched(first: RoadView, second: RoadView, lane: _Lane, least: float) -> t
     rays = _rays(second.half) @ lane.R_second_road
     x, y, z = np.moveaxis(rays, -1, 0)
     ahead = (z < LANE_REACH * y) & (np.abs(x) < 2 * y) & (cv2.resize(second.grey, x.shape[::-1])[..., 1] > 0.99)
-    steps, places = STEPS[least < STEPS, None].astype(np.float32), np.argwhere(ahead)
-    if len(places) < MIN_PIXELS or not len(steps):
+    steps, places = STEPS[:, None].astype(np.float32), np.argwhere(ahead)
+    if len(places) < MIN_PIXELS:
         return None
     places = places[:: 1 + len(places) // _SEARCHED_PIXELS]
     rays, target = rays[*places.T], second.coarse[*places.T]
@@ -110,21 +117,23 @@ def _searched(first: RoadView, second: RoadView, lane: _Lane, least: float) -> t
     pixels, inside = lane.in_first(rays, steps * parallax[..., 0], first.half)
     within &= inside
     scores = _correlation(interpolate(first.coarse, pixels, wraps=False) * within, target * within)
-    best = (scores * np.sqrt(within.sum(axis=1))).argmax()
-    if len(corners := places[within[best]] * second.camera.fx / second.half.fx) < 3:
+    scores *= np.sqrt(within.sum(axis=1))
+    scores *= (least < STEPS) & (np.diff(scores, prepend=0) > 0)  # not on the flank of a shorter step's peak
+    corners = places[within[best := scores.argmax()]] * second.camera.fx / second.half.fx
+    if scores[best] <= 0:
         return None
     return float(steps[best, 0]), tuple(slice(int(along.min()), int(along.max()) + 2) for along in corners.T)
 
 
 def _aligned(
     first: RoadView, second: RoadView, lane: _Lane, step: float, box: tuple[slice, ...]
-) -> tuple[float, float]:
+) -> tuple[float, float] | None:
     """The first frame is warped before it is filtered. Filtered at its own scale, it makes steps 0.5% short."""
     camera, (grey, usable) = second.camera, cv2.split(second.grey[box])
     rays, target = _rays(camera)[box] @ lane.R_second_road, _contrast(grey)
     within, parallax = lane.surface(rays, step)
     if (within := within & (usable > 0)).sum() < MIN_PIXELS:
-        return NO_ROAD
+        return None
     own, travel = _rays(camera)[box][within], lane.R_second_road[:, 2]
     flow = (travel[:2] - own[:, :2] / own[:, 2:] * travel[2]) / own[:, 2:] * [camera.fx, camera.fy]
     slopes = np.stack([cv2.Sobel(target, -1, x, 1 - x, ksize=1, scale=0.5)[within] for x in (1, 0)], axis=1)
@@ -138,10 +147,10 @@ def _aligned(
         plane -= 1.3 * covariance @ (weighted @ (seen - target))  # noise in the slopes makes a plain step fall short
     match = float(_correlation(seen * inside, target))
     if match < MIN_CORRELATION or abs(plane[1]) >= 0.2 * plane[0]:
-        return NO_ROAD
+        return None
     fit = _OVERCONFIDENCE * np.sqrt(covariance[0, 0] * (1 - match**2)) / (match * plane[0])
     undriven = UNDRIVEN * max(0, 1 - lane.path[-1, 2] * step / LANE_REACH)
-    return float(lengths(plane)), math.hypot(ROUGHNESS, fit, undriven)
+    return float(lengths(plane)), math.hypot(ROUGHNESS[lane.strip], fit, undriven)
 
 
 @lru_cache(maxsize=2)
