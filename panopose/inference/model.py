@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +13,14 @@ from safetensors import SafetensorError, safe_open
 
 from panopose.config import Config, build_method
 from panopose.errors import PanoPoseError, check_version
-from panopose.geometry.camera import Camera, Equirectangular
+from panopose.geometry.camera import Camera, Equirectangular, Pinhole
 from panopose.geometry.pose import invert, nearest_rotation, pose_from
 from panopose.geometry.reframing import reframed, reframed_mask
+from panopose.inference.views import whole_range
 from panopose.methods.method import Method
 from panopose.networks.matching import Matcher
 from panopose.segmentation.segmenter import Head, load_head, segments_of_features
+from panopose.settings import check_camera_height
 from panopose.tracking.guide import Look
 from panopose.training.batch import image_tensor
 from panopose.training.checkpoint import MODEL_FORMAT_VERSION, save_model
@@ -43,7 +45,7 @@ class Estimate:
     range_first: np.ndarray
     """Distance along each ray of the first image, at its size, in the unit of the pose's translation."""
     range_first_alone: np.ndarray | None = None
-    """The same before the second image corrected it: what `Model.depth` gives."""
+    """The same before the second image corrected it: what `Model.depth` gives, but for a drive's further views."""
 
 
 class Model:
@@ -106,10 +108,20 @@ class Model:
         return _inverted(self.method.predict_pose(images)[0])
 
     @torch.no_grad()
-    def depth(self, image: np.ndarray, camera: Camera | None = None) -> np.ndarray:
-        """Distance along each ray of one image, at its size."""
-        camera = self._camera_of(image, camera)
-        return self._enlarged(self.method.predict_range(self._image(image, camera), self.camera), camera)
+    def depth(self, image: np.ndarray, camera: Camera | None = None, camera_height: float | None = None) -> np.ndarray:
+        """Distance along each ray of one image, at its size.
+
+        A model that gives metres takes the camera to be as high above the road as its own was, or at `camera_height`.
+        """
+        camera, own, usual = self._camera_of(image, camera), self.camera, self.method.camera_height
+        check_camera_height(camera_height)
+        if camera_height and not usual:
+            raise PanoPoseError("camera_height: this model's range is not in metres. Leave it out")
+        if self.method.zooms and isinstance(camera, Pinhole) and isinstance(own, Pinhole):
+            found = whole_range(partial(self._range, camera=own), image, camera, own, self.method.zooms)
+        else:
+            found = self._range(image, camera)
+        return found * (camera_height / usual) if camera_height and usual else found
 
     @torch.no_grad()
     def look(self, image: np.ndarray) -> Look:
@@ -145,6 +157,9 @@ class Model:
         if not is_rgb or camera is None or camera.wraps or image.shape[:2] != (camera.height, camera.width):
             raise PanoPoseError(f"{found}. Pass RGB, uint8 (h, w, 3), and as `camera` a Pinhole of its size")
         return camera
+
+    def _range(self, image: np.ndarray, camera: Camera) -> np.ndarray:
+        return self._enlarged(self.method.predict_range(self._image(image, camera), self.camera), camera)
 
     def _image(self, image: np.ndarray, camera: Camera) -> torch.Tensor:
         return image_tensor(reframed(image, camera, self.camera)[None], next(self.method.parameters()).device)

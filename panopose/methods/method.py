@@ -111,6 +111,8 @@ class Method(nn.Module, ABC):
     """What its networks see."""
     camera_height: float | None = None
     """If its networks give metres: the height above the road of the camera for which they do."""
+    zooms: tuple[float, ...] = ()
+    """Those of its pinhole `camera` that its depth-net learns from, 1 first. With some, it reads any field of view."""
     backbone: Backbone | None = None
     """The frozen network whose features its own networks read, if there is one."""
     presets: ClassVar[dict[str, dict[str, Any]]]

@@ -30,7 +30,7 @@ from panopose.networks.dinov2 import COLUMNS, Backbone
 from panopose.networks.matching import matched_pose
 from panopose.networks.pose import PoseNet, SolverHead
 from panopose.networks.pretrained import load_hub_weights
-from panopose.training.augment import drop_channels, jitter_colours, reorient, repaint, rotation_pairs, zoom
+from panopose.training.augment import crowd, drop_channels, jitter_colours, reorient, repaint, rotation_pairs, zoom
 from panopose.training.batch import Batch, Fitted, picked
 from panopose.training.labels import DRIVE_VIEW, LABEL_WIDTH, stereo_labels
 from panopose.training.windows import WindowSpec
@@ -92,6 +92,7 @@ class PanoPose(Method):
         self.settings, self.camera = settings, Equirectangular(settings.width, settings.width // 2)
         if not (wraps := settings.camera == Equirectangular.model):
             self.camera, self.camera_height = DRIVE_VIEW.resized(settings.width), settings.camera_height
+            self.zooms = ZOOMS
         size = DepthNetSize(settings.depth_channels, settings.frozen_layers, settings.encoder.width, wraps)
         self.depth_net = DEPTH_NETS[settings.depth_net].build(size)
         on_dinov2 = settings.pose_backbone == "dinov2"
@@ -126,10 +127,10 @@ class PanoPose(Method):
         pairs = replace(triplets, length=2, parallax_deg=spread, log_uniform=True, labels=True, most_frames=most)
         if not self.camera.wraps:  # labels come first, since only they can teach range where cars drive along
             seen = replace(triplets, camera=self.camera, gaps=(1, 1), zooms=ZOOMS, most_frames=most)
-            pairs = replace(seen, length=2, gaps=DRIVE_GAPS, labels=True)
+            pairs = replace(seen, length=2, gaps=DRIVE_GAPS, labels=True, strangers=2)
             return [
-                Stage("fitted", settings.fitted_steps, pairs, self._fitted_losses, stereo_labels),
-                Stage("photometric", settings.photometric_steps, seen, self._drive_losses),
+                Stage("fitted", settings.fitted_steps, pairs, self._fitted_drive_losses, stereo_labels),
+                Stage("photometric", settings.photometric_steps, seen, self._photometric_drive_losses),
             ]
         return [
             Stage("rotation", settings.rotation_steps, singles, self._rotation_losses),
@@ -211,11 +212,11 @@ class PanoPose(Method):
     def _aligned(self, camera: Camera) -> Camera:
         return camera.resized(min(camera.width, self.settings.aligned_width or camera.width))
 
-    def _augmented(self, batch: Batch, *frames: int) -> Encoded:
+    def _augmented(self, batch: Batch, *frames: int, for_pose: bool = True) -> Encoded:
         """Those frames of each window. Kept features are of the frames' own colours."""
         features = drop_channels(batch) if self.training else batch.features
         images = picked(jitter_colours(self.repainted(batch)), *frames)
-        return self._encoded(images, batch.camera, None if features is None else picked(features, *frames))
+        return self._encoded(images, batch.camera, None if features is None else picked(features, *frames), for_pose)
 
     def _rotation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """A pure rotation looks the same at any range, so the depth-net takes no part."""
@@ -241,7 +242,7 @@ class PanoPose(Method):
         losses["scale"] = SCALE_ANCHOR * unit.log().square().flatten()
         return losses | self._teaching_losses(ranges[0][:, 0], motion, camera)
 
-    def _drive_losses(self, batch: Batch) -> dict[str, Tensor]:
+    def _photometric_drive_losses(self, batch: Batch) -> dict[str, Tensor]:
         """They reach the pose-net alone. To match two frames, a car that drives along would have to be far away."""
         batch, camera = zoom(self.reoriented(batch), ZOOMS, among=1)[0], batch.camera
         images, masks = picked(batch.images, 1, 0, 2), picked(batch.masks, 1, 0, 2)
@@ -266,7 +267,6 @@ class PanoPose(Method):
     def _fitted_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The tracker has solved each pair already, so a step costs a fraction of one with the solver."""
         batch, camera = self.reoriented(batch), batch.camera
-        batch, M_new_old = (batch, None) if camera.wraps else zoom(batch, ZOOMS, among=len(ZOOMS))
         assert batch.labels is not None
         fitted, encoded = Fitted.from_labels(batch.labels, batch.images.device), self._augmented(batch, 0, 1)
         ranges = self._ranges(encoded, 2, camera)
@@ -278,22 +278,40 @@ class PanoPose(Method):
         off_unit = ((offsets - self.log_height).abs() * (has_range & fitted.in_heights)).mean(1)
         unit = typical_range(ranges[0][:, 0], camera)
         T = invert(fitted.T_window_camera[:, 1:]) @ fitted.T_window_camera[:, :1]
-        masks = batch.masks
-        if M_new_old is not None:
-            T = M_new_old[:, None] @ T @ torch.linalg.inv_ex(M_new_old[:, None]).inverse
-            masks = masks & (resize(fitted.confidence, camera.width, wraps=False) > 0)  # no label: it may be traffic
         T_scaled = pose_from(T[..., :3, :3], T[..., :3, 3] * (offsets[:, :1, None].exp() / unit).detach())
         ranges = [r / unit[:, None] for r in ranges]
         posed = self._pose_losses(encoded.layers[-1], ranges[0][:, 0].detach(), fitted, T, T_scaled)
         losses["unit"] = UNIT_SHARE * (apart + off_unit)
         losses |= {name: loss * is_posed for name, loss in posed.items()}
         weight = is_posed / (1 + (T_scaled[:, 0, :3, 3].norm(dim=-1) / NEAR).square())
-        rebuilt = self._image_losses(batch.images, masks, self._rebuilding(ranges)[:1], T_scaled, camera)
+        rebuilt = self._image_losses(batch.images, batch.masks, self._rebuilding(ranges)[:1], T_scaled, camera)
         return (
             {f"fitted_{name}": self.settings.fitting * loss for name, loss in losses.items()}
             | {name: weight * loss for name, loss in rebuilt.items()}
             | {"scale": SCALE_ANCHOR * unit.log().square().flatten() * ~fitted.in_heights[:, 0]}
         )
+
+    def _fitted_drive_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The pose-net learns from the pair as it is, and the depth-net from its frames with the strangers in them."""
+        camera, among = batch.camera, len(ZOOMS)
+        pair, M_new_old = zoom(self.reoriented(batch.frames(slice(2))), ZOOMS, among)
+        assert pair.labels is not None
+        fitted = Fitted.from_labels(pair.labels, batch.images.device)
+        crowded, wanted = crowd(pair, zoom(batch.frames(slice(2, None)), ZOOMS, among)[0])
+        ranges = self._ranges(self._augmented(crowded, 0, 1, for_pose=False), 2, camera)
+        losses, offsets = range_losses(ranges, wanted.ranges, wanted.confidence, camera.resized(LABEL_WIDTH))
+        has_range = fitted.confidence.flatten(2).any(-1)
+        losses["unit"] = UNIT_SHARE * (offsets.abs() * (has_range & fitted.in_heights)).mean(1)
+
+        encoded, M = self._augmented(pair, 0, 1), M_new_old[:, None]
+        T = M @ invert(fitted.T_window_camera[:, 1:]) @ fitted.T_window_camera[:, :1] @ torch.linalg.inv_ex(M).inverse
+        with torch.no_grad():  # a matcher that starts the solver reads no range
+            range_ = (ranges if self.solver and self.pose_net.matcher else self._ranges(encoded, 1, camera))[0][:, 0]
+            unit = typical_range(range_, camera)
+            T_scaled = pose_from(T[..., :3, :3], T[..., :3, 3] * offsets[:, :1, None].exp() / unit)
+        posed = self._pose_losses(encoded.layers[-1], range_.detach() / unit, fitted, T, T_scaled)
+        losses |= {name: loss * (fitted.known & has_range.all(1)) for name, loss in posed.items()}
+        return {f"fitted_{name}": self.settings.fitting * loss for name, loss in losses.items()}
 
     def _pose_losses(
         self, tokens: Tensor, range_: Tensor, fitted: Fitted, T: Tensor, T_scaled: Tensor

@@ -1,18 +1,20 @@
 """Augmentation of panoramas, of pairs from a car's camera, and of any frame's colours."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from panopose.geometry.camera import Pinhole
-from panopose.geometry.image import ray_grid, sample, zoomed
+from panopose.geometry.image import ray_grid, resize, sample, zoomed
 from panopose.geometry.pose import pose_from
 from panopose.geometry.warp import rotate
-from panopose.training.batch import Batch, on_device
+from panopose.training.batch import Batch, Fitted, on_device
 
 MAX_TILT_DEG = 40
 SMALL_TURN_DEG = 4
@@ -21,6 +23,9 @@ DROPPED_SHARE = 0.1
 TURN_DEG = (0.8, 2.0, 1.2)
 """The spread of each camera's own pitch, yaw and roll. A turn moves all of the scene exactly, whatever its range."""
 REVERSED_SHARE, STANDING_SHARE = 0.12, 0.04
+CROWDED_SHARE, PLACES = 0.7, 32
+IN_FRONT, ABOVE_ROAD, NEARBY = 1.15, 0.1, 12
+"""What is put into a frame is so many times nearer than what it hides. The other two are in camera heights."""
 
 
 def reorient(batch: Batch) -> Batch:
@@ -86,6 +91,45 @@ def zoom(batch: Batch, zooms: tuple[float, ...], among: int) -> tuple[Batch, Flo
     masks = moved(batch.masks[:, :, None].float())[:, :, 0] > 0.99
     batch = replace(batch, images=moved(batch.images), masks=masks, labels=labels, features=features)
     return batch, on_device(M_new_old, batch.images.device, torch.float32)
+
+
+def crowd(batch: Batch, strangers: Batch) -> tuple[Batch, Fitted]:
+    """Most frames of a drive, with what stands nearby in another put into them, at any place across the road.
+
+    Traffic has no labels. So this is how a depth-net sees near things in its lane, and one thing before another.
+    """
+    assert batch.labels is not None and strangers.labels is not None
+    device, count = batch.images.device, batch.images.shape[1]
+    own, other = (Fitted.from_labels(labels, device) for labels in (batch.labels, strangers.labels))
+    _, down, ahead = ray_grid(batch.camera.resized(own.ranges.shape[-1]), device)
+    places = [generator.integers(PLACES, size=count).tolist() for generator in batch.generators]
+    is_crowded = batch.drawn(lambda generator: generator.random(count) < CROWDED_SHARE).bool()
+
+    def moved(windows: Tensor) -> Tensor:
+        pairs = zip(windows.flatten(0, 1), chain(*places), strict=True)
+        return torch.stack([one.roll(place * one.shape[-1] // PLACES, -1) for one, place in pairs]).view_as(windows)
+
+    def around(maps: Tensor, side: int) -> Tensor:
+        return F.avg_pool2d(maps.float(), side, 1, side // 2, count_include_pad=False)
+
+    def inverse(depth: Tensor, is_known: Tensor) -> Tensor:
+        """With small holes closed, and 0 in large ones."""
+        return (1 / depth).where(is_known, around(is_known / depth, 9) / around(is_known, 9).clamp(min=0.3))
+
+    depth, confidence = moved(other.ranges * ahead), moved(other.confidence)
+    near, behind = inverse(depth, confidence > 0), inverse(own.ranges * ahead, own.confidence > 0)
+    is_put = (near > (IN_FRONT * behind).clamp(min=1 / NEARBY)) & (down / ahead < (1 - ABOVE_ROAD) * near)
+    is_put = (around(is_put, 5) > 0.5) & (is_crowded & own.in_heights & other.in_heights)[..., None, None]
+
+    def mixed(first: Tensor, second: Tensor) -> Tensor:
+        return first.lerp(moved(second), resize(is_put.float(), first.shape[-1], wraps=False)[:, :, None])
+
+    features = (
+        None if batch.features is None or strangers.features is None else mixed(batch.features, strangers.features)
+    )
+    ranges, confidence = (depth / ahead).where(is_put, own.ranges), confidence.where(is_put, own.confidence)
+    batch = replace(batch, images=mixed(batch.images, strangers.images), features=features)
+    return batch, replace(own, ranges=ranges, confidence=confidence)
 
 
 def mirror(batch: Batch) -> Batch:

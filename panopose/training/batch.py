@@ -44,6 +44,10 @@ class Batch:
         features = None if self.features is None else self.features[rows]
         return Batch(self.images[rows], self.masks[rows], self.camera, self.generators[rows], labels, features)
 
+    def frames(self, columns: slice) -> Batch:
+        labels, features = (None if one is None else one[:, columns] for one in (self.labels, self.features))
+        return Batch(self.images[:, columns], self.masks[:, columns], self.camera, self.generators, labels, features)
+
     def drawn(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         """One draw for each window, on the images' device."""
         return on_device(np.stack(list(map(draw, self.generators))), self.images.device, torch.float32)

@@ -33,6 +33,8 @@ class WindowSpec:
     """Of longer footage only about so many frames are drawn from, and only those get labels and features."""
     zooms: tuple[float, ...] = ()
     """If there are some, features are of each frame `zoomed` by each, one after the other along the channels."""
+    strangers: int = 0
+    """So many frames from anywhere in the footage follow the window's own."""
 
 
 @dataclass(frozen=True)

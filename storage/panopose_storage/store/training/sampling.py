@@ -68,6 +68,10 @@ class Sampler:
             rows = spaced(_travelled(excerpt), anchor, self.spec.length, parallax)
         return Draw(excerpt.sequence, [excerpt.indices[row] for row in rows], seed)
 
+    def strangers(self, number: int) -> list[Draw]:
+        turns = (_hash(self._key, "stranger", number, k) for k in range(self.spec.strangers))
+        return [Draw(excerpt.sequence, [excerpt.indices[row]], 0) for excerpt, row in map(self._pools[0].at, turns)]
+
     def _with_partners(self, tour: StoredSequence, photo: int, number: int) -> list[int]:
         """It stands in the middle, and is rebuilt from the others. A partner comes twice if there are too few."""
         partners = sorted(self._partners[tour][photo], key=lambda one: _hash(self._key, "partner", number, one))
@@ -92,7 +96,8 @@ class Batches:
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        return len(self.places), self.sampler.spec.length, self.sampler.camera.height, self.sampler.camera.width
+        spec, camera = self.sampler.spec, self.sampler.camera
+        return len(self.places), spec.length + spec.strangers, camera.height, camera.width
 
     def draws(self, step: int) -> list[Draw]:
         return [self.sampler.draw(step * self.batch_size + place) for place in self.places]
@@ -101,22 +106,26 @@ class Batches:
         draws = self.draws(step)
         images, masks = np.empty((*self.shape, 3), np.uint8), unmasked(self.shape)
         camera = self.sampler.camera
-        for row, draw in enumerate(draws):
-            for column, index in enumerate(draw.indices):
-                if draw.sequence.camera == camera:  # unpacking it costs little more than a copy from the cache
-                    draw.sequence.stored_image(index, images[row, column])
-                    mask = draw.sequence.training_mask(index, camera)
+        strangers = (self.sampler.strangers(step * self.batch_size + place) for place in self.places)
+        windows = [[draw, *others] for draw, others in zip(draws, strangers, strict=True)]
+        for row, parts in enumerate(windows):
+            for column, (sequence, index) in enumerate((one.sequence, k) for one in parts for k in one.indices):
+                if sequence.camera == camera:  # unpacking it costs little more than a copy from the cache
+                    sequence.stored_image(index, images[row, column])
+                    mask = sequence.training_mask(index, camera)
                 else:
-                    images[row, column], mask = _cached_reader(camera)(draw.sequence, index)
+                    images[row, column], mask = _cached_reader(camera)(sequence, index)
                 if mask is not None:
                     masks = masks if masks.flags.writeable else masks.copy()
                     masks[row, column] = mask
-        labels, features = (
-            np.stack([kept.read(draw.sequence, draw.indices) for draw in draws]) if kept and draws else None
-            for kept in (self.labels, self.features)
-        )
+        labels, features = (_rows(kept, windows) if kept and draws else None for kept in (self.labels, self.features))
         seeds = np.array([draw.seed for draw in draws], np.int64)
         return Windows(images, masks, seeds, labels, self.sampler.spec.camera, features)
+
+
+def _rows(kept: Labels | Features, windows: list[list[Draw]]) -> np.ndarray:
+    rows = np.concatenate([kept.read(one.sequence, one.indices) for parts in windows for one in parts])
+    return rows.reshape(len(windows), -1, *rows.shape[1:])
 
 
 def unmasked(shape: tuple[int, ...]) -> np.ndarray:
