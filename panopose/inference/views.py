@@ -17,6 +17,8 @@ WIDEST = 3.0
 """In focal lengths from the axis. Beyond that, the range at the edge is repeated."""
 RIM = 0.1
 """The share of a view's sides over which it fades into the others."""
+BELOW_HORIZON = 0.05
+"""The sine of the angle from which two views are compared. Both know the road better than the sky."""
 _MAP_WIDTH = 640
 
 
@@ -43,7 +45,8 @@ def whole_range(
     mean = np.average(maps, axis=0, weights=[np.ones_like(maps[0]), *weights[1:]])
     if wide := _holding(small, own):
         outer, share = inverse(wide), weights[0]
-        outer *= np.median((mean / outer)[share == share.max()])
+        if (on_road := (share == 1) & (pixel_rays(small)[..., 1] > BELOW_HORIZON)).any():
+            outer *= np.median((mean / outer)[on_road])
         mean = share * mean + (1 - share) * outer
     return 1 / cv2.resize(mean.astype(np.float32), (camera.width, camera.height))
 

@@ -45,7 +45,8 @@ class Batch:
         return Batch(self.images[rows], self.masks[rows], self.camera, self.generators[rows], labels, features)
 
     def frames(self, columns: slice) -> Batch:
-        labels, features = (None if one is None else one[:, columns] for one in (self.labels, self.features))
+        labels = None if self.labels is None else self.labels[:, columns]
+        features = None if self.features is None else self.features[:, columns]
         return Batch(self.images[:, columns], self.masks[:, columns], self.camera, self.generators, labels, features)
 
     def drawn(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
