@@ -13,7 +13,7 @@ import numpy as np
 from panopose.geometry.camera import Pinhole, pixel_rays
 from panopose.geometry.reframing import reframed
 
-WIDEST = 3.0
+WIDEST, LOWEST = 3.0, 1.1
 """In focal lengths from the axis. Beyond that, the range at the edge is repeated."""
 RIM = 0.1
 """The share of a view's sides over which it fades into the others."""
@@ -68,6 +68,6 @@ def _inside(camera: Pinhole, view: Pinhole) -> np.ndarray:
 def _holding(camera: Pinhole, own: Pinhole) -> Pinhole | None:
     """`own`, zoomed out to the camera's sides and bottom. None if it nearly reaches them as it is."""
     x, y, z = np.moveaxis(pixel_rays(camera), -1, 0)
-    across, down = (min(float((one / z.clip(min=1e-6)).max()), WIDEST) for one in (np.abs(x), y))
+    across, down = (min(float((one / z.clip(min=1e-6)).max()), most) for one, most in ((abs(x), WIDEST), (y, LOWEST)))
     fx, fy = min(own.cx / across, own.fx), min((own.height - own.cy) / max(down, 1e-6), own.fy)
     return replace(own, fx=fx, fy=fy) if min(fx / own.fx, fy / own.fy) < 1 - RIM else None

@@ -58,5 +58,5 @@ def test_a_network_that_knows_the_road_in_one_view_gives_it_in_all_of_any_camera
     image = np.zeros((camera.height, camera.width, 3), np.uint8)
     found = whole_range(lambda _: road(DRIVE_VIEW).astype(np.float32), image, camera, DRIVE_VIEW, (1, -1.5))
     x, y, z = np.moveaxis(pixel_rays(camera), -1, 0)
-    seen = (y > 0.1) & (np.abs(x) < 2.9 * z)
+    seen = (y > 0.1) & (np.abs(x) < 2.9 * z) & (y < z)
     assert np.percentile(np.abs(found / road(camera) - 1)[seen], 99) < 0.03
