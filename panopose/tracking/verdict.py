@@ -41,12 +41,14 @@ def lens_sentence(fit: LensFit, width: int) -> str:
             return f"The footage does not show its focal length, so {prior.fx:.0f} pixels is a guess."
         if not fit.is_shown:
             return "The given intrinsics are kept, unchecked: it takes a turn to check them."
+        if not fit.is_sure:
+            return f"The given intrinsics are kept, though the footage checks the focal length only {within}."
         return f"The given intrinsics are kept: the footage agrees, and shows the focal length {within}."
-    model = "a fisheye's " * found.is_fisheye
-    lens = f"a focal length of {found.fx:.0f} pixels, {within}, and {model}k1 = {(*found.distortion, 0)[0]:.2f}"
-    if is_given:
-        return f"The given intrinsics, with a focal length of {prior.fx:.0f}, are corrected: the footage shows {lens}."
-    return f"The footage shows {lens}."
+    numbers = [f"{one:.1f}" for one in (found.fx, found.fy, found.cx - 0.5, found.cy - 0.5)]
+    numbers += [f"{k:.4f}" for k in found.distortion]
+    options = f"--projection {'fisheye' if found.is_fisheye else 'pinhole'} --intrinsics {','.join(numbers)}"
+    start = "The given intrinsics are corrected: the" if is_given else "The"
+    return f"{start} footage shows a focal length of {found.fx:.0f} pixels, {within} ({options})."
 
 
 def _margin(fit: LensFit) -> str:
@@ -160,13 +162,14 @@ def _unit(tracked: Tracked) -> str:
         stays = "keeps its place in one of them" if tracked.segments[0].torn else "stays in one place"
         return f"The camera {stays}, so there are only turns, and no points."
     if (lens := tracked.main_lens) and lens.is_doubtful:
-        off = f"may be off by {_margin(lens)}" if lens.is_shown else "may be far off"
+        is_rough = tracked.segments[0].unsure_metres or not lens.is_shown
+        off = "may be far off" if is_rough else f"may be off by {_margin(lens)}"
         what = f"Lengths {off} from metres" if tracked.is_metric else f"The unit is arbitrary, and the shape {off}"
-        return f"{what}, since the footage hardly turns. Include a corner, or give the camera's true --intrinsics."
+        return f"{what}, since the focal length is unsure. Include a corner, or give the camera's true --intrinsics."
     if tracked.segments[0].unsure_metres:
         return "Lengths are metres only roughly: the ground showed in few steps, or its heights disagree."
     if tracked.is_metric and lens and not lens.is_sure:
-        return f"{chained}Lengths are as far from metres as the given focal length and height are from the true ones."
+        return f"{chained}For true metres the given focal length must be right: 1% more makes lengths 1% longer."
     if tracked.is_metric:
         return f"{chained}Lengths are metres, going by the camera's height."
     return f"{chained}The unit of length is arbitrary: metres need --camera-height and a visible ground."

@@ -1,5 +1,6 @@
 """Self-calibration of a pinhole camera, and what a lens that stays wrong costs."""
 
+import re
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -7,13 +8,14 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from panopose.geometry.camera import Calibration, Pinhole
+from panopose.geometry.camera import Calibration, Pinhole, pixel_rays
 from panopose.geometry.pose import invert, pose_from, rotation_angle
 from panopose.geometry.rays import lengths
 from panopose.geometry.reframing import reframed
 from panopose.tracking.mapping.lens import Lens
 from panopose.tracking.verdict import write_verdict
 from panopose_storage.sources import open_sequence
+from tests.clips import write_folder
 from tests.drives import CAMERA, HEIGHT, film, plain_drive
 from tests.walks import tracked, turns
 
@@ -40,7 +42,7 @@ def bend():
 def test_a_lens_comes_back_as_the_camera_that_it_was_made_of(distortion):
     camera = Pinhole(1280, 720, 800, 810, 650, 350, **distortion)
     pixels = np.array([[30.0, 30], [640, 100], [1250, 700]])
-    again = Lens.of(camera, (1,) * 5).camera
+    again = Lens.of(camera, pixels, (1,) * 5).camera
     np.testing.assert_allclose(again.unproject(pixels), camera.unproject(pixels), atol=4e-3)
 
 
@@ -52,6 +54,16 @@ def test_given_intrinsics_are_kept_or_corrected(factor, words):
     assert result.camera.fx == pytest.approx(CAMERA.fx, rel=0.02) and (result.camera == CAMERA) == (factor == 1)
     assert length == pytest.approx(1, abs=0.03) and heading < 1
     assert words in write_verdict(result) and "Lengths are metres," in write_verdict(result)
+
+
+def test_the_verdicts_options_give_the_lens_that_was_found(tmp_path):
+    images, poses = bend()
+    off_centre = replace(CAMERA, cx=CAMERA.cx + 25)
+    result = tracked(images, off_centre, camera_height=HEIGHT, calibration=Calibration.GIVEN)
+    assert length_and_heading(result, poses)[0] == pytest.approx(1, abs=0.03)
+    projection, numbers = re.search(r"\(--projection (\w+) --intrinsics (\S+)\)", write_verdict(result)).groups()
+    again = open_sequence(write_folder(tmp_path / "clip", images), numbers, projection=projection)
+    np.testing.assert_allclose(pixel_rays(again.camera), pixel_rays(result.camera), atol=1e-3)
 
 
 @pytest.mark.parametrize("calibration", [Calibration.GIVEN, Calibration.GUESSED])

@@ -1,6 +1,7 @@
 """The tracker on drives: metres from the road, whatever happens on it."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -101,6 +102,14 @@ def test_driving_metrics_by_hand():
     # A segment ends at the first frame beyond its length: 15 of 100 m run 101 m, and 5 of 200 m run 201 m.
     assert (found.t_err_pct.count, found.t_err_pct.mean) == (20, pytest.approx((15 * 2.02 + 5 * 2.01) / 20))
     assert (found.stretch_t_err_pct.count, found.ate.median) == (10, pytest.approx(2.5))
+
+
+@pytest.mark.slow
+def test_a_narrow_view_that_turns_into_the_sun_is_no_dissolve(shared_data):
+    sequence = open_sequence(next(shared_data.glob("kitti-raw/*/*_sync")))
+    images = (frame.image[:, 288:954] for frame in islice(sequence.frames(1242), 80))
+    result = tracked(images, replace(sequence.camera, width=666, cx=sequence.camera.cx - 288))
+    assert len(result.segments[0].frames) == 80
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ from panopose_storage.files import Location, matching, remove_below
 from panopose_storage.tracked import load_tracked, save_tracked
 
 _NO_ROAD = (
-    "no road shows ahead, or the frames are over 5 m apart, so lengths are not metres. "
+    "no road shows ahead, or the frames are over 3.5 camera heights apart, so lengths are not metres. "
     "Include a stretch where it shows."
 )
 _NO_GROUND = (

@@ -28,6 +28,8 @@ _STEADY_GROWTH = 1.5
 """Of the change over two keyframes, beside that over one. It is 2 for a blend, and 1 for noise or passing shadows."""
 _SURVIVING_SHARE, _MORPHED = 0.3, 0.6
 """Some patches are followed from one scene into the other. If more are, their colours must have changed so much."""
+_NARROW_PEAK = 0.25
+"""A pinhole camera's tracks also end by leaving the view, and change by up to 0.22 as a car turns into the sun."""
 
 
 def find_edits(
@@ -130,7 +132,7 @@ class Tints:
         return cls(seen.track, interpolate(image, pixels[None], wraps=True)[0, :-1])
 
 
-def find_dissolves(tints: dict[int, Tints]) -> Iterator[tuple[int, int]]:
+def find_dissolves(tints: dict[int, Tints], camera: Camera) -> Iterator[tuple[int, int]]:
     """The last keyframe before each, and the first after it. Tracks of both scenes live in it, and would join them.
 
     A track keeps its colour on a walk, whatever the exposure. Through a dissolve it takes the other scene's, and ends.
@@ -147,11 +149,13 @@ def find_dissolves(tints: dict[int, Tints]) -> Iterator[tuple[int, int]]:
     for run in runs(is_high):
         is_seen, before, after = np.isfinite(growths[run]), tints[frames[run.start]], tints[frames[run.stop + 1]]
         own, survivors = changes[run][is_seen], np.isin(before.track, after.track)
+        few = _SURVIVING_SHARE * len(survivors) if camera.wraps else _MIN_TRACKS
         if (
             _WHOLE_CHANGE[0] < own.sum() + _UNSEEN_CHANGE * min((~is_seen).sum(), 2) < _WHOLE_CHANGE[1]
             and own.mean() > _MIN_MEAN
+            and (camera.wraps or own.max() > _NARROW_PEAK)
             and median(growths[run][is_seen]) > _STEADY_GROWTH
-            and (survivors.sum() < _SURVIVING_SHARE * len(survivors) or _change(before, after) > _MORPHED)
+            and (survivors.sum() < few or _change(before, after) > _MORPHED)
         ):
             yield frames[run.start + 1], frames[run.stop]
 

@@ -78,7 +78,8 @@ class FeatureTracks:
         thumbnails, longest = np.stack(self.thumbnails), self.options.max_fade_frames
         cards, fades = find_edits(thumbnails, self.blank, self.observations, self.camera, self.has_travelled, longest)
         self._leave_out(cards, fades)
-        for first, after in find_dissolves({frame: self.tints[frame] for frame in self.tints.keys() - self.edited}):
+        tints = {frame: self.tints[frame] for frame in self.tints.keys() - self.edited}
+        for first, after in find_dissolves(tints, self.camera):
             self._cut(first, after)
 
     def set_ego_tracks_aside(self) -> None:

@@ -16,11 +16,12 @@ from panopose.tracking.mapping.segments import adjust_keyframes
 from panopose.tracking.result import LensFit
 
 _KEYFRAMES, _MAX_PASSES, _SETTLED = 48, 8, 0.01
-_PRIORS = {Calibration.GIVEN: (0.25, 0.5, 0.2, 0.005, 0.005), Calibration.GUESSED: (0.4, 0.5, 0.2, 0.03, 0.03)}
-_BIAS = np.array([0.007, 0.015, 0.01])
-"""By so much f, a and b are off however much footage there is, as shares of f: patches slide as they come nearer."""
-_CLEARLY = 12, 5
-"""The squared distances, in deviations, beyond which the footage contradicts the given f, a and b, or f alone."""
+_PRIOR = 0.4, 0.5, 0.2, 0.04, 0.04
+"""The deviations of a `Lens`'s values, as shares of f. A given principal point is often just the image's centre."""
+_BIAS = np.array([0.007, 0.015, 0.01, 0.01, 0.015])
+"""By so much they are off however much footage there is: patches slide as they come nearer."""
+_CLEARLY = 15, 5
+"""The squared distances, in deviations, beyond which the footage contradicts the given values, or f alone."""
 
 
 def fit_lens(tracks: FeatureTracks, calibration: Calibration) -> LensFit:
@@ -29,7 +30,9 @@ def fit_lens(tracks: FeatureTracks, calibration: Calibration) -> LensFit:
     assert isinstance(given, Pinhole)
     options = replace(tracks.options, pair_gaps=(1, 2), noise_floors=(1, 1, 0.3, 0.1, 0.01))
     tracks = replace(tracks, options=options, observations=tracks.observations.in_frames(keyframes))
-    lens = Lens.of(given, _PRIORS[calibration])
+    if len(tracks.observations) < MIN_INLIERS:
+        return LensFit(given, given, calibration, 1.0)
+    lens = Lens.of(given, given.project(tracks.observations.ray)[0], _PRIOR)
     for _ in range(_MAX_PASSES):
         graph = KeyframeGraph(tracks.seen_through(lens.camera), None, keyframes)
         graph.connect(lambda *_: None)
@@ -44,8 +47,8 @@ def fit_lens(tracks: FeatureTracks, calibration: Calibration) -> LensFit:
 
 def _judged(lens: Lens, calibration: Calibration, change: float) -> LensFit:
     """`change` is that of the last pass, as a share of the focal length."""
-    covariance = lens.covariance[:3, :3] + np.diag(np.hypot(_BIAS, min(change, 1)) * lens.values[0]) ** 2
-    difference = (lens.values - lens.expected)[:3]
+    covariance = lens.covariance + np.diag(np.hypot(_BIAS, min(change, 1)) * lens.values[0]) ** 2
+    difference = lens.values - lens.expected
     distances = difference @ np.linalg.solve(covariance, difference), difference[0] ** 2 / covariance[0, 0]
     is_corrected = np.greater(distances, _CLEARLY).any()
     fit = LensFit(lens.camera, lens.given, calibration, float(np.sqrt(covariance[0, 0]) / lens.values[0]))

@@ -24,6 +24,8 @@ _FITTING_PIXELS = 0.3
 @dataclass(frozen=True)
 class Lens:
     given: Pinhole
+    grid: np.ndarray
+    """The pixels at which it stands for an OpenCV model. Those often fold in a black corner."""
     values: np.ndarray
     """f, a, b, and the principal point's shift from the given one."""
     expected: np.ndarray
@@ -34,13 +36,14 @@ class Lens:
     """What the footage adds to that, as of the latest step."""
 
     @classmethod
-    def of(cls, camera: Pinhole, deviations: tuple[float, ...]) -> Lens:
-        """`deviations` are the prior's, as shares of f."""
+    def of(cls, camera: Pinhole, seen: np.ndarray, deviations: tuple[float, ...]) -> Lens:
+        """It is fitted as far out as the pixels `seen` lie. `deviations` are the prior's, as shares of f."""
         pixels = _grid(camera)
+        pixels = pixels[lengths(_centred(camera, pixels)) <= np.quantile(lengths(_centred(camera, seen)), 0.99)]
         rays, radii = camera.unproject(pixels), lengths(_centred(camera, pixels))
         terms = np.linalg.lstsq(lengths(rays[:, :2])[:, None] * radii[:, None] ** [0, 2, 4], rays[:, 2] * radii)[0]
         values = np.r_[terms, 0, 0]
-        return cls(camera, values, values, np.diag(np.multiply(deviations, terms[0]) ** -2))
+        return cls(camera, pixels, values, values, np.diag(np.multiply(deviations, terms[0]) ** -2))
 
     @property
     def covariance(self) -> np.ndarray:
@@ -49,7 +52,7 @@ class Lens:
     @property
     def camera(self) -> Pinhole:
         """In one of OpenCV's models."""
-        given, pixels, size = self.given, _grid(self.given), _half_diagonal(self.given)
+        given, pixels, size = self.given, self.grid, _half_diagonal(self.given)
         rays, radii = self.rays(pixels), size * lengths(self._offsets(pixels))
         angles, fits = np.arctan2(lengths(rays[:, :2]), rays[:, 2]), []
         for is_fisheye, ideal, count in (False, np.tan(angles), 3), (True, angles, 5):
