@@ -50,7 +50,7 @@ def test_the_test_frames_are_scored_against_their_own_truth(store, footage, eval
     np.testing.assert_allclose(test_set.true_path, read_tum(footage / "poses.txt")[1][span.start : span.stop])
     trained = test_set.systems["trained"]
     assert counts(trained)["pairs"] == counts(trained)["depth_frames"] == span.stop - span.start - 1
-    unmeasured = ("driving", "wide", "vs_", "cover.", "completed")
+    unmeasured = ("driving", "wide", "vs_", "cover.", "completed", "kitti")
     measured = [
         value for name, value in metric_values(trained).items() if not METRICS[name].field.startswith(unmeasured)
     ]
