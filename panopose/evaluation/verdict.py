@@ -64,7 +64,6 @@ def write_verdict(
     details = [_metrics_sentence(shown, trained, untrained, where)]
     if is_drive:
         details += _of_true_z(scores)
-        shown = shown if has_truth or "kitti_abs_rel" not in trained else {}
         shown |= {name: text for name, text in WITH_TRUE_Z.items() if name in trained}
     if collapse:
         first = f"The run collapsed: {collapse}. Do not use this model."
