@@ -45,7 +45,7 @@ def find_ego_mask(images: Iterable[np.ndarray], camera: Camera) -> np.ndarray:
     """True where RGB `images` show the scene, at the size of `camera`. All true without three different views."""
     small = camera.resized(WIDTH)
     views = _distinct([_channels(image, small) for image in images], camera)
-    greys, blues = [view[0] for view in views], [view[1] for view in views]
+    greys, blues = [view[0] for view in views], [view[-1] for view in views]
     if len(greys) < 3:
         return np.ones((camera.height, camera.width), bool)
     ego = _in_panoramas(greys, small) if camera.wraps else dash_mask(greys, blues, lambda v: _agreement(v)[0], small)
@@ -85,8 +85,9 @@ def _grown(ego: np.ndarray, margin_deg: float, camera: Camera) -> np.ndarray:
 
 
 def _channels(image: np.ndarray, camera: Camera) -> list[np.ndarray]:
-    """Grey and blue."""
-    size, channels = (camera.width, camera.height), (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), image[..., 2])
+    """Grey, and for a dash camera blue as well."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    size, channels = (camera.width, camera.height), [grey] if camera.wraps else [grey, image[..., 2]]
     return [cv2.resize(one, size, interpolation=cv2.INTER_AREA).astype(np.float32) for one in channels]
 
 

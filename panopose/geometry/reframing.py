@@ -1,6 +1,7 @@
 """Show an image as another camera of the same kind sees it, from the same place, and read it at any pixel."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import cv2
@@ -45,6 +46,12 @@ def _sources(source: Pinhole, target: Pinhole) -> tuple[np.ndarray, np.ndarray]:
     """Where each of the target's pixels lies in the source, and whether within it."""
     pixels, inside = source.project(pixel_rays(target))
     return pixels.astype(np.float32), inside
+
+
+def without_lens(camera: Pinhole, focal_pixels: float = np.inf) -> Pinhole:
+    """The ideal camera with the same intrinsics, reduced to that focal length if its own is longer."""
+    ideal = replace(camera, distortion=(), is_fisheye=False)
+    return ideal.resized(round(min(camera.width, camera.width * focal_pixels / camera.fx)))
 
 
 def undistorted(camera: Pinhole) -> Pinhole:

@@ -1,7 +1,7 @@
 """The Homography Estimation Module: warp by a prediction, measure the flow that is left on the road, and fit again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import cv2
@@ -10,7 +10,7 @@ import numpy as np
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Pinhole, pixel_centres, pixel_rays
 from panopose.geometry.ground_relative import cameras, from_homography, homography
-from panopose.geometry.reframing import look_up, reframed, reframed_mask
+from panopose.geometry.reframing import look_up, reframed, reframed_mask, without_lens
 from panopose.ground.road import Segmenter, mapped, road_ahead, warped
 
 Flow: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -54,9 +54,9 @@ def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class HomographyFitter:
     def __init__(self, camera: Pinhole, flow: Flow = dis_flow, road: Road = AHEAD) -> None:
         self.source, self._flow, self._road = camera, flow, road
-        self.ideal = replace(camera, distortion=(), is_fisheye=False)
+        self.ideal = without_lens(camera)
         """A plane gives a homography only between views without a lens."""
-        self.camera = self.ideal.resized(min(camera.width, round(camera.width * FOCAL_PIXELS / camera.fx)))
+        self.camera = without_lens(camera, FOCAL_PIXELS)
         self._half_width, self._reach = (LANE_HALF_WIDTH, LANE_REACH) if road == AHEAD else (_FAR, _FAR)
         self._pixels = pixel_centres(self.camera).astype(np.float32)
         self._rays = pixel_rays(self.camera).astype(np.float32)

@@ -34,11 +34,15 @@ def depth_errors(true: np.ndarray, estimated: np.ndarray) -> DepthErrors | None:
     true, estimated = true[known].astype(np.float64), estimated[known].astype(np.float64)
     if not (np.isfinite(estimated) & (estimated > 0)).all():
         return None
-    aligned = estimated * (np.median(true) / np.median(estimated))
-    factor = np.maximum(aligned / true, true / aligned)
+    return unaligned_errors(true, estimated * (np.median(true) / np.median(estimated)))
+
+
+def unaligned_errors(true: np.ndarray, estimated: np.ndarray) -> DepthErrors:
+    """Of positive values, as they are."""
+    factor = np.maximum(estimated / true, true / estimated)
     return DepthErrors(
-        float(np.mean(np.abs(aligned - true) / true)),
-        float(np.sqrt(np.mean((aligned - true) ** 2))),
+        float(np.mean(np.abs(estimated - true) / true)),
+        float(np.sqrt(np.mean((estimated - true) ** 2))),
         float(np.sqrt(np.mean(np.log(factor) ** 2))),
         *(float(np.mean(factor < 1.25**power)) for power in (1, 2, 3)),
     )

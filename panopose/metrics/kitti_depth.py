@@ -5,6 +5,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from panopose.metrics.depth import unaligned_errors
+
 MIN_DEPTH, MAX_DEPTH = 1e-3, 80
 _CROP_ROWS, _CROP_COLUMNS = (0.40810811, 0.99189189), (0.03594771, 0.96405229)
 
@@ -64,14 +66,8 @@ def kitti_metrics(frames: Sequence[FrameErrors | None]) -> KittiMetrics:
 
 def _errors(true: np.ndarray, estimated: np.ndarray) -> KittiErrors:
     estimated = estimated.clip(MIN_DEPTH, MAX_DEPTH)
-    off, factor = np.abs(estimated - true), np.maximum(estimated / true, true / estimated)
-    return KittiErrors(
-        float(np.mean(off / true)),
-        float(np.mean(off**2 / true)),
-        float(np.sqrt(np.mean(off**2))),
-        float(np.sqrt(np.mean(np.log(factor) ** 2))),
-        *(float(np.mean(factor < 1.25**power)) for power in (1, 2, 3)),
-    )
+    abs_rel, *others = astuple(unaligned_errors(true, estimated))
+    return KittiErrors(abs_rel, float(np.mean((estimated - true) ** 2 / true)), *others)
 
 
 def _mean(frames: list[KittiErrors]) -> KittiErrors | None:

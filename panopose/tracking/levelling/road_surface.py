@@ -17,7 +17,7 @@ import numpy as np
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Pinhole, pixel_rays
 from panopose.geometry.rays import dot, lengths, normalised
-from panopose.geometry.reframing import interpolate, reframed, reframed_mask
+from panopose.geometry.reframing import interpolate, reframed, reframed_mask, without_lens
 
 FOCAL_PIXELS = 730
 TRACK, SIDES, LANE_REACH = (0, 0.6), (0.7, 1.5), 6
@@ -48,9 +48,8 @@ class RoadView:
 
     @classmethod
     def of(cls, picture: Picture, camera: Pinhole) -> RoadView:
-        ideal = replace(camera, distortion=(), is_fisheye=False)
-        ideal = ideal.resized(min(camera.width, round(camera.width * FOCAL_PIXELS / camera.fx)))
-        half = ideal.resized(min(ideal.width, round(ideal.width * FOCAL_PIXELS / 2 / ideal.fx)))
+        ideal = without_lens(camera, FOCAL_PIXELS)
+        half = without_lens(ideal, FOCAL_PIXELS / 2)
         grey = reframed(cv2.cvtColor(picture.image, cv2.COLOR_RGB2GRAY), camera, ideal).astype(np.float32)
         usable = reframed_mask(picture.mask, camera, ideal).astype(np.float32)
         return cls(ideal, cv2.merge([grey, usable]), half, _contrast(reframed(grey, ideal, half)))
