@@ -34,7 +34,7 @@ CAMERA_MODELS = {"pano": "equirectangular", "kitti": "pinhole"}
 LATEST = "latest"
 STORE = "store"
 PRESETS_VERSION = "presets_version"
-STARTED_FROM = "started-from.txt"
+STARTED_FROM, START_FILE = "started-from.txt", "checkpoints/start.safetensors"
 PUBLISHED = ("report.html", "metrics.json", "metrics.parquet", MODEL)
 """A run is finished when it has them all."""
 RESULTS = (
@@ -42,7 +42,7 @@ RESULTS = (
     f"checkpoints/{CHECKPOINT}",
     PRE_TRAINED,
     STARTED_FROM,
-    "checkpoints/start.safetensors",
+    START_FILE,
     "checkpoints/labels",
     "tensorboard/events.out.tfevents.*",
 )

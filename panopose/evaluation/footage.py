@@ -169,7 +169,9 @@ def with_pictures(footage: HeldOutSet) -> HeldOutSet:
     for place, index in _spread(frames, min(PICTURED_FRAMES, len(frames))):
         stretch = footage.stretches[place]
         nearby = sorted(stretch.frames, key=lambda other: abs(other - index))[:_NEARBY_FRAMES]
-        chosen.add((place, next(filter(stretch.has_range, nearby), index)))
+        chosen.add(
+            (place, next((one for one in nearby if one in stretch.depth_frames or stretch.has_range(one)), index))
+        )
     shown = [
         replace(stretch, is_pictured=place == 0, pictured=tuple(sorted(index for at, index in chosen if at == place)))
         for place, stretch in enumerate(footage.stretches)

@@ -58,12 +58,12 @@ class _Watched:
         return self._model.depth(image, camera)
 
 
-def track_stretch(stretch: Stretch, model: Model | None) -> Tracks:
+def track_stretch(stretch: Stretch, model: Model | None, height: float | None = None) -> Tracks:
     """As `panopose track` does, and with a `model` also as `track --model` does. A tour is joined already."""
     if stretch.site:
         return Tracks(stretch.site, stretch.site if model else None)
     if model is None:
-        return Tracks(_tracked(stretch, stretch.tracked))
+        return Tracks(_tracked(stretch, stretch.tracked, height=height))
     guided = _tracked(stretch, stretch.tracked, Guide(watched := _Watched(model), stretch.sequence.camera))
     return Tracks(_tracked(stretch, stretch.tracked) if watched.was_asked else guided, guided)
 
@@ -101,8 +101,9 @@ def tracked_poses(stretch: Stretch, tracked: Tracked) -> Measured:
 
 def sure_poses(stretch: Stretch, tracked: Tracked) -> SurePoses:
     """Those that would do as labels."""
-    labels, places = pose_labels(tracked)[0], _places(stretch)
-    return SurePoses(labels["T_world_camera"][places], labels["part"][places])
+    labels, units = (one[_places(stretch)] for one in pose_labels(tracked))
+    in_metres = labels["in_heights"] & (tracked.is_metric and not tracked.camera.wraps)
+    return SurePoses(labels["T_world_camera"], labels["part"], units * in_metres)
 
 
 def stereo_camera(stretch: Stretch) -> Camera:

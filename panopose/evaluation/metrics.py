@@ -84,6 +84,7 @@ METRICS: dict[str, Metric] = {
     "kitti_cover": Metric("kitti_cover.mean", "share", "none", "kitti_cover_frames"),
     "kitti_covered_abs_rel": Metric("kitti_covered.scaled.abs_rel", "ratio", _PER_FRAME, "kitti_covered_frames"),
     "kitti_covered_unscaled_abs_rel": Metric("kitti_covered.unscaled.abs_rel", "ratio", "none", "kitti_covered_frames"),
+    "vs_tracker_translation_median_m": Metric("vs_tracker_translation.median", "metres", "none", "vs_tracker_pairs"),
 }
 
 COUNTS: dict[str, tuple[str, ...]] = {

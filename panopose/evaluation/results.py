@@ -88,10 +88,12 @@ class SystemResult:
     completed_depth: DepthMetrics | None = None
     """Of stereo's range, once this network has completed it."""
     vs_stereo: DepthMetrics | None = None
-    """This and the next three are agreement with what stands in for missing truth."""
+    """This and the next four are agreement with what stands in for missing truth."""
     vs_stereo_single_image: DepthMetrics | None = None
     vs_tracker: RelativePoseMetrics | None = None
     vs_tracker_wide: WidePairMetrics | None = None
+    vs_tracker_translation: Summary | None = None
+    """On a drive, with no scale fitted, where both know metres."""
     driving: DrivingMetrics | None = None
     kitti: KittiMetrics | None = None
     kitti_covered: KittiMetrics | None = None

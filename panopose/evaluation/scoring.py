@@ -75,6 +75,8 @@ class SurePoses:
     T_world_camera: np.ndarray
     part: np.ndarray
     """Frames of one part share a world and a unit. 0 where the tracker is not sure."""
+    metres: np.ndarray
+    """On a drive, the length of each frame's unit. 0 if it is not known."""
 
     def pairs(self, gap: int) -> np.ndarray:
         """The part of each pair so many frames apart, or 0."""
@@ -126,18 +128,23 @@ def _against_true_z(parts: Sequence[Measured]) -> dict[str, Any]:
 
 
 def _against_tracker(sure: Sequence[SurePoses], parts: Sequence[Measured]) -> dict[str, Any]:
-    """Each of the tracker's parts has a unit of its own, so a system gets a scale for each."""
+    """Each of the tracker's parts has a unit of its own, so a system gets a scale for each, but for its metres."""
     near, wide = list[tuple[np.ndarray, np.ndarray]](), list[tuple[np.ndarray, np.ndarray]]()
+    misses = list[float]()
     for poses, own in zip(sure, parts, strict=False):
         steps, pairs = steps_of(poses.T_world_camera), poses.pairs(1)
         for rows in (pairs == part for part in np.unique(pairs[pairs > 0])):
             if own.steps is not None:
                 near.append((steps[rows], scaled_to(np.linalg.norm(steps[rows, :3, 3], axis=1), own.steps[rows])))
+        if own.steps is not None and not own.needs_scale:
+            apart = np.linalg.norm(own.steps[:, :3, 3] - poses.metres[1:, None] * steps[:, :3, 3], axis=1)
+            misses += apart[(pairs > 0) & (poses.metres[1:] > 0) & np.isfinite(apart)].tolist()
         if own.wide and (rows := poses.pairs(WIDE_GAP) > 0).any():
             wide.append((steps_of(poses.T_world_camera, WIDE_GAP)[rows], np.stack(own.wide)[rows]))
     return {
         "vs_tracker": relative_pose_metrics(*map(np.concatenate, zip(*near, strict=True))) if near else None,
         "vs_tracker_wide": wide_pair_metrics(*map(np.concatenate, zip(*wide, strict=True))) if wide else None,
+        "vs_tracker_translation": summarise(misses) if misses else None,
     }
 
 

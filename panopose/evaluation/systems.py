@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from panopose.evaluation import geometry
-from panopose.evaluation.drives.depth import measure_depth
+from panopose.evaluation.drives.depth import measure_depth, shown_truth
 from panopose.evaluation.footage import HeldOutSet, Stretch
 from panopose.evaluation.geometry import SceneFinder, Tracks, nearest, range_errors
 from panopose.evaluation.networks import measure_network, predictor
@@ -60,10 +60,11 @@ def systems_of(method: str) -> list[str]:
 def tracking(
     footage: HeldOutSet, models: Mapping[str, Model], systems: Collection[str]
 ) -> Callable[[Stretch], Tracks] | None:
-    """How to track a stretch of panoramas once for all its passes, if a row or missing truth calls for that."""
-    if not footage.camera.wraps:
-        return None
+    """How to track a stretch once for all its passes, if a row or missing truth calls for that."""
     has_poses = footage.true_steps is not None
+    if not footage.camera.wraps:
+        track = partial(geometry.track_stretch, model=None, height=footage.camera_height)
+        return None if has_poses or footage.is_listed else track
     if FITTED in systems and (has_poses or footage.has_range):
         return partial(geometry.track_stretch, model=models[TRAINED])
     is_needed = STEREO in systems or not has_poses or (models and not footage.has_range)
@@ -191,7 +192,8 @@ def _range_pictures(models: Mapping[str, Model], stretch: Stretch, frames: Seque
     camera = geometry.stereo_camera(stretch)
     for view in stretch.views(frames, camera):
         ranges = {name: models[name].depth(view.image, camera) for name in (TRAINED, *_priors(models))}
-        yield RangePicture(view.name, view.image, view.mask, ranges, view.true_range)
+        true = shown_truth(stretch, view.index, camera) if view.index in stretch.depth_frames else view.true_range
+        yield RangePicture(view.name, view.image, view.mask, ranges, true)
 
 
 def _drive(
@@ -206,10 +208,10 @@ def _drive(
     if name == TRAINED and not variants:
         own.range_pictures = list(_range_pictures(models, stretch, stretch.pictured))
     if not footage.has_metres:
-        return {name: own}
+        return {name: _in_metres(own, model, footage)}
     if not variants:
         steps = [model.pose(first.image, second.image, camera) for first, second in pairwise(stretch.pictures())]
-        return {name: replace(own, steps=np.stack(steps), needs_scale=True)}
+        return {name: _in_metres(replace(own, steps=np.stack(steps)), model, footage)}
     wanted = {name: variants.get(name, variants[TRAINED])}
     if name != UNTRAINED:
         wanted |= {key: one for key, one in variants.items() if key in systems and one.fine_tuned == (name == TRAINED)}
@@ -220,6 +222,13 @@ def _drive(
         key: replace(rows.get(key, Measured()), steps=one.steps, path=one.T_world_camera, pairs=one.pairs)
         for key, one in zip(wanted, found, strict=True)
     }
+
+
+def _in_metres(own: Measured, model: Model, footage: HeldOutSet) -> Measured:
+    """For the footage's camera height, if the network knows metres."""
+    if own.steps is None or not (footage.camera_height and (usual := model.method.camera_height)):
+        return replace(own, needs_scale=True)
+    return replace(own, steps=pose_from(own.steps[:, :3, :3], own.steps[:, :3, 3] * footage.camera_height / usual))
 
 
 def _road_pictures(model: Model, footage: HeldOutSet, stretch: Stretch) -> Iterator[RoadPicture]:

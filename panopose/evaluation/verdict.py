@@ -20,6 +20,13 @@ WITH_TRUTH = {
     "depth_mre": "mean depth error {:.3g}",
 }
 WITH_TRUE_Z = {"kitti_abs_rel": "{:.3g} with median scaling", "kitti_unscaled_abs_rel": "{:.3g} in metres"}
+WITH_TRACKER = {
+    "vs_tracker_rre_median_deg": WITH_TRUTH["rre_median_deg"],
+    "vs_tracker_rtae_median_deg": WITH_TRUTH["rtae_median_deg"],
+    "vs_tracker_translation_median_m": WITH_TRUTH["translation_median_m"],
+    "vs_tracker_rse_median": WITH_TRUTH["rse_median"],
+}
+"""For a drive without true poses. Its photometric error misleads: over a road's plane, it favours short steps."""
 WITHOUT_TRUTH = {"photometric_mean": "photometric error {:.3g}"}
 NOT_HELD_OUT = {
     "validation": "These metrics are not held out: there are no test frames, and these frames chose the model.",
@@ -60,16 +67,18 @@ def write_verdict(
     scores, is_drive = _scores(test_sets), test_sets[0].is_drive
     trained, untrained, where = scores[TRAINED], scores[UNTRAINED], _where(test_sets, scores, evaluated_on)
     has_truth = trained.keys() & WITH_TRUTH.keys()
-    shown = {name: text for name, text in (WITH_TRUTH if has_truth else WITHOUT_TRUTH).items() if name in trained}
+    texts = WITH_TRUTH if has_truth else WITH_TRACKER if is_drive else WITHOUT_TRUTH
+    shown = {name: text for name, text in texts.items() if name in trained}
+    where += ", against the tracker's poses in place of truth" * (texts is WITH_TRACKER)
     details = [_metrics_sentence(shown, trained, untrained, where)]
     if is_drive:
         details += _of_true_z(scores)
         shown |= {name: text for name, text in WITH_TRUE_Z.items() if name in trained}
     if collapse:
         first = f"The run collapsed: {collapse}. Do not use this model."
-    elif is_drive:
-        first = _judgement([(trained[name], untrained[name]) for name in shown if name in untrained])
-    elif comparisons := list(gains.compare(scores, has_solver, origin)):
+    elif is_drive and (errors := [(trained[name], untrained[name]) for name in shown if name in untrained]):
+        first = _judgement(errors)
+    elif not is_drive and (comparisons := list(gains.compare(scores, has_solver, origin))):
         first = gains.sentence(comparisons)
         details = [f"That is on {where}.", *_of_geometry(scores, gains.stand_ins(comparisons))]
     else:
@@ -103,8 +112,6 @@ def _judgement(errors: list[tuple[float, float]]) -> str:
     """Of a drive, from the (trained, untrained) values of errors."""
     better = sum(after < (1 - MARGIN) * before for after, before in errors)
     worse = sum(after > (1 + MARGIN) * before for after, before in errors)
-    if not errors:
-        return "The trained network could not be compared with the untrained one."
     if better <= worse:
         return "The trained network is no better than the untrained one."
     if better < len(errors):

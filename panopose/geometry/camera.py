@@ -75,10 +75,11 @@ class Pinhole:
     wraps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        terms = tuple(map(float, self.distortion))
+        terms = () if self.distortion is None else tuple(map(float, np.ravel(self.distortion)))
         while terms and not terms[-1]:
             terms = terms[:-1]
-        object.__setattr__(self, "distortion", terms)
+        for name, value in ("distortion", terms), ("width", round(self.width)), ("height", round(self.height)):
+            object.__setattr__(self, name, value)
 
     @property
     def is_ideal(self) -> bool:

@@ -31,6 +31,8 @@ PRE_TRAINED = "pre-trained.safetensors"
 BASE = "base"
 BASE_FILE = Path(__file__).with_name("base.safetensors")
 """The base model, which ships in the package."""
+_LEAST_FOCAL = 0.02
+"""In widths of the image. That is a view of 175°."""
 
 
 def names_base(run: object) -> bool:
@@ -154,8 +156,11 @@ class Model:
             if not is_rgb or abs(image.shape[1] / image.shape[0] - 2) > 0.02:
                 raise PanoPoseError(f"{found}. Pass an RGB panorama, uint8 (h, 2h, 3)")
             return Equirectangular(*image.shape[1::-1])
-        if not is_rgb or camera is None or camera.wraps or image.shape[:2] != (camera.height, camera.width):
+        if not is_rgb or not isinstance(camera, Pinhole) or image.shape[:2] != (camera.height, camera.width):
             raise PanoPoseError(f"{found}. Pass RGB, uint8 (h, w, 3), and as `camera` a Pinhole of its size")
+        numbers = camera.fx, camera.fy, camera.cx, camera.cy, *camera.distortion
+        if not (np.isfinite(numbers).all() and min(numbers[:2]) > _LEAST_FOCAL * camera.width):
+            raise PanoPoseError(f"{camera} is no real lens. Give fx, fy, cx and cy in pixels of this image")
         return camera
 
     def _range(self, image: np.ndarray, camera: Camera) -> np.ndarray:

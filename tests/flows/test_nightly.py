@@ -115,6 +115,16 @@ def test_footage_without_truth_is_judged_by_its_photometric_error():
     assert fault.startswith("photometric_mean")
 
 
+def test_a_drive_without_truth_is_judged_against_the_tracker():
+    def drive(day, missed, photometric):
+        return row(
+            day, None, camera_model="pinhole", vs_tracker_translation_median_m=missed, photometric_mean=photometric
+        )
+
+    assert not faults(drive(1, 0.17, 0.116), drive(2, 0.04, 0.139))
+    assert faults(drive(1, 0.04, 0.139), drive(2, 0.17, 0.116))[0].startswith("vs_tracker_translation_median_m")
+
+
 def test_an_accepted_model_is_the_new_baseline_unless_it_is_unsound():
     assert not faults(row(1), row(2, 2), row(3, 2.1), accepted={"s2"})
     assert "(run2)" in faults(row(1), row(2, 2), row(3, 3), accepted={"s2"})[0]

@@ -129,14 +129,14 @@ def test_a_still_camera_is_no_collapse():
     assert "hardly change" in verdict
 
 
-@pytest.mark.parametrize("truth", [True, False])
-def test_a_drives_verdict_compares_with_the_untrained_network(truth):
-    def verdict(trained, untrained):
+def test_a_drives_verdict_compares_with_the_untrained_network():
+    def verdict(trained, untrained, truth=True):
         [found] = evaluate_sets({"trained": trained, "untrained": untrained}, [footage([range(3)], truth)])
         return write_verdict([replace(found, is_drive=True)], None, "test", 3)
 
-    assert (helped := verdict(oracle(), oracle(careless))).startswith("Training helped: ")
-    assert ("no true poses" in helped) != truth
+    assert verdict(oracle(), oracle(careless)).startswith("Training helped: ")
+    untracked = verdict(oracle(), oracle(careless), truth=False)
+    assert untracked.startswith("There is nothing to compare") and "no true poses" in untracked
     for untrained in (oracle(), oracle(careless)):
         assert verdict(oracle(careless), untrained).startswith("The trained network is no better")
 
@@ -176,7 +176,7 @@ def test_without_truth_only_what_geometry_is_sure_of_stands_in_and_under_other_n
     part, poses = np.array([1] * 9 + [0, 2, 2]), POSES.copy()
     poses[9], poses[10:, :3, 3] = np.eye(4), 5 * poses[10:, :3, 3]
     measured = {"trained": [measure_network(oracle(), stretch, stretch.firsts, stereo)]}
-    result = score_set(test_set, measured, [SurePoses(poses, part)]).systems["trained"]
+    result = score_set(test_set, measured, [SurePoses(poses, part, 1.0 * (part == 1))]).systems["trained"]
     found = {name: value for name, value in metric_values(result).items() if value is not None}
     compared = {name: value for name, value in found.items() if not METRICS[name].field.startswith("checks")}
     expected = {name: 0 for name in METRICS if name.startswith("vs_")} | {"vs_tracker_wide_right": 1}

@@ -67,6 +67,7 @@ AGREEMENT = Layout(
         "vs_tracker_rre_median_deg": "Med RRE vs tracker",
         "vs_tracker_rtae_median_deg": "Med RTAE vs tracker",
         "vs_tracker_rse_median": "Med RSE vs tracker",
+        "vs_tracker_translation_median_m": "Med step vs tracker, m",
         "vs_tracker_wide_right": "Wide pairs vs tracker",
     },
 )

@@ -11,7 +11,8 @@ import pandas as pd
 from panopose.errors import PanoPoseError
 from panopose.evaluation.gains import MAX_FAILED_SHARE
 from panopose.evaluation.metrics import METRICS, TRUTH_UNIT
-from panopose.evaluation.verdict import WITH_TRUE_Z, WITH_TRUTH, WITHOUT_TRUTH
+from panopose.evaluation.verdict import WITH_TRACKER, WITH_TRUE_Z, WITH_TRUTH, WITHOUT_TRUTH
+from panopose.geometry.camera import Pinhole
 from panopose_flows.report.tables import one_line, sign
 from panopose_storage.runs.finished import FinishedRun
 
@@ -40,7 +41,8 @@ class Rule:
 
     def metrics_of(self, rows: pd.DataFrame) -> list[str]:
         """Those to judge on one test set: each that any of its rows has."""
-        wanted = [self.metrics] if self.metrics else [(*WITH_TRUTH, *WITH_TRUE_Z), tuple(WITHOUT_TRUTH)]
+        stand_ins = WITH_TRACKER if (rows.camera_model == Pinhole.model).any() else {}
+        wanted = [self.metrics] if self.metrics else [(*WITH_TRUTH, *stand_ins, *WITH_TRUE_Z), tuple(WITHOUT_TRUTH)]
         return next(filter(None, ([name for name in dict.fromkeys(one) if rows[name].count()] for one in wanted)), [])
 
 

@@ -68,8 +68,8 @@ _LAYOUTS = (
     ),
     _Layout(
         "Driving, in metres",
-        "For the method ground, nothing is aligned: the camera's height alone gives the scale. The other methods know "
-        "no metres, so their networks' lengths get one scale for each test set, from the truth. "
+        "For ground and panopose, nothing is aligned: the camera's height alone gives the scale. The other methods "
+        "know no metres, so their networks' lengths get one scale for each test set, from the truth. "
         "Pre-trained is the network after the first "
         "stage, and trained after the second (the paper's HEM train). Hem-test and hem-train-test refine those two "
         "with the road's homography. Fitted is the tracker, which needs no model. A step is one frame long. "
@@ -152,6 +152,7 @@ _LAYOUTS = (
             "vs_tracker_rre_median_deg": ("Consecutive frames", "rotation, °"),
             "vs_tracker_rtae_median_deg": ("Consecutive frames", "direction, °"),
             "vs_tracker_rse_median": ("Consecutive frames", "scale"),
+            "vs_tracker_translation_median_m": ("Consecutive frames", "step, m"),
             **_wide("vs_tracker_wide"),
         },
         {"vs_tracker_pairs": "pairs", "vs_tracker_wide_pairs": "wide"},

@@ -11,7 +11,7 @@ from panopose.errors import PanoPoseError
 from panopose.evaluation.results import BASE, UNTRAINED, Evaluation
 from panopose.inference.model import FILE_NAME as MODEL
 from panopose.inference.model import PRE_TRAINED, Model
-from panopose_flows.plan import PUBLISHED, STORE, Outcome, Plan, check_suits
+from panopose_flows.plan import PUBLISHED, START_FILE, STORE, Outcome, Plan, check_suits
 from panopose_flows.report.page import publishing
 from panopose_flows.report.run import publish_run_report
 from panopose_flows.request import Request
@@ -63,7 +63,7 @@ def plan_scoring(request: Request) -> Scoring:
 def score_and_publish(plan: Scoring) -> Outcome:
     """The caller holds the folder."""
     out, model, config = plan.folder.path, plan.model, plan.model.config
-    untrained, priors = without_training(Plan(plan.folder, starting_model(config, None), Workers(1, False)), EXTRAS)
+    untrained, priors = without_training(Plan(plan.folder, _start(plan), Workers(1, False)), EXTRAS)
     pre_trained = load_model(earlier) if plan.run_record and (earlier := plan.run / PRE_TRAINED).exists() else None
     with ray_cluster():
         check_shared(out, plan.footage.inputs)
@@ -74,6 +74,13 @@ def score_and_publish(plan: Scoring) -> Outcome:
     with publishing(out) as folder:
         publish_run_report(folder, config, evaluation, [])
     return Outcome(evaluation.verdict, evaluation.collapsed)
+
+
+def _start(plan: Scoring) -> Model:
+    """A drive's untrained networks are those that its run started from, as in the run's own report."""
+    if plan.run_record and not plan.model.camera.wraps and (start := plan.run / START_FILE).exists():
+        return load_model(start)
+    return starting_model(plan.model.config, None)
 
 
 def _with_data_settings(model: Model, overrides: list[str]) -> Model:

@@ -160,7 +160,7 @@ def score_sets(
     scored = []
     for place, (footage, rows) in enumerate(zip(test_sets, measured, strict=True)):
         order = PANORAMA_ROWS if footage.camera.wraps else systems_of(models[TRAINED].config.method)
-        stretches = enumerate(footage.stretches) if footage.camera.wraps and footage.true_steps is None else ()
+        stretches = enumerate(footage.stretches) if footage.true_steps is None and not footage.is_listed else ()
         sure = [sure_poses(stretch, tracks[place, row].plain) for row, stretch in stretches]
         scored.append(score_set(footage, {name: list(rows[name].values()) for name in order if name in rows}, sure))
     return scored

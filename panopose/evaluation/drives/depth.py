@@ -10,7 +10,7 @@ from panopose.evaluation import geometry
 from panopose.evaluation.footage import TRACKED_FRAMES, Stretch
 from panopose.evaluation.results import CONSTANT_MOTION, STEREO
 from panopose.evaluation.scoring import Measured
-from panopose.geometry.camera import Camera
+from panopose.geometry.camera import Camera, pixel_rays
 from panopose.inference.model import Model
 from panopose.metrics.kitti_depth import frame_errors, scored_pixels
 
@@ -48,6 +48,13 @@ def measure_depth(
     for row in rows.values():
         row.benchmark_frames = len(frames) * sequence.has_benchmark_depth
     return rows
+
+
+def shown_truth(stretch: Stretch, index: int, camera: Camera) -> np.ndarray:
+    """True range for a picture, with a scan's points grown until they can be seen."""
+    z = stretch.sequence.true_depth(index)
+    grown = np.where(z > 0, z, cv2.dilate(z, np.ones((5, 5), np.uint8)))
+    return geometry.nearest(grown, camera) / pixel_rays(camera)[..., 2]
 
 
 def _scaled(z: np.ndarray, model: Model, height: float | None) -> tuple[np.ndarray, bool]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera, Pinhole
-from panopose.geometry.ground_relative import cameras, joined
+from panopose.geometry.ground_relative import HEIGHT, cameras, joined
 from panopose.geometry.pose import invert
 from panopose.geometry.reframing import reframed, reframed_mask
 from panopose.ground.hem import AHEAD, MASKS, Flow, HomographyFitter, Road, dis_flow
@@ -48,7 +48,7 @@ _SOLVER_RATE = 8
 
 class Ground(Method):
     settings_type = GroundSettings
-    camera_model = Pinhole.model
+    camera_model, camera_height = Pinhole.model, HEIGHT
     heavy = r"network\.backbone"
     presets, released_presets = PRESETS, RELEASED_PRESETS
     variants: ClassVar[dict[str, Variant]] = {
