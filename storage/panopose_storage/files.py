@@ -48,6 +48,7 @@ class Entry:
     is_folder: bool
     stamp: str
     """Changes when the file does."""
+    size: int
 
     @property
     def suffix(self) -> str:
@@ -165,7 +166,8 @@ def _is_itself(folder: UPath, info: dict[str, Any]) -> bool:
 def _entry(path: UPath, info: dict[str, Any]) -> Entry:
     if info.get("islink") and path.exists():
         info = path.fs.info(path.resolve().path)
-    return Entry(path, info["type"] == "directory", " ".join(str(info[key]) for key in _CHANGE_MARKS if key in info))
+    stamp = " ".join(str(info[key]) for key in _CHANGE_MARKS if key in info)
+    return Entry(path, info["type"] == "directory", stamp, info.get("size") or 0)
 
 
 @contextmanager

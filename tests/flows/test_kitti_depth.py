@@ -21,16 +21,17 @@ from panopose_flows.aggregate.files import markdown
 from panopose_flows.aggregate.reading import read_results
 from panopose_flows.nightly.history import read_history
 from panopose_flows.nightly.judging import Rule
-from panopose_flows.nightly.scoring import find_footage, score_models, store_test_footage
+from panopose_flows.nightly.scoring import find_footage, score_models, shortfalls, store_test_footage
 from panopose_flows.request import Request
 from panopose_flows.rescoring.command import plan_scoring
+from panopose_flows.rescoring.footage import learned_from
 from panopose_flows.stages.evaluate import store_sets
 from panopose_storage.files import to_path
 from panopose_storage.runs.finished import finished_runs
 from panopose_storage.store.intake import take_in
 from tests.drives import CAMERA, HEIGHT, STREET, plain_drive
 from tests.flows.planted import plant_run
-from tests.kitti_trees import line, write_numbered
+from tests.kitti_trees import line, write_numbered, write_odometry, write_raw, write_scan
 from tests.stores import store_here
 
 DRIVE, WITH_DEPTH = "2011_09_26/2011_09_26_drive_0001_sync", (5, 8)
@@ -98,6 +99,38 @@ def test_true_range_scores_no_error_in_the_metres_of_the_footages_camera(raw, tm
 def test_evaluate_refuses(tmp_path, given, message):
     with pytest.raises(PanoPoseError, match=message):
         plan_scoring(Request.of(model="base", out=str(tmp_path), **given))
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_run_on_odometry_has_learned_from_the_raw_drive_that_it_was_cut_from(tmp_path, has_store):
+    settings, odometry, run = DataSettings(auto_mask=False), tmp_path / "odometry", to_path(tmp_path / "run")
+    write_odometry(odometry, 3)
+    write_raw(tmp_path / "raw").rename(tmp_path / "raw" / DRIVE.replace("0001", "0067"))
+    write_raw(tmp_path / "raw", 5)
+    trained, tested = take_in([str(odometry)]), store_here(take_in([str(tmp_path / "raw")]), tmp_path / "s", settings)
+    if has_store:
+        store_here(trained, run / "store", settings)
+    seen = learned_from(run, {"inputs": {"footage": trained.record()}}, tested.sequences)
+    assert [one.name for one in seen] == [DRIVE.replace("0001", "0067")]
+
+
+def test_a_night_takes_a_list_from_a_store_of_scans_and_says_what_it_cannot_score(tmp_path):
+    drive = write_raw(tmp_path / "raw")
+    write_odometry(tmp_path / "raw", 4)
+    (maps := drive / "proj_depth/groundtruth/image_02").mkdir(parents=True)
+    (maps / "0000000001.png").touch()
+    write_scan(drive, 1, [[0, 1, 10]])
+    empty = write_scan(drive, 2, np.zeros((0, 3)))
+    store_here(take_in([str(tmp_path / "raw")]), tmp_path / "s", DataSettings(auto_mask=False, true_depth="scans"))
+    sources = [str(tmp_path / "s"), str(listed := tmp_path / "eigen.txt")]
+    listed.write_text(f"{DRIVE} 1 l\n{DRIVE} 2 l")
+    stores = store_test_footage(find_footage(sources), to_path(tmp_path))
+    assert [one.summary.true_depth.kind for one in stores["pinhole"][0].sequences] == ["scans"]
+    some, bad = shortfalls(stores)
+    assert some.startswith("Only 1 of the 2 frames of eigen.txt") and str(empty) in bad
+    listed.write_text(f"{DRIVE} 1 r")
+    with pytest.raises(PanoPoseError, match="none of its frames can be scored"):
+        find_footage(sources)
 
 
 @pytest.mark.slow

@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 
 from panopose.errors import PanoPoseError
+from panopose.settings import DataSettings
 from panopose_storage.sources import open_sequence, open_source
 from panopose_storage.sources.data_sets.kitti_lists import read_lists
+from panopose_storage.store import Store
 from panopose_storage.store.intake import take_in
 from panopose_storage.store.truth import depth_files
 from tests.kitti_trees import HEIGHT, WIDTH, K, write_odometry, write_raw, write_scan
+from tests.stores import store_here
 
 DRIVE = "2011_09_26/2011_09_26_drive_0001_sync"
 
@@ -17,6 +20,10 @@ DRIVE = "2011_09_26/2011_09_26_drive_0001_sync"
 def depth_of(drive, index, kind="benchmark"):
     files = depth_files(open_sequence(drive), kind)
     return files.kind, files.read(files.paths[index])
+
+
+def stored(sources, test, folder):
+    return store_here(take_in([*map(str, sources)], [*map(str, test)]), folder, DataSettings(auto_mask=False))
 
 
 def test_a_scan_gives_z_of_the_nearest_point_in_each_pixel(tmp_path):
@@ -89,7 +96,70 @@ def test_a_list_is_no_source_to_train_on(tmp_path):
 
 def test_listed_drives_are_held_out_whole_with_the_odometry_that_was_cut_from_them(tmp_path):
     held = [write_raw(tmp_path / "raw"), write_odometry(tmp_path / "odometry", 3)]
+    write_scan(held[0], 1, [[0, 1, 10]])
     write_odometry(tmp_path / "odometry", 4)
     (tmp_path / "eigen.txt").write_text(f"{DRIVE} 1 l\n{DRIVE.replace('0001', '0067')} 5 l")
     intake = take_in([str(tmp_path / "odometry"), str(tmp_path / "raw")], [str(tmp_path / "eigen.txt")])
     assert intake.test == set(map(str, held)) and len(intake.sequences) == 3
+
+
+def test_a_bad_scan_costs_only_its_own_truth_and_is_named(tmp_path):
+    drive = write_raw(tmp_path / "raw", 7)
+    points = [[[0, 1, 10]] * count for count in (100, 70, 30, 0, 100, 110)] + [[[0, 1, -10]] * 100]
+    files = [write_scan(drive, number, np.reshape(one, (-1, 3))) for number, one in enumerate(points)]
+    files[4].write_bytes(files[4].read_bytes()[:-3])
+    store = stored([drive], [], tmp_path / "store")
+    assert store.sequences[0].summary.true_depth.frames == [0, 1, 5]
+    short, blank = (reason for _, reason in store.unused)
+    assert short.startswith(f"{files[2]}, {files[3].name}, {files[4].name}: this scan is cut short.")
+    assert blank.startswith(f"{files[6]}: it has no depth")
+    assert stored([store.path], [], tmp_path / "copy").unused == store.unused
+
+
+def test_a_list_with_no_frame_to_score_is_refused_with_a_remedy_that_works(tmp_path):
+    drive, other = write_raw(tmp_path / "raw", cameras=(2, 3)), write_odometry(tmp_path / "odometry", 4)
+    write_scan(drive, 1, [[0, 1, 10]])
+    (right := tmp_path / "right.txt").write_text(f"{DRIVE} 1 r")
+    with pytest.raises(PanoPoseError, match=r"right\.txt: none of its frames .* Name the drive's image_03 folder"):
+        take_in([str(drive), str(other)], [str(right)])
+    assert take_in([str(drive / "image_03"), str(other)], [str(right)]).test == {str(drive)}
+    write_scan(drive, 1, np.zeros((0, 3)))
+    with pytest.raises(PanoPoseError, match=r"none of its frames .*0000000001\.bin: this scan is cut short"):
+        stored([drive / "image_03", other], [right], tmp_path / "store")
+    assert not Store.open(tmp_path / "store").manifest.lists
+
+
+def test_an_unusable_clip_is_named_when_it_leaves_nothing_to_train_on(tmp_path):
+    tested, broken = write_odometry(tmp_path, 9), write_odometry(tmp_path, 4)
+    (broken / "image_0/000001.png").unlink()
+    with pytest.raises(PanoPoseError, match=r"nothing to train on.* Skipped .*04/image_0: frame 000001 is missing"):
+        take_in([str(tmp_path)], [str(tested)])
+
+
+def raw_as(root, name):
+    return write_raw(root).rename(root / "2011_09_26" / f"2011_{name}_sync")
+
+
+@pytest.mark.parametrize(
+    ("name", "test", "skipped"),
+    [
+        ("09_26_drive_0067", "raw", ["sequences/03"]),
+        ("09_26_drive_0067", "odometry/sequences/03", ["2011_09_26/2011_09_26_drive_0067_sync"]),
+        ("09_30_drive_0028", "raw", []),  # 08 starts at its frame 1100
+    ],
+)
+def test_frames_of_a_drive_that_are_tested_on_are_not_trained_on_in_another_layout(tmp_path, name, test, skipped):
+    raw_as(tmp_path / "raw", name)
+    write_odometry(tmp_path / "odometry", 3), write_odometry(tmp_path / "odometry", 8)
+    store = stored([tmp_path / "odometry", tmp_path / "raw"], [tmp_path / test], tmp_path / "store")
+    assert [name for name, _ in store.skipped] == skipped and len(store.sequences) == 3 - len(skipped)
+
+
+def test_a_drive_stays_on_its_side_in_the_usual_split_and_in_a_growing_store(tmp_path):
+    trained, tested = write_odometry(tmp_path / "odometry", 3), write_odometry(tmp_path / "odometry", 9)
+    store = stored([tmp_path / "odometry", raw_as(tmp_path / "a", "09_30_drive_0033")], [], tmp_path / "store")
+    assert [one.location for one in store.sequences] == [str(trained), str(tested)]
+    with pytest.raises(PanoPoseError, match=r"the same drive as .*03: this store already gave its frames to training"):
+        stored([tested], [cut := raw_as(tmp_path / "b", "09_26_drive_0067")], tmp_path / "store")
+    with pytest.raises(PanoPoseError, match=r"held out or skipped.* Skipped .*03: it shares frames"):
+        stored([trained], [cut], tmp_path / "other")

@@ -21,6 +21,7 @@ from panopose_flows.nightly.scoring import (
     fingerprints,
     rendered_walk,
     score_models,
+    shortfalls,
     store_test_footage,
 )
 from panopose_flows.plan import Unsuccessful
@@ -129,7 +130,8 @@ def judge_models(plan: NightPlan, stores: Stores, errors: dict[str, str]) -> Nig
         name = plan.choices.name_to_accept(run)
         findings.append(Finding(run, judgements, run.stamp in accepted, name, errors.get(run.stamp)))
     is_quiet = plan.newest and len(history) == plan.earlier_rows
-    return Night(findings, history, accepted, plan.rule, [*plan.notes, *["Nothing new was scored."] * bool(is_quiet)])
+    notes = [*shortfalls(stores), *plan.notes, *["Nothing new was scored."] * bool(is_quiet)]
+    return Night(findings, history, accepted, plan.rule, notes)
 
 
 def publish_night(night: Night, out: Location) -> None:

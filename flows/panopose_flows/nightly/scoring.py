@@ -16,7 +16,14 @@ from panopose.geometry.camera import Equirectangular
 from panopose.render import hall, walk
 from panopose.settings import DataSettings
 from panopose_flows.nightly.history import append_history, read_history
-from panopose_flows.rescoring.footage import held_out, holds_sequences, learned_from, store_unlisted, with_lists
+from panopose_flows.rescoring.footage import (
+    all_held_out,
+    holds_sequences,
+    learned_from,
+    listed_in,
+    store_unlisted,
+    with_lists,
+)
 from panopose_flows.runtime.models import load_model
 from panopose_flows.runtime.ray_cluster import check_shared, ray_cluster
 from panopose_flows.runtime.terminal import console
@@ -66,15 +73,32 @@ def rendered_walk(out: UPath) -> str:
 
 def store_test_footage(footage: list[Intake], out: UPath) -> Stores:
     """A store is named by its source's files, so that footage which changes is stored anew. Only then Ray starts."""
-    stores: Stores = {}
+    stored = []
     for intake in footage:
         path = out / "stores" / digest(sorted(map(_mark, intake.sequences.values())))
         if not (intake.lone_store or holds_sequences(path)):
             with ray_cluster():
                 check_shared(out, intake.inputs)
                 store_unlisted(intake, path, DataSettings())
-        stores.setdefault(intake.camera_model, []).append(held_out(intake.lone_store or Store.open(path), intake))
+        stored.append((intake.lone_store or Store.open(path), intake))
+    stores: Stores = {}
+    for store, intake in zip(all_held_out(stored), footage, strict=True):
+        stores.setdefault(intake.camera_model, []).append(store)
     return stores
+
+
+def shortfalls(stores: Stores) -> list[str]:
+    """For the verdict: what was given to test on, and is not scored."""
+    every = [store for own in stores.values() for store in own]
+    counts = ((one, sum(map(len, one.found.values()))) for one in listed_in(every) if one.missing)
+    notes = [
+        f"Only {count} of the {one.count} frames of {one.name} can be scored; the log names the others."
+        for one, count in counts
+    ]
+    if bad := [path for store in every for one in store.sequences for path, _ in one.summary.bad_depth.values()]:
+        more = f" and {len(bad) - 1} more" * (len(bad) > 1)
+        notes.append(f"The true depth in {bad[0]}{more} cannot be used, and is left out.")
+    return notes
 
 
 def _mark(sequence: Sequence) -> tuple[str, ...]:

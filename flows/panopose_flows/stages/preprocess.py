@@ -30,6 +30,7 @@ from panopose_storage.sources.picking import frames_at
 from panopose_storage.store import Store, StoredSequence, tour, truth, update
 from panopose_storage.store.draft import Draft, Written
 from panopose_storage.store.intake import Intake, check_fits, take_in
+from panopose_storage.store.listed import check_scorable
 from panopose_storage.store.manifest import MaskKind, Summary
 
 Progress = Callable[[int, int], None]
@@ -68,6 +69,7 @@ def _stored(intake: Intake, out: str, settings: DataSettings, progress: Progress
     for note in intake.notes:
         console.print(note)
     if intake.lone_store:
+        check_scorable(intake.lists, intake.lone_store.held_out)
         _check_poses(list(intake.sequences.values()), intake, settings)
         return intake.lone_store.at_height(settings.camera_height)
     with update.writing(to_path(out)):

@@ -1,6 +1,6 @@
 """What every source reader returns, and how its images, masks and ranges are brought to a camera's size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -38,6 +38,10 @@ class DepthFiles:
     read: Callable[[UPath], np.ndarray]
     """Metres, 0 where unknown, float32 (h, w)."""
     stamp: str
+
+    @property
+    def frames(self) -> Collection[int]:
+        return self.paths.keys()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """A store: footage as sharded Zarr v3, with its split. `docs/store.md` has the format."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from upath import UPath
 
@@ -59,20 +60,36 @@ class Store:
         photos = ((one, name) for one in self.manifest.sequences for name in one.left_out)
         return [(f"{one.name}/{name}", f"{one.location}/{name}: {why}") for one, name in photos]
 
+    @property
+    def bad_depth(self) -> list[tuple[str, str]]:
+        """The same for scans and depth PNGs. A drive's files with one fault are named together."""
+        files: dict[tuple[str, str], list[str]] = {}
+        for one in self.manifest.sequences:
+            for path, why in one.bad_depth.values():
+                alike = files.setdefault((one.name, why), [])
+                alike.append(PurePosixPath(path).name if alike else path)
+        kept = "Only that true depth is left out."
+        return [(name, f"{', '.join(alike)}: {why} {kept}") for (name, why), alike in files.items()]
+
+    @property
+    def held_out(self) -> list[StoredSequence]:
+        """The sequences that are test footage from end to end."""
+        sides = {group: {part.split for part in parts} for group, parts in self.manifest.parts.items()}
+        return [one for one in self.sequences if sides[one.summary.group] == {"test"}]
+
     def listed(self) -> list[Listed]:
         """For each list of frames, what the sequences that are wholly held out have of it."""
-        sides = {group: {part.split for part in parts} for group, parts in self.manifest.parts.items()}
-        held_out = [one for one in self.sequences if sides[one.summary.group] == {"test"}]
-        return [find_listed(name, frames, held_out) for name, frames in self.manifest.lists.items()]
+        return [find_listed(name, frames, self.held_out) for name, frames in self.manifest.lists.items()]
 
     @property
     def unused(self) -> list[tuple[str, str]]:
-        """All that was given and is of no use: clips, photos, and listed frames that cannot be scored."""
-        return [*self.skipped, *self.left_out, *(one for listed in self.listed() for one in listed.missing)]
+        """All that was given and is of no use: clips, photos, true depth, and listed frames that cannot be scored."""
+        missing = (one for listed in self.listed() for one in listed.missing)
+        return [*self.skipped, *self.left_out, *self.bad_depth, *missing]
 
     def with_lists(self, lists: dict[str, list[ListedFrame]]) -> "Store":
-        """With those beside its own. Nothing is written."""
-        return Store(self.path, self.manifest.model_copy(update={"lists": self.manifest.lists | lists}))
+        """With those in place of its own. Nothing is written."""
+        return Store(self.path, self.manifest.model_copy(update={"lists": lists}))
 
     def at_height(self, camera_height: float | None) -> "Store":
         """With that height, if there is one, in place of each sequence's own. Nothing is written."""
@@ -83,6 +100,11 @@ class Store:
         """With those masks of people in place of its own. Nothing is written."""
         people = {one.group: by_content[one.content] for one in self.manifest.sequences if one.content in by_content}
         return Store(self.path, self.manifest.model_copy(update={"people": people}))
+
+    def only(self, locations: Container[str]) -> "Store":
+        """Without its other sequences. Nothing is written."""
+        sequences = [one for one in self.manifest.sequences if one.location in locations]
+        return Store(self.path, self.manifest.model_copy(update={"sequences": sequences}))
 
     def all_held_out(self) -> "Store":
         """With every frame in the test split. Nothing is written."""

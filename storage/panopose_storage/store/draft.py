@@ -27,7 +27,7 @@ from panopose.settings import DataSettings
 from panopose.tracking.result import Tracked
 from panopose.tracking.tours import verified_pairs
 from panopose_storage.calibrating import Calibrated
-from panopose_storage.files import digest, matching
+from panopose_storage.files import digest, matching, shown
 from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.record import DepthFiles, Frame, Sequence, unwrapped
 from panopose_storage.sources.video import Video
@@ -64,6 +64,7 @@ class Written:
     other_sums: list[int] = field(default_factory=list)
     depth_sums: dict[int, int] = field(default_factory=dict)
     """By the index of each frame whose depth can be scored."""
+    bad_depth: dict[int, tuple[str, str]] = field(default_factory=dict)
     has_masks: bool = False
 
 
@@ -196,6 +197,7 @@ class Draft:
             has_sparse_range=self.source.has_sparse_range,
             pool=self._pool,
             true_depth=self._depth_record(written),
+            bad_depth={index: fault for part in written for index, fault in part.bad_depth.items()},
             lens=self.source.lens if isinstance(self.source, Calibrated) else None,
             pixels=pixels,
             content=digest(pixels, others, times, mask, parameters(self.camera), _checksum(parallax), _checksum(poses)),
@@ -228,13 +230,23 @@ class Draft:
             return self.source.summary.true_depth
         return depth_files(self.source, self.settings.true_depth)
 
-    def _true_depth(self, index: int) -> np.ndarray | None:
-        """None for a frame with nothing to score."""
-        if isinstance(depth := self._depth, DepthFiles):
-            z = depth.read(depth.paths[index]) if index in depth.paths else None
-        else:
-            z = self.source.true_depth(index) if depth and isinstance(self.source, StoredSequence) else None
-        return z if z is not None and scored_pixels(z).any() else None
+    def _true_depth(self, index: int, written: Written) -> np.ndarray | None:
+        """None for a frame with nothing to score. A bad file costs only its own frame's truth."""
+        depth = self._depth
+        if isinstance(self.source, StoredSequence):
+            if fault := self.source.summary.bad_depth.get(index):
+                written.bad_depth[index] = fault
+            return self.source.true_depth(index) if depth and index in depth.frames else None
+        if not isinstance(depth, DepthFiles) or (path := depth.paths.get(index)) is None:
+            return None
+        try:
+            if scored_pixels(z := depth.read(path)).any():
+                return z
+            why = "it has no depth in the part of the image that is scored. Copy it from KITTI's download again."
+        except PanoPoseError as error:
+            why = str(error).removeprefix(f"{shown(path)}: ")
+        written.bad_depth[index] = shown(path), why
+        return None
 
     def _depth_record(self, written: list[Written]) -> TrueDepth | None:
         sums = {index: value for part in written for index, value in part.depth_sums.items()}
@@ -282,8 +294,8 @@ class Draft:
             write_shard(self._frames_folder, self._grown("frames", start + len(chunks)), start, chunks)
             self._write_rows("masks", start, masks)
             self._write_rows("truth/range", start, ranges)
+        depths = [self._true_depth(index, written) for index in range(start, start + len(chunks))]
         if chunks and self._depth:
-            depths = [self._true_depth(index) for index in range(start, start + len(chunks))]
             written.depth_sums |= {index: _checksum(z) for index, z in enumerate(depths, start) if z is not None}
             self._write_rows("truth/depth", start, depths)
         return bool(chunks)

@@ -16,6 +16,7 @@ from panopose_storage.sources.folder import ImageFolder
 from panopose_storage.sources.masks import with_mask
 from panopose_storage.sources.record import Listing, Sequence, unwrapped
 from panopose_storage.store import Store
+from panopose_storage.store.listed import check_scorable
 from panopose_storage.store.split import Claim
 
 
@@ -44,6 +45,8 @@ class Intake:
     """What the user should know about the footage."""
     lists: dict[str, list[ListedFrame]] = field(default_factory=dict)
     """The lists of frames among the test sources, and those of the stores among the sources."""
+    is_only_scored: bool = False
+    """Whether the store is for scoring finished models, so that its split means nothing."""
 
     @property
     def camera_model(self) -> str:
@@ -125,7 +128,7 @@ def take_in(
     if intake.test == set(intake.sequences):
         raise PanoPoseError(
             f"{shown(sources[0])}: --test names all of it, which leaves nothing to train on. "
-            "Name other footage, or leave out --test to have a part held out."
+            f"Name other footage, or leave out --test to have a part held out.{told(intake.skipped)}"
         )
     intake.skipped += [clip for at, clip in left_out.items() if at not in intake.sequences]
     _split_as_listed(intake)
@@ -154,6 +157,12 @@ def check_fits(intake: Intake, store: Store) -> None:
         raise PanoPoseError(f"{shown(store.path)}: another command changed it just now. Run this one again.")
     kept = [one for one in (*store.sequences, *store.singles) if one.location not in intake.sequences]
     _check_one_kind([*kept, *intake.sequences.values()])
+
+
+def told(skipped: list[tuple[str, str]], most: int = 3) -> str:
+    """To follow an error of which skipped clips may be the cause. It starts with a space."""
+    more = f" {len(skipped) - most} more were skipped." * (len(skipped) > most)
+    return "".join(f" Skipped {reason}" for _, reason in skipped[:most]) + more
 
 
 def listings_of(sequences: list[Sequence]) -> dict[str, Listing]:
@@ -185,8 +194,9 @@ def _hold_out_listed(intake: Intake, source: str) -> None:
     if not (drives := [at for at in intake.sequences if drive_of(at) in drives_in(lists)]):
         raise PanoPoseError(
             f"{shown(source)}: none of the drives that it lists is in the footage, such as "
-            f"{min(drives_in(lists))}_sync. Name the folder of KITTI's raw drives as a source."
+            f"{min(drives_in(lists))}_sync. Name the folder of KITTI's raw drives as a source.{told(intake.skipped)}"
         )
+    check_scorable(lists, [intake.sequences[at] for at in drives], told(intake.skipped))
     intake.lists |= read_lists(intake.test_sources)
     intake.by_source[source] = drives
     intake.test |= set(drives)

@@ -70,6 +70,8 @@ class Summary(_Record):
     left_out: list[str] = []
     """The names of a tour's photos that are in no pair."""
     true_depth: TrueDepth | None = None
+    bad_depth: dict[int, tuple[str, str]] = {}
+    """By the frame's index, each file of true depth that cannot be used, and why."""
     lens: LensFit | None = None
     """How a dash camera's intrinsics were found or checked."""
 

@@ -14,9 +14,10 @@ from panopose.errors import PanoPoseError
 from panopose.settings import DataSettings
 from panopose_storage.files import matching, natural_key, shown
 from panopose_storage.remote.locks import LOCK
-from panopose_storage.sources.data_sets.kitti_lists import drive_of, drives_in
+from panopose_storage.sources.data_sets.kitti_lists import drive_of, drives_in, raw_frames
 from panopose_storage.store import Store, StoredSequence
-from panopose_storage.store.intake import Intake
+from panopose_storage.store.intake import Intake, told
+from panopose_storage.store.listed import check_scorable
 from panopose_storage.store.manifest import FORMAT, Manifest, Summary, address, read_attributes, write_attributes
 from panopose_storage.store.split import Claim, Footage, Part, Split, claims_of, decide, parts_of, sides_of
 
@@ -68,15 +69,17 @@ def commit(
     sequences, copies = _without_copies(sequences)
     claims = _known_claims(store, intake, sequences)
     sequences = _merged(old.sequences, sequences)
-    footage = [
-        Footage(StoredSequence(store.path, one).names(), claims.get(one.location, []), one.location in intake.listings)
-        for one in sequences
-    ]
     named: dict[str, Split] = dict.fromkeys(intake.validation, "validation")
     drives = drives_in(lists := old.lists | intake.lists)
     named |= dict.fromkeys(
         [*intake.test, *(one.location for one in sequences if drive_of(one.location) in drives)], "test"
     )
+    twins = {} if intake.is_only_scored else _twins(store, sequences, named, claims)
+    sequences, skipped = [one for one in sequences if one.location not in twins], [*twins.values(), *intake.skipped]
+    footage = [
+        Footage(StoredSequence(store.path, one).names(), claims.get(one.location, []), one.location in intake.listings)
+        for one in sequences
+    ]
     footage = [
         _all_on(named[summary.location], frames) if summary.location in named else _spare_walks(summary, frames)
         for summary, frames in zip(sequences, footage, strict=True)
@@ -92,11 +95,13 @@ def commit(
         people={one.group: old.people[one.group] for one in sequences if one.group in old.people},
         test_is_named=test_is_named,
         lists=lists,
-        skipped=intake.skipped + copies,
+        skipped=[*dict.fromkeys(skipped + copies)],
     )
     updated = Store(store.path, manifest)
-    if not updated.spans("train"):
-        raise PanoPoseError(f"{shown(store.path)}: all of its footage is held out. Add footage to train on.")
+    if not (updated.spans("train") or intake.is_only_scored):
+        cause = "all of its footage is held out" + " or skipped" * bool(skips := told(manifest.skipped))
+        raise PanoPoseError(f"{shown(store.path)}: {cause}. Add footage to train on.{skips}")
+    check_scorable(lists, updated.held_out, told(manifest.skipped))
     if manifest != old:
         write_attributes(store.path, manifest)
     return updated
@@ -134,6 +139,37 @@ def _without_copies(sequences: list[Summary]) -> tuple[list[Summary], list[tuple
         if (first := firsts.setdefault(summary.pixels, summary)) is not summary:
             copies.append((summary.name, f"{summary.location}: it is a copy of {first.location}, which is stored."))
     return list(firsts.values()), copies
+
+
+def _twins(
+    store: Store, sequences: list[Summary], named: dict[str, Split], claims: dict[str, list[Claim]]
+) -> dict[str, tuple[str, str]]:
+    """By location, those to skip since another has their frames of a KITTI drive, as odometry and raw footage do.
+
+    Like copies, they could land on both sides of the split. Test footage stays, then what has a side, then the longest.
+    """
+    stored = {mark for one in store.manifest.sequences for mark in (one.location, one.pixels)}
+
+    def is_new(one: Summary) -> bool:
+        return stored.isdisjoint((one.location, one.pixels))
+
+    def is_test(one: Summary) -> bool:
+        return named.get(one.location) == "test" or {claim.split for claim in claims.get(one.location, [])} == {"test"}
+
+    holders, twins = dict[tuple[str, int], Summary](), {}
+    drives = [one for one in sequences if not one.camera.wraps]
+    for one in sorted(drives, key=lambda one: (not is_test(one), is_new(one), one.location not in claims, -one.length)):
+        frames = raw_frames(one.location, StoredSequence(store.path, one).names)
+        first = holders[min(shared)] if (shared := frames & holders.keys()) else None
+        if first and not is_new(one) and is_new(first):
+            check_test_is_unseen(f"{first.location}, the same drive as {one.location}", claims.get(one.location, []))
+        if first and is_new(one) and not is_test(one):
+            side = "which is tested on" if is_test(first) else "which is stored"
+            why = f"it shares frames of KITTI's {drive_of(one.location)} with {first.location}, {side}."
+            twins[one.location] = one.name, f"{one.location}: {why} If it is other footage, rename its folder."
+        else:
+            holders = dict.fromkeys(frames, one) | holders
+    return twins
 
 
 def _known_claims(store: Store, intake: Intake, sequences: list[Summary]) -> dict[str, list[Claim]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from statistics import median_high
 
 import numpy as np
 from upath import UPath
@@ -17,6 +18,8 @@ from panopose_storage.sources.record import DepthFiles
 
 _HOLDERS = ("", "data_depth_annotated", "depth", "gt_depth", "kitti_depth")
 """What the benchmark's download is unpacked into."""
+_LEAST_SHARE = 0.6
+"""Of the size of a drive's median scan. A scan has no header, so only its size shows that it was cut."""
 
 
 def scans_in(folder: UPath, numbers: range) -> dict[int, Entry]:
@@ -25,8 +28,10 @@ def scans_in(folder: UPath, numbers: range) -> dict[int, Entry]:
 
 def of_scans(scans: dict[int, Entry], number: int, camera: Pinhole, T_camera_scanner: np.ndarray) -> DepthFiles:
     """For the camera of that `number`."""
-    read = partial(_projected, camera=camera, T_camera_scanner=T_camera_scanner)
-    return _files("scans", scans, number, camera, read, T_camera_scanner.round(9).tolist())
+    least = _LEAST_SHARE * median_high([one.size for one in scans.values() if one.size] or [1])
+    read = partial(_projected, camera=camera, T_camera_scanner=T_camera_scanner, least_bytes=least)
+    short = [index for index, one in scans.items() if one.size < least]  # so that no store goes on scoring them
+    return _files("scans", scans, number, camera, read, T_camera_scanner.round(9).tolist(), *short)
 
 
 def of_benchmark(drive: UPath, numbers: range, number: int, camera: Pinhole) -> DepthFiles | None:
@@ -70,11 +75,11 @@ def _files(
     return DepthFiles(kind, number, (camera.width, camera.height), paths, read, stamp)
 
 
-def _projected(path: UPath, camera: Pinhole, T_camera_scanner: np.ndarray) -> np.ndarray:
+def _projected(path: UPath, camera: Pinhole, T_camera_scanner: np.ndarray, least_bytes: float) -> np.ndarray:
     """Of the points in one pixel, the nearest hides the others."""
     with reading(path):
         data = path.read_bytes()
-    if len(data) % 16:
+    if len(data) % 16 or len(data) < least_bytes:
         raise PanoPoseError(
             f"{shown(path)}: this scan is cut short. Copy it from KITTI's download again, or remove it."
         )

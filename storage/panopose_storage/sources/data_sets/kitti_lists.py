@@ -1,7 +1,7 @@
 """Lists of frames of KITTI's raw drives, such as Eigen's test split."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import dropwhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -24,6 +24,8 @@ _ODOMETRY = (
     *(f"09_30_drive_00{number}" for number in (16, 18, 20, 27, 28, 33, 34)),
 )
 """The raw drives of 2011 from which the odometry sequences 00 to 10 were cut."""
+_FIRST_FRAMES = {"08": 1100}
+"""The others start where their drives do."""
 
 
 class ListedFrame(NamedTuple):
@@ -55,6 +57,14 @@ def drive_of(location: str) -> str | None:
     if path.parent.name == "sequences" and re.fullmatch("0[0-9]|10", path.name):
         return f"2011_{_ODOMETRY[int(path.name)]}"
     return found["drive"] if (found := re.fullmatch(_DRIVE, path.name)) else None
+
+
+def raw_frames(location: str, names: Callable[[], list[str]]) -> set[tuple[str, int]]:
+    """Each frame's raw drive and its number there, whatever the camera or the layout. Empty for other footage."""
+    if not (drive := drive_of(location)):
+        return set()
+    first, stems = _FIRST_FRAMES.get(PurePosixPath(location).name, 0), (PurePosixPath(one).stem for one in names())
+    return {(drive, first + int(stem)) for stem in stems if stem.isdecimal()}
 
 
 def drives_in(lists: dict[str, list[ListedFrame]]) -> set[str]:
