@@ -176,7 +176,7 @@ def test_without_truth_only_what_geometry_is_sure_of_stands_in_and_under_other_n
     part, poses = np.array([1] * 9 + [0, 2, 2]), POSES.copy()
     poses[9], poses[10:, :3, 3] = np.eye(4), 5 * poses[10:, :3, 3]
     measured = {"trained": [measure_network(oracle(), stretch, stretch.firsts, stereo)]}
-    result = score_set(test_set, measured, [SurePoses(poses, part, 1.0 * (part == 1))]).systems["trained"]
+    result = score_set(test_set, measured, [SurePoses(poses, part, 2.0 * (part == 1))]).systems["trained"]
     found = {name: value for name, value in metric_values(result).items() if value is not None}
     compared = {name: value for name, value in found.items() if not METRICS[name].field.startswith("checks")}
     expected = {name: 0 for name in METRICS if name.startswith("vs_")} | {"vs_tracker_wide_right": 1}

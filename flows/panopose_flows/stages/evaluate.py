@@ -109,7 +109,7 @@ def evaluate(
         test_sets, collapse, split, sum(span.stop - span.start for span in spans), has_solver, origin
     )
     return Evaluation(
-        verdict=verdict + _of_tours(store, spans) + _of_lists(store) + people_caveat(store, model.config.data),
+        verdict=verdict + _of_tours(store, spans) + _of_true_depth(store) + people_caveat(store, model.config.data),
         collapsed=collapse is not None,
         evaluated_on=split,
         test_sets=test_sets,
@@ -131,9 +131,9 @@ def _of_tours(store: Store, scored: list[Span]) -> str:
     return said
 
 
-def _of_lists(store: Store) -> str:
+def _of_true_depth(store: Store) -> str:
     found = ((one, sum(map(len, one.found.values()))) for one in store.listed() if one.missing)
-    return "".join(
+    return " Some true depth cannot be used; the report names the files." * bool(store.bad_depth) + "".join(
         f" Only {count} of the {one.count} frames of {one.name} can be scored; the report names the others."
         for one, count in found
     )
