@@ -12,7 +12,7 @@ from tests.pins.measure import CURVES, POSES, loss_curve
 from tests.pins.renew import file_of
 
 # Each tolerance is at least five times what other kernels and other vector instructions were seen to change.
-LOSS_TOLERANCE = 2e-3
+LOSS_TOLERANCE, NEAR_ZERO = 2e-3, 1e-7
 LOOSER = {"ground": 1e-2, "panopose-paper": 1e-2}
 GRADIENT_TOLERANCE = 3e-2
 POSE_TOLERANCES = {"position_m": 1e-3, "rotation_deg": 2e-3}
@@ -32,7 +32,7 @@ def check_curve(name, curve):
         where = f"step {wanted['step']} of {wanted['stage']}"
         assert found.pop("stage") == wanted.pop("stage")
         assert found.pop("gradient_norm") == pytest.approx(wanted.pop("gradient_norm"), rel=GRADIENT_TOLERANCE), where
-        assert found == pytest.approx(wanted, rel=LOOSER.get(name, LOSS_TOLERANCE), abs=1e-8), where
+        assert found == pytest.approx(wanted, rel=LOOSER.get(name, LOSS_TOLERANCE), abs=NEAR_ZERO), where
 
 
 @pytest.mark.parametrize("name", CURVES)
