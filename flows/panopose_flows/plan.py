@@ -23,7 +23,7 @@ from panopose_flows.start import choose_start, load_backbone, starting_model
 from panopose_storage.files import Location, refuse_credentials, shown, to_path
 from panopose_storage.remote.locks import locked
 from panopose_storage.rendered import demo_place, write_demo_drive, write_demo_footage
-from panopose_storage.runs.checkpoints import CHECKPOINT
+from panopose_storage.runs.checkpoints import CHECKPOINT, START_FILE
 from panopose_storage.runs.finished import finished_runs, runs_root
 from panopose_storage.runs.folder import OutputFolder, output_path, read_record, with_defaults
 from panopose_storage.sources import is_store
@@ -34,7 +34,7 @@ CAMERA_MODELS = {"pano": "equirectangular", "kitti": "pinhole"}
 LATEST = "latest"
 STORE = "store"
 PRESETS_VERSION = "presets_version"
-STARTED_FROM, START_FILE = "started-from.txt", "checkpoints/start.safetensors"
+STARTED_FROM = "started-from.txt"
 PUBLISHED = ("report.html", "metrics.json", "metrics.parquet", MODEL)
 """A run is finished when it has them all."""
 RESULTS = (

@@ -58,18 +58,18 @@ class _Watched:
         return self._model.depth(image, camera)
 
 
-def track_stretch(stretch: Stretch, model: Model | None, height: float | None = None) -> Tracks:
+def track_stretch(stretch: Stretch, model: Model | None) -> Tracks:
     """As `panopose track` does, and with a `model` also as `track --model` does. A tour is joined already."""
     if stretch.site:
         return Tracks(stretch.site, stretch.site if model else None)
     if model is None:
-        return Tracks(_tracked(stretch, stretch.tracked, height=height))
+        return Tracks(_tracked(stretch, stretch.tracked))
     guided = _tracked(stretch, stretch.tracked, Guide(watched := _Watched(model), stretch.sequence.camera))
     return Tracks(_tracked(stretch, stretch.tracked) if watched.was_asked else guided, guided)
 
 
-def track_drive(stretch: Stretch, height: float | None) -> Tracked:
-    return _tracked(stretch, stretch.tracked, height=height)
+def track_drive(stretch: Stretch, height: float | None) -> Tracks:
+    return Tracks(_tracked(stretch, stretch.tracked, height=height))
 
 
 def track_road(footage: HeldOutSet, stretch: Stretch) -> Measured:

@@ -63,8 +63,7 @@ def tracking(
     """How to track a stretch once for all its passes, if a row or missing truth calls for that."""
     has_poses = footage.true_steps is not None
     if not footage.camera.wraps:
-        track = partial(geometry.track_stretch, model=None, height=footage.camera_height)
-        return None if has_poses or footage.is_listed else track
+        return None if has_poses or footage.is_listed else partial(geometry.track_drive, height=footage.camera_height)
     if FITTED in systems and (has_poses or footage.has_range):
         return partial(geometry.track_stretch, model=models[TRAINED])
     is_needed = STEREO in systems or not has_poses or (models and not footage.has_range)

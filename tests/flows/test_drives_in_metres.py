@@ -18,10 +18,10 @@ from panopose.evaluation.verdict import write_verdict
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import pose_from
 from panopose.inference.model import Model
-from panopose_flows.plan import START_FILE
 from panopose_flows.request import Request
 from panopose_flows.rescoring.command import _start, plan_scoring
 from panopose_flows.stages.evaluate import store_sets
+from panopose_storage.runs.checkpoints import START_FILE
 from tests.drives import CAMERA, plain_drive
 from tests.flows.test_baselines_on_drives import kitti, store  # noqa: F401
 from tests.flows.test_kitti_depth import planted

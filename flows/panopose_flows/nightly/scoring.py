@@ -90,11 +90,7 @@ def store_test_footage(footage: list[Intake], out: UPath) -> Stores:
 def shortfalls(stores: Stores) -> list[str]:
     """For the verdict: what was given to test on, and is not scored."""
     every = [store for own in stores.values() for store in own]
-    counts = ((one, sum(map(len, one.found.values()))) for one in listed_in(every) if one.missing)
-    notes = [
-        f"Only {count} of the {one.count} frames of {one.name} can be scored; the log names the others."
-        for one, count in counts
-    ]
+    notes = [one.shortfall("log") for one in listed_in(every) if one.missing]
     if bad := [path for store in every for one in store.sequences for path, _ in one.summary.bad_depth.values()]:
         more = f" and {len(bad) - 1} more" * (len(bad) > 1)
         notes.append(f"The true depth in {bad[0]}{more} cannot be used, and is left out.")

@@ -11,7 +11,7 @@ from panopose.errors import PanoPoseError
 from panopose.evaluation.results import BASE, UNTRAINED, Evaluation
 from panopose.inference.model import FILE_NAME as MODEL
 from panopose.inference.model import PRE_TRAINED, Model
-from panopose_flows.plan import PUBLISHED, START_FILE, STORE, Outcome, Plan, check_suits
+from panopose_flows.plan import PUBLISHED, STORE, Outcome, Plan, check_suits
 from panopose_flows.report.page import publishing
 from panopose_flows.report.run import publish_run_report
 from panopose_flows.request import Request
@@ -22,6 +22,7 @@ from panopose_flows.runtime.workers import Workers, gpus_to_use
 from panopose_flows.stages.evaluate import EXTRAS, evaluate, without_training
 from panopose_flows.start import starting_model
 from panopose_storage.files import refuse_credentials, shown, to_path
+from panopose_storage.runs.checkpoints import START_FILE
 from panopose_storage.runs.folder import OutputFolder, output_path, read_record
 from panopose_storage.sources.data_sets.kitti_lists import is_list
 from panopose_storage.store import Store

@@ -132,11 +132,8 @@ def _of_tours(store: Store, scored: list[Span]) -> str:
 
 
 def _of_true_depth(store: Store) -> str:
-    found = ((one, sum(map(len, one.found.values()))) for one in store.listed() if one.missing)
-    return " Some true depth cannot be used; the report names the files." * bool(store.bad_depth) + "".join(
-        f" Only {count} of the {one.count} frames of {one.name} can be scored; the report names the others."
-        for one, count in found
-    )
+    said = " Some true depth cannot be used; the report names the files." if store.bad_depth else ""
+    return said + "".join(f" {one.shortfall('report')}" for one in store.listed() if one.missing)
 
 
 def score_sets(

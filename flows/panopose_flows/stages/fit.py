@@ -28,7 +28,7 @@ from panopose_flows.runtime.terminal import Pace, progress_bar
 from panopose_storage.files import Location, fetched, replacing
 from panopose_storage.remote.locks import guard_of
 from panopose_storage.remote.mirror import mirrored
-from panopose_storage.runs.checkpoints import Checkpoints
+from panopose_storage.runs.checkpoints import START_FILE, Checkpoints
 from panopose_storage.store import Split, Store
 from panopose_storage.store.training.features import Features
 from panopose_storage.store.training.labels import Labels
@@ -66,7 +66,7 @@ class Job:
     @property
     def start(self) -> Location:
         """The model that training starts from, with the config. The driver writes it, so workers download nothing."""
-        return self.checkpoints.path / "start.safetensors"
+        return self.folder / START_FILE
 
     def labels(self, stage: Stage) -> Labels:
         """Those that need no model depend on the footage alone, and outlast the checkpoints."""

@@ -67,7 +67,7 @@ def _stereo(stretch: Stretch, frames: list[int], height: float | None) -> tuple[
     """Range from a track of these frames and those around them, and whether it is in metres."""
     first, stop = frames[0] - 2 * TRACKED_FRAMES, frames[-1] + 2 * TRACKED_FRAMES + 1
     around = replace(stretch, frames=range(max(first, stretch.unbroken.start), min(stop, stretch.unbroken.stop)))
-    tracked = geometry.track_drive(around, height)
+    tracked = geometry.track_drive(around, height).plain
     ranges = geometry.stereo_ranges(around, tracked, frames)
     return {index: one.range for index, one in ranges.items()}, tracked.is_metric
 

@@ -11,6 +11,8 @@ from upath import UPath
 from panopose_storage.files import WHOLE, Location, matching, remove, scratch, upload, vacant
 
 CHECKPOINT = "step-" + "[0-9]" * 8
+START_FILE = "checkpoints/start.safetensors"
+"""In a run's folder: the model that its training started from."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,11 @@ class Listed:
     missing: list[tuple[str, str]] = field(default_factory=list)
     """A drive's name, and which of its frames cannot be scored and why."""
 
+    def shortfall(self, where: str) -> str:
+        """For a verdict. The `missing` frames are named in `where`."""
+        count = sum(map(len, self.found.values()))
+        return f"Only {count} of the {self.count} frames of {self.name} can be scored; the {where} names the others."
+
 
 class _Lack(NamedTuple):
     why: str

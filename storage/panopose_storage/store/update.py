@@ -168,7 +168,7 @@ def _twins(
             why = f"it shares frames of KITTI's {drive_of(one.location)} with {first.location}, {side}."
             twins[one.location] = one.name, f"{one.location}: {why} If it is other footage, rename its folder."
         else:
-            holders = dict.fromkeys(frames, one) | holders
+            holders |= dict.fromkeys(frames - shared, one)
     return twins
 
 
