@@ -1,29 +1,17 @@
 """A real S3 server for tests: SeaweedFS, behind a relay that can be cut."""
 
-import json
 import math
-import os
-import secrets
-import shutil
 import socket
-import subprocess
 import threading
-import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import botocore.session
 import pytest
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
 
+from panopose_flows.bench.s3 import BUCKET, Server, find_weed, seaweed
+from panopose_flows.runtime.servers import HOST
 from panopose_storage.files import to_path
 from panopose_storage.s3 import PatientS3
-
-BUCKET = "panopose"
-LOOPBACK = "127.0.0.1"
-START_S = 90
 
 
 class Relay:
@@ -101,70 +89,21 @@ def _hang_up(connection):
 
 
 @dataclass(frozen=True)
-class S3Server:
-    endpoint: str
-    key: str
-    secret: str
+class S3Server(Server):
     relay: Relay
 
-    @property
-    def environment(self):
-        """All that a client needs. It keeps the client from the user's own keys, and from asking for a role's."""
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ENDPOINT_URL_S3": self.endpoint,
-            "AWS_ACCESS_KEY_ID": self.key,
-            "AWS_SECRET_ACCESS_KEY": self.secret,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
 
-    def client(self):
-        """Plain botocore, which shares no code with the product."""
-        config = Config(retries={"total_max_attempts": 1}, proxies={})
-        return botocore.session.Session().create_client(
-            "s3",
-            "us-east-1",
-            endpoint_url=self.endpoint,
-            aws_access_key_id=self.key,
-            aws_secret_access_key=self.secret,
-            config=config,
-        )
-
-
-def find_weed():
-    own = Path(__file__).parents[1] / ".tools" / "bin" / "weed"
-    return str(own) if own.exists() else shutil.which("weed") or pytest.skip("SeaweedFS (`weed`) is not installed")
+def need_weed():
+    if not find_weed():
+        pytest.skip("SeaweedFS (`weed`) is not installed")
 
 
 @contextmanager
-def s3_server(folder, host=LOOPBACK):
+def s3_server(folder, host=HOST):
     """Serve the empty bucket `BUCKET` at the address `host`, with its data in `folder`."""
-    weed, key, secret = find_weed(), secrets.token_hex(10).upper(), secrets.token_hex(20)
-    identity = {"name": "test", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
-    ports = _free_ports(
-        [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    )
-    command = [weed, "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 'keys.json'}", f"-ip={LOOPBACK}"]
-    command += [f"-ip.bind={LOOPBACK}", "-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"]
-    command += ["-master.volumeSizeLimitMB=256", "-volume.max=100", "-volume.minFreeSpace=0"]
-    command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
-    command += [f"-{name}={port}" for name, port in ports.items()]
-    with ExitStack() as stack:
-        for name, port in ports.items():  # a server that is killed leaves these
-            stack.callback(Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink, missing_ok=True)
-        log = stack.enter_context((folder / "weed.log").open("w"))
-        process = stack.enter_context(subprocess.Popen(command, cwd=folder, env={}, stdout=log, stderr=log))
-        stack.callback(process.kill)
-        relay = Relay(host, (LOOPBACK, ports["s3.port"]))
-        stack.callback(relay.close)
-        server = S3Server(f"http://{host}:{relay.port}", key, secret, relay)
-        _make_bucket(server, process, folder / "weed.log")
-        yield server
+    need_weed()
+    with seaweed(folder) as server, closing(Relay(host, (server.host, server.port))) as relay:
+        yield S3Server(host, relay.port, server.key, server.secret, server.processes, relay)
 
 
 @contextmanager
@@ -178,22 +117,3 @@ def prefix_on(server, name, monkeypatch):
         yield to_path(f"s3://{BUCKET}/{name}")
     finally:
         server.relay.mend()
-
-
-def _free_ports(names):
-    with ExitStack() as stack:
-        return {name: stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for name in names}
-
-
-def _make_bucket(server, process, log):
-    client, deadline = server.client(), time.monotonic() + START_S
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(BotoCoreError, ClientError):
-            if not client.list_buckets().get("Buckets"):
-                client.create_bucket(Bucket=BUCKET)
-            for _ in range(2):  # a new server takes one write, and then holds up the next for 15 s
-                client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
-            client.delete_object(Bucket=BUCKET, Key="ready")
-            return
-        time.sleep(0.1)
-    pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
