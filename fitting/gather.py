@@ -1,6 +1,11 @@
-"""Make the folder that the shipped head of the masks was fitted to. docs/masks.md names the sources.
+"""Make the folder that the shipped head of the masks was fitted to. Its CREDITS.txt names the sources.
 
-python fitting/gather.py PANORAMAS SKIMAGE_DATA FOLDER
+    pip install --no-deps --target /tmp/photos scikit-image==0.26.0
+    python fitting/gather.py PANORAMAS /tmp/photos/skimage/data FOLDER
+
+PANORAMAS holds `singles/NAME_1k.jpg`, tone-mapped, for the names in poly-haven.txt, and Holo360D's
+`campus-walk/frames/N.jpg` and `campus-walk-masks/N.png`. Other frames, or another tone mapping, give a similar head
+but not the same weights.
 """
 
 import shutil

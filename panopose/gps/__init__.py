@@ -1,4 +1,9 @@
-"""GPS fixes give a model metres and north, and hold its drift. Footage with none imports no more than this."""
+"""GPS fixes give a model metres and north, and hold its drift. Footage with none imports no more than this.
+
+`timing` finds the time offset, `upright` levels a drive, `fit` lays a `deformation` of the path over the fixes, and
+`placing` judges the result. Panoramas are level already, and GPS does not tilt them. The drifts and the accuracy of
+the camera's height were set on KITTI 03, with made-up logs.
+"""
 
 import numpy as np
 

@@ -60,7 +60,7 @@ def read_folder(folder: Path) -> list[Labelled]:
         labels = np.abs(colours[..., None, :] - LABEL_COLOURS.astype(np.int16)).sum(axis=-1).argmin(axis=-1)
         found.append(Labelled(image, labels.astype(np.uint8)))
     if not any(each.is_panorama for each in found):
-        raise PanoPoseError(f"{folder / 'images'}: there is no 2:1 panorama here. See docs/masks.md for the layout.")
+        raise PanoPoseError(f"{folder / 'images'}: there is no 2:1 panorama here. Add a level one, as JPEG or PNG.")
     return found
 
 

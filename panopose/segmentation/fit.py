@@ -95,7 +95,7 @@ def save_head(head: Head, file: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m panopose.segmentation.fit", description="Fit the masks' head.")
-    parser.add_argument("folder", type=Path, help="holds images/ and labels/, as docs/masks.md describes")
+    parser.add_argument("folder", type=Path, help="holds images/ and labels/, as CREDITS.txt beside this file says")
     parser.add_argument("file", type=Path, help="the safetensors file to write")
     try:
         fit(**vars(parser.parse_args()))

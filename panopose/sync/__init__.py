@@ -1,4 +1,8 @@
-"""Absolute poses from a graph of relative ones. `docs/synchronisation.md` describes the methods."""
+"""Absolute poses from a graph of relative ones.
+
+`default` is ours: `averaging` finds the outliers, and `refinement` minimises the plain cost of the other edges.
+`spectral` is that of Muller and Smith (WACV 2023), and `chain` is the baseline.
+"""
 
 from collections.abc import Callable
 

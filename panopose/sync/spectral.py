@@ -1,4 +1,7 @@
-"""Spectral synchronisation in SE(3): section 1.1 of the ground-relative supplement, after Arrigoni et al. 2016."""
+"""Spectral synchronisation in SE(3): section 1.1 of the ground-relative supplement, after Arrigoni et al. 2016.
+
+Ours are the division of translations by the chained path's extent, the Cauchy weights, and inverse iteration.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
