@@ -1,4 +1,12 @@
-"""What an evaluation finds."""
+"""What an evaluation finds.
+
+A test set is the test frames of one sequence, or of all of Metropolis or PanoSUNCG, and has a scale of its own. It is
+scored in stretches of consecutive frames, at the trained network's width. Range is that of each pair's first frame:
+its errors are unweighted means over the pixels with known range, and then means over frames.
+
+A tour's stretch is a walk along verified pairs, with no wide pairs or loops of three. Its `stereo` and `fitted` have
+the poses of the whole tour, joined with the help of the base model, which therefore also chose the pairs.
+"""
 
 from dataclasses import dataclass, field
 
@@ -35,9 +43,13 @@ class Checks:
     pairs: int
     failed: int
     photometric: Summary
+    """0.85 (1 − SSIM) / 2 + 0.15 L1 between a frame and the next one warped onto it, weighted by solid angle."""
     photometric_no_warp: Summary
+    """The same on the same pixels, with the next frame as it is."""
     forward_backward: Consistency
+    """Of a → b → a."""
     three_frame: Consistency
+    """Of a → b → c, undone by the estimate for a → c."""
     log_range_spread: Summary
     """The standard deviation of log range within a frame."""
     turn: Summary
@@ -78,11 +90,13 @@ class SystemResult:
     system: str
     pose: RelativePoseMetrics | None = None
     trajectory: AbsolutePoseMetrics | None = None
+    """A network's steps are chained, up to a failed pair. The tracker's path is scored as it is."""
     depth: DepthMetrics | None = None
+    """After a solver head has corrected range with the next frame."""
     single_image_depth: DepthMetrics | None = None
     wide: WidePairMetrics | None = None
     cover: Summary | None = None
-    """Stereo's: the share of each frame that has a range."""
+    """Stereo's: the share that has a range, of the pixels with a true one or else of all but people and the sky."""
     covered_depth: DepthMetrics | None = None
     """On the pixels that stereo covers."""
     completed_depth: DepthMetrics | None = None
@@ -95,6 +109,7 @@ class SystemResult:
     vs_tracker_translation: Summary | None = None
     """On a drive, with no scale fitted, where both know metres."""
     driving: DrivingMetrics | None = None
+    """Steps are each pair's own estimate, and the path is the synchronised one."""
     kitti: KittiMetrics | None = None
     kitti_covered: KittiMetrics | None = None
     """On the points that stereo covers."""

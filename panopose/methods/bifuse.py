@@ -1,4 +1,7 @@
-"""BiFuse++ (Wang et al., TPAMI 2023): two projections fused, and a loss that trusts pixels by their contrast."""
+"""BiFuse++ (Wang et al., TPAMI 2023): two projections fused, and a loss that trusts pixels by their contrast.
+
+Unlike the paper's, its fusions and decoder have group norm, and the contrast weights are divided by their sum.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar

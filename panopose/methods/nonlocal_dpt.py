@@ -1,4 +1,8 @@
-"""NonLocal-DPT (Yun et al., AAAI 2022), by the self-supervised half of its training."""
+"""NonLocal-DPT (Yun et al., AAAI 2022), by the self-supervised half of its training.
+
+The paper assumes level video, and here motion has six degrees of freedom. The consistency weights are ours. It starts
+from ImageNet's ResNet-50 and the blocks of timm's hybrid ViT-B, and has no class token.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar

@@ -1,4 +1,15 @@
-"""PanoPose (Tu et al., CVPR 2024): a depth-net and a pose-net that share one scale."""
+"""PanoPose (Tu et al., CVPR 2024): a depth-net and a pose-net that share one scale.
+
+On panoramas it trains in three stages:
+
+- `rotation` pairs a panorama with a copy under a known rotation.
+- `photometric` rebuilds the middle frame of three from the other two. The solver's pose and corrected range teach the
+  transformer and the depth-net.
+- `fitted` learns from the tracker's poses and stereo's range, on pairs from neighbours to `wide_deg` apart. It is
+  ours, after the second stage of Muller and Smith (WACV 2023).
+
+On a drive, `fitted` comes first and alone teaches range. The supplement names no loss, so all of them are our choice.
+"""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar

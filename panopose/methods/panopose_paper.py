@@ -1,4 +1,8 @@
-"""PanoPose without our additions, so that a table never credits them to the paper."""
+"""PanoPose without our additions, so that a table never credits them to the paper.
+
+It has the sizes, the optimiser and the total steps of `panopose`. The supplement names no loss, so it takes the usual
+photometric and smoothness losses, and keeps `scale`, since nothing else would fix the unit.
+"""
 
 from typing import Any, ClassVar, Literal
 

@@ -1,4 +1,7 @@
-"""SfMLearner (Zhou et al., CVPR 2017): DispNet, and a pose CNN that also says which pixels it can explain."""
+"""SfMLearner (Zhou et al., CVPR 2017): DispNet, and a pose CNN that also says which pixels it can explain.
+
+Unlike the paper's, it has no batch norm, is not shown scaled or cropped frames, and enlarges by repeating pixels.
+"""
 
 from typing import ClassVar
 
@@ -24,7 +27,10 @@ class SfMLearnerSettings(AnyCameraSettings):
     levels: int = Field(7, ge=4, le=7)
     """How often both networks halve the resolution."""
     smoothness: float = Field(0.01, ge=0)
-    """The weight of second-order smoothness at full resolution. It halves with each scale."""
+    """The weight of second-order smoothness at full resolution. It halves with each scale.
+
+    At the paper's 0.5, depth stays constant, since we divide inverse range by its mean.
+    """
     explainability: float = Field(0.2, gt=0)
     """The price of calling a pixel unexplained."""
 

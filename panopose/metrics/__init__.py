@@ -1,1 +1,1 @@
-"""Errors of poses and depth against the truth, in NumPy. `docs/metrics.md` defines each."""
+"""Errors of poses and depth against the truth, in NumPy."""

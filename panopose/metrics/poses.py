@@ -35,12 +35,16 @@ def summarise(errors: ArrayLike) -> Summary:
 
 @dataclass(frozen=True)
 class RelativePoseMetrics:
+    """Of true steps (R, t) and their estimates."""
+
     rre_deg: Summary
+    """The angle of R̂ Rᵀ."""
     rtae_deg: Summary
+    """The angle between t̂ and t."""
     rse: Summary
-    """Absolute values. The supplement prints the signed error."""
+    """|s‖t̂‖ − ‖t‖| / ‖t‖. The supplement prints the signed error."""
     scale: float | None
-    """What the estimated translations were multiplied by for RSE."""
+    """The s that minimises Σ (s‖t̂‖ − ‖t‖)²."""
     pairs: int
     failed: int
     """Pairs whose estimate is not finite. They are in no metric."""

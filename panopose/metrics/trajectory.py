@@ -1,4 +1,9 @@
-"""Every metric of one trajectory, as a flat record. `docs/metrics.md` defines each."""
+"""Every metric of one trajectory, as the flat record that `panopose score --json` prints.
+
+`_m` is the truth's unit, taken for metres. `ate_m` is an RMSE, and `ate_pct` that over `path_m`, the true path from the
+first posed frame to the last. RRE, RTAE and RSE go from each posed frame to the next, and ignore the alignment; RPE is
+of the same steps after it. `stretch_` metrics are ours, for the 200 frames that Muller and Smith (WACV 2023) draw.
+"""
 
 from typing import Any
 

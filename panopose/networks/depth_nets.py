@@ -38,7 +38,10 @@ class Reassemble(nn.Module):
 
 
 class CroCoDepthHead(nn.Module):
-    """As in DPT (Ranftl et al. 2021), on the pose-net's encoder. Range feeds only its decoder, so there is no cycle."""
+    """As in DPT (Ranftl et al. 2021), on the pose-net's encoder. Range feeds only its decoder, so there is no cycle.
+
+    The supplement does not describe its head. Rotary positions do not wrap, so range depends on where the seam lies.
+    """
 
     def __init__(self, token_width: int, channels: int, wraps: bool = True) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""One step of the optimiser, in as many passes as the device's memory asks for. The host waits for the device once."""
+"""One step of the optimiser, in as many passes as the device's memory asks for. The host waits for the device once.
+
+A worker tries a pass before a stage's first step, with room left for the optimiser. The number of passes changes a
+result only by rounding, except with `ground`, whose batch norm sees one pass at a time.
+"""
 
 import copy
 import logging

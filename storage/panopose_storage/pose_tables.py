@@ -1,4 +1,18 @@
-"""A trajectory's numbers, from the table that some tool or spreadsheet wrote. `docs/metrics.md` lists the forms."""
+"""A trajectory's numbers, from the table that some tool or spreadsheet wrote.
+
+Without a heading, the number of columns decides:
+
+- 8, TUM: `time x y z qx qy qz qw`. Nothing would show that a file has `qw` first.
+- 12, KITTI: the 3×4 matrix `[R c]` by rows. 13: the same after the frame's index.
+- 16, or 4 on each of four lines: a 4×4 matrix, by rows or by columns.
+- 17: the same after a time, or EuRoC's nanoseconds, `x y z qw qx qy qz`, velocity and biases.
+
+A heading, as a row or a comment, overrules that, and other columns are passed over. It may say `timestamp`, ROS's `sec`
+and `nsec`, or `frame`; `tx` or `position.x`; `qw` or `orientation.w`; `m00` or `r11`; and a unit, as in `x_mm` or
+`time [ms]`. One that leaves the order open, such as `q0 q1 q2 q3`, is refused.
+
+Spaces, tabs, commas or semicolons separate. With tabs or semicolons, the decimal mark may be a comma.
+"""
 
 import csv
 import math

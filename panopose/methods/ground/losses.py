@@ -26,7 +26,7 @@ _EARLY_WEIGHT = 0.1
 def perceptual_losses(
     batch: Batch, parameters: Float[Tensor, "b 9"], perception: Perception, reduction: int
 ) -> dict[str, Tensor]:
-    """The paper's stage 1."""
+    """The paper's stage 1. It takes all below the horizon for road, so its minimum lies at steps a tenth too long."""
     level = parameters.new_tensor([HEIGHT, 0, 0] * 2)
     return {
         "perceptual": dissimilarity(batch, parameters, perception, reduction),

@@ -1,4 +1,10 @@
-"""The method `ground`: its network, its stages, and the path of a drive from its pairs."""
+"""The method `ground`: its network, its stages, and the path of a drive from its pairs.
+
+After Muller and Smith (WACV 2023). Theirs are the regression network, stage 1 (VGG-16's features at two scales, priors
+on height, roll and pitch, gaps of 1 to 5), the HEM, stage 2 with a prior on the first camera's height alone, and SGD's
+rate and batch. Ours are the solver network, the one view for all cameras, the scaling of the outputs, comparing only
+the lower half of a frame, the augmentation, the loss of stage 2, and the momentum, schedule and numbers of steps.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""PanoFormer (Shen et al., ECCV 2022): a U of transformer blocks that attend over patches tangent to the sphere."""
+"""PanoFormer (Shen et al., ECCV 2022): a U of transformer blocks that attend over patches tangent to the sphere.
+
+We leave out stochastic depth, wrap the shifted samples across the seam, and read log range off every level on the way
+up, since the loss needs several scales.
+"""
 
 import math
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""Seeded homes, offices, halls and streets for the lit renderer, and cameras in them."""
+"""Seeded homes, offices, halls and streets for the lit renderer, and cameras in them.
+
+Rooms are rectangles on one storey, and things are boxes, cylinders and balls. A mirror's range is that of its surface.
+A walk's range goes on through windows; that of `rendered_views` ends at the glass.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The furniture of homes. A piece is drawn from -x to x, from the floor to h, and from its back at z = 0 to d."""
+"""The furniture of homes. A piece is drawn from -x to x, from the floor to h, and from its back at z = 0 to d.
+
+To add one, write a function under `@piece` and name it in `CONTENTS` in `rooms.py`. That changes the place that each
+seed gives, the demo's house included.
+"""
 
 import math
 from collections.abc import Callable

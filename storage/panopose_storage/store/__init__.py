@@ -1,4 +1,4 @@
-"""A store: footage as sharded Zarr v3, with its split. `docs/store.md` has the format."""
+"""A store: footage as sharded Zarr v3, with its split. `docs/formats.md` has the format."""
 
 from collections.abc import Container
 from dataclasses import dataclass

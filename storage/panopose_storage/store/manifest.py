@@ -48,7 +48,9 @@ class Summary(_Record):
     location: str
     """Where its source was."""
     camera_model: str
+    """`equirectangular` or `pinhole`."""
     camera_parameters: dict[str, bool | int | float | tuple[float, ...]]
+    """At the stored size, with pixel centres at 0.5. A dash camera's are the self-calibrated ones."""
     length: int
     cuts: list[int]
     """The frames that have nothing in common with the one before."""
@@ -102,7 +104,7 @@ class Manifest(_Record):
     sequences: list[Summary] = []
     singles: list[Summary] = []
     parts: dict[str, list[Part]] = {}
-    """The split, by a sequence's group."""
+    """The split as `(start, stop, side)`, by a sequence's group."""
     claims: dict[str, list[Claim]] = {}
     """Every side that was ever given, by a source's location."""
     people: dict[str, People] = {}
@@ -111,6 +113,7 @@ class Manifest(_Record):
     lists: dict[str, list[ListedFrame]] = {}
     """The frames whose depth is scored, by the name of the file that listed them."""
     skipped: list[tuple[str, str]] = []
+    """The clips that the latest preprocessing left out, and why."""
 
 
 def read_manifest(store: UPath) -> Manifest:

@@ -1,4 +1,8 @@
-"""A tour of photos on its way into a store: in walks along its verified pairs, so that neighbours are such pairs."""
+"""A tour of photos on its way into a store: in walks along its verified pairs, so that neighbours are such pairs.
+
+Photos keep their names, and their times count them. One that joins no other is drawn only by the rotation stage.
+A folder that a store already holds as a sequence stays one.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
