@@ -1,6 +1,6 @@
 # PanoPose on AWS. Fill in YOUR_BUCKET and YOUR_IMAGE_ID, then, from the checkout's root:
 #   make wheel && ray up cluster/ray_cluster.yaml
-# cluster/README.md has the steps. This file passes Ray's schema, but has not been launched on AWS.
+# docs/cluster.md has the steps. This file passes Ray's schema, but has not been launched on AWS.
 cluster_name: panopose
 max_workers: 10
 idle_timeout_minutes: 10
@@ -50,7 +50,7 @@ available_node_types:
       IamInstanceProfile: {Name: panopose-worker}
       # InstanceMarketOptions: {MarketType: spot}
 
-  trainer:
+  trainer:  # two of these need a quota of 96 vCPUs for G instances
     min_workers: 0
     max_workers: 2
     resources: {CPU: 48, GPU: 4}

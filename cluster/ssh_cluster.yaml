@@ -1,6 +1,7 @@
 # PanoPose on your own machines. Fill in every YOUR_ value, then, from the checkout's root:
 #   make wheel && ray up cluster/ssh_cluster.yaml
-# cluster/README.md has the steps. `ray up` ends any other Ray that this user runs on those machines.
+# docs/cluster.md has the steps. `ray up` ends any other Ray that this user runs on those machines.
+# To uninstall, delete ~/.panopose, ~/ray_bootstrap_* and PanoPose's line in ~/.bashrc on each.
 cluster_name: panopose-ssh
 
 # `ray up` copies ~/.ray/auth_token from your machine to the nodes, and makes it if there is none.

@@ -16,7 +16,7 @@ from panopose_flows.studies.study import read_study
 from panopose_flows.studies.trials import make_trials
 from panopose_storage import sources
 
-METHOD, SOURCE, STUDY = re.findall(
+METHOD, STUDY, SOURCE = re.findall(
     r"```\w+\n(.*?)```", (Path(__file__).parents[2] / "docs/extending.md").read_text(), re.S
 )
 
