@@ -1,4 +1,8 @@
-"""Mapillary Metropolis: the scenes that the tables in `{train,val,test}/` describe. Files are named from the root."""
+"""Mapillary Metropolis: the scenes that the tables in `{train,val,test}/` describe. Files are named from the root.
+
+A scene is its `CAM_EQUIRECTANGULAR` images in the order of `next_sample`, posed by `ego_pose × calibrated_sensor`.
+Depth is four perspective crops of z, in 16 bits of 1/256 m. Each of their points goes into the panorama as a range.
+"""
 
 import json
 from collections import Counter, defaultdict

@@ -1,4 +1,7 @@
-"""A path of PanoSUNCG: `rotated/SCENE/K.txt/<i>_{color,depth}.png`, with positions in `labels/SCENE/K.txt`."""
+"""A path of PanoSUNCG: `rotated/SCENE/K.txt/<i>_{color,depth}.png`, with positions in `labels/SCENE/K.txt`.
+
+Positions are rows of `x y z` with y up, and range has 8 bits. `rotated/train.txt` and `val.txt` list the scenes.
+"""
 
 import re
 from dataclasses import dataclass, replace
