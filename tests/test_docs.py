@@ -19,12 +19,7 @@ from panopose_flows.cli import app
 from tests.flows.running import PANOPOSE, TINY, succeed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    "README.md",
-    "CHANGELOG.md",
-    "cluster/README.md",
-    *sorted(f"docs/{one.name}" for one in ROOT.glob("docs/*.md")),
-]
+PAGES = sorted(file.relative_to(ROOT).as_posix() for pattern in ("*.md", "docs/*.md") for file in ROOT.glob(pattern))
 TESTED_ELSEWHERE = {"docs/extending.md"}
 FINISHED_RUN = ["run", "walks/", "--out", "runs/walks"]
 WITH_PRESET = {"demo", "run", "preprocess", "ablate"}
