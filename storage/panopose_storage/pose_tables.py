@@ -26,7 +26,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError
 from panopose_storage.files import shown
-from panopose_storage.tables import NUMBER, fields_of, is_heading, read_lines
+from panopose_storage.tables import NUMBER, fields_of, is_heading, plain_numbers, read_lines
 
 _TIMES = ("stamp", "timestamp", "timestamps", "time", "times", "t", "ts", "sec", "secs", "seconds")
 _FRAMES = ("frame", "frameid", "frameindex", "frameidx", "framenumber", "index", "idx", "id")
@@ -262,6 +262,8 @@ def _readings(line: str) -> list[list[str]]:
 def _numbers(rows: list[_Line], columns: _Columns) -> np.ndarray:
     """Each row's pose, then its stamp and nanoseconds where it has them."""
     places = [*columns.pose, *(at for at in (columns.stamp, columns.nanoseconds) if at is not None)]
+    if (plain := plain_numbers([line for _, line in rows], columns.width)) is not None:
+        return plain[:, places]
     table = []
     for number, line in rows:
         fields = fields_of(line)

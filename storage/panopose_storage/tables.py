@@ -51,6 +51,15 @@ def numbers_of(fields: list[str], count: int, where: str, remedy: str) -> list[f
     return [float(field) for field in fields]
 
 
+def plain_numbers(lines: list[str], count: int) -> np.ndarray | None:
+    """If each line is `count` finite numbers between spaces, as most are. NumPy reads those ten times as fast."""
+    try:
+        table = np.loadtxt(lines, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return table if table.shape == (len(lines), count) and np.isfinite(table).all() else None
+
+
 def read_fields(path: UPath) -> list[tuple[int, list[str]]]:
     """The number and the fields of each line that has any."""
     return [(number, fields) for number, line in read_lines(path) if (fields := fields_of(line))]
