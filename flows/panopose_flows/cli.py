@@ -326,11 +326,16 @@ def bench(
     name: Annotated[
         str | None,
         Parameter(
-            help="ingest, stream, loss, step, ray-overhead, scaling, dense, tour or colmap. By default the first five."
+            help="ingest, stream, loss, step, ray-overhead, scaling, dense, tour, colmap, video or features. "
+            "By default the first five."
         ),
     ] = None,
     source: Annotated[
-        str | None, Parameter(help="Footage for dense, tour or colmap. By default it is rendered.")
+        str | None,
+        Parameter(
+            help="Footage for dense, tour, colmap or video. By default it is rendered. "
+            "For features, which to time, as track,export/ply or all."
+        ),
     ] = None,
     /,
     *,

@@ -25,6 +25,8 @@ DRIVE_SIZES = {"tiny": (30, 320), "quick": (160, 640), "paper": (160, 1280)}
 FRAME_RATE = 10
 POSES = "poses.txt"
 """Written last."""
+CALIBRATION = "sequences/00/calib.txt"
+"""Written last, since it makes a folder a drive."""
 RENDER_THREADS = 4
 RANGE_STEPS_PER_METRE = 256
 
@@ -82,12 +84,18 @@ def _renderer(scene: Scene | World) -> Callable[[np.ndarray, Camera], tuple[np.n
 
 def write_demo_drive(folder: Location, preset: str) -> Location:
     """Render the drive into a folder below `folder`, unless it is there already, and return that."""
-    (frames, width), root = DRIVE_SIZES[preset], folder / f"avenue-{preset}"
-    sequence, truth = root / "sequences" / "00", root / "poses" / "00.txt"
-    if (calibration := sequence / "calib.txt").exists():
-        return root
-    camera, scene = Pinhole(320, 96, 186, 186, 160, 45).resized(width), avenue()
-    T_world_camera = drive(0.35 + 0.1 * np.sin(np.arange(frames - 1) / 7))
+    if not ((root := folder / f"avenue-{preset}") / CALIBRATION).exists():
+        write_drive(root, *DRIVE_SIZES[preset])
+    return root
+
+
+def drive_poses(frames: int) -> np.ndarray:
+    return drive(0.35 + 0.1 * np.sin(np.arange(frames - 1) / 7))
+
+
+def write_drive(root: Location, frames: int, width: int) -> None:
+    sequence, truth = (root / CALIBRATION).parent, root / "poses" / "00.txt"
+    camera, scene, T_world_camera = Pinhole(320, 96, 186, 186, 160, 45).resized(width), avenue(), drive_poses(frames)
 
     def write_frame(index: int) -> None:
         image = np.ascontiguousarray(render_frame(scene, T_world_camera[index], camera)[0])
@@ -99,8 +107,7 @@ def write_demo_drive(folder: Location, preset: str) -> Location:
     truth.write_text("".join(map(_line, (invert(T_world_camera[0]) @ T_world_camera)[:, :3])))
     (sequence / "times.txt").write_text("".join(map(_line, np.arange(frames) / FRAME_RATE)))
     projection = [[camera.fx, 0, camera.cx - 0.5, 0], [0, camera.fy, camera.cy - 0.5, 0], [0, 0, 1, 0]]
-    write_file(calibration, "".join(f"P{k}: {_line(projection)}" for k in range(4)))  # last: it makes this a drive
-    return root
+    write_file(root / CALIBRATION, "".join(f"P{k}: {_line(projection)}" for k in range(4)))
 
 
 def _line(numbers: object) -> str:

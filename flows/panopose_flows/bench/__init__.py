@@ -21,22 +21,23 @@ ON_FOOTAGE = {
     "dense": "panopose_flows.bench.dense:dense",
     "colmap": "panopose_flows.bench.colmap:against_colmap",
     "tour": "panopose_flows.bench.tour:tour",
+    "video": "panopose_flows.bench.video:video",
 }
 USUAL = ("ingest", "stream", "loss", "step", "ray-overhead")
 
 
 def bench(name: str | None, source: str | None, as_json: bool) -> None:
+    if name == "features":
+        from panopose_flows.bench.features import features
+
+        return features(source, as_json)
     if name in ON_FOOTAGE:
         return print(shown(resolve_name(ON_FOOTAGE[name])(source), as_json))
     if name not in (None, *ALONE, *IN_A_FOLDER):
-        known = ", ".join(USUAL)
-        raise PanoPoseError(
-            f"{name}: there is no such benchmark. Choose from {known}, scaling, dense, tour and colmap."
-        )
+        known = ", ".join([*USUAL, "scaling", *ON_FOOTAGE])
+        raise PanoPoseError(f"{name}: there is no such benchmark. Choose from {known} and features.")
     if source is not None:
-        raise PanoPoseError(
-            f"{source}: {name} makes its own input. Only the benchmarks dense, tour and colmap take a SOURCE."
-        )
+        raise PanoPoseError(f"{source}: {name} makes its own input. Only these take a SOURCE: {', '.join(ON_FOOTAGE)}.")
     names, rows = [name] if name else USUAL, {}
     with ExitStack() as stack:
         stack.enter_context(chatter_to(stack.enter_context(temporary_log())))

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -43,19 +43,27 @@ def cost_of(title: str, *arguments: object) -> tuple[float, int]:
     Memory is sampled four times a second. On Linux, shared pages count once.
     """
     console.print(f"Running {title}")
-    command, peak, start = [sys.executable, "-P", *map(str, arguments)], 0, time.perf_counter()
+    peak, start = 0, time.perf_counter()
+    with python_process(title, *arguments) as process:
+        while process.returncode is None:
+            with suppress(psutil.Error):  # processes come and go
+                peak = max(peak, sum(map(_bytes_of, [process, *process.children(recursive=True)])))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.25)
+    return time.perf_counter() - start, peak
+
+
+@contextmanager
+def python_process(title: str, *arguments: object, environment: dict[str, str] | None = None) -> Iterator[psutil.Popen]:
+    """Leaving the block waits for it, and refuses a failure."""
+    command = [sys.executable, "-P", *map(str, arguments)]
     with tempfile.TemporaryFile("w+", errors="replace") as errors, console.status(""):
-        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors) as process:
-            while process.returncode is None:
-                with suppress(psutil.Error):  # processes come and go
-                    peak = max(peak, sum(map(_bytes_of, [process, *process.children(recursive=True)])))
-                with suppress(psutil.TimeoutExpired):
-                    process.wait(0.25)
+        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, env=environment) as process:
+            yield process
         errors.seek(0)
         last_words = errors.read().strip().rpartition("\n")[2].removeprefix("panopose: ")
     if process.returncode:
         raise PanoPoseError(f"{title} ended with status {process.returncode}, so there is no result. {last_words}")
-    return time.perf_counter() - start, peak
 
 
 def _bytes_of(process: psutil.Process) -> int:
