@@ -8,15 +8,20 @@ import ast
 import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import ray
 from markdown_it import MarkdownIt
 
 from panopose_flows.cli import app
+from panopose_flows.studies.study import read_study
+from panopose_flows.studies.trials import make_trials
 from tests.flows.running import PANOPOSE, TINY, succeed
+from tests.stand_ins import write_stand_ins
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(file.relative_to(ROOT).as_posix() for pattern in ("*.md", "docs/*.md") for file in ROOT.glob(pattern))
@@ -83,7 +88,8 @@ def test_the_pages_that_code_names_exist():
     patterns = ["*.yaml", "cluster/*", "fitting/*.py", "panopose/**/*.py", "storage/**/*.py", "flows/**/*.py"]
     files = [file for pattern in patterns for file in ROOT.glob(pattern) if file.is_file()]
     named = {(file, page) for file in files for page in re.findall(r"\bdocs/[\w-]+\.md", file.read_text())}
-    assert named and not {(file, page) for file, page in named if page not in PAGES}
+    assert named
+    assert [f"{file.name}: {page}" for file, page in named if page not in PAGES] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -96,15 +102,26 @@ def test_examples_parse(page):
         ast.parse(block.content)
 
 
+def test_the_study_of_the_papers_page_is_valid(tmp_path):
+    [block] = blocks("docs/papers.md", "yaml")
+    (file := tmp_path / "study.yaml").write_text(block.content)
+    assert make_trials(read_study(str(file))[1], "tiny", [], "equirectangular")
+
+
 @pytest.fixture(scope="module")
-def shell(ray_cluster, tmp_path_factory):
-    """Where and how the examples are run. Pages share it, so what one has finished, the next resumes."""
-    import ray
-
-    from tests.stand_ins import write_stand_ins
-
+def stand_ins(tmp_path_factory):
     write_stand_ins(folder := tmp_path_factory.mktemp("docs"))
-    return {"cwd": folder, "env": os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}}
+    (folder / "runs").mkdir()
+    return folder
+
+
+@pytest.fixture
+def shell(ray_cluster, stand_ins):
+    """Where and how a page's examples run. Of their results, only `runs/` stays for the next page, to save time."""
+    before = set(stand_ins.iterdir())
+    yield {"cwd": stand_ins, "env": os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}}
+    for made in set(stand_ins.iterdir()) - before:
+        shutil.rmtree(made) if made.is_dir() else made.unlink()
 
 
 @pytest.mark.slow
@@ -113,9 +130,6 @@ def shell(ray_cluster, tmp_path_factory):
     [page for page in PAGES if page not in TESTED_ELSEWHERE and (local_commands(page) or blocks(page, "python"))],
 )
 def test_local_examples_run(page, shell):
-    for block in blocks(page, "yaml"):
-        if named := re.match(r"# (\S+\.yaml)\n", block.content):
-            (shell["cwd"] / named[1]).write_text(block.content)
     lines, script = local_commands(page), "\n".join(block.content for block in blocks(page, "python"))
     needs_run = FINISHED_RUN[-1] in re.sub("#.*", "", script) + str(lines) and FINISHED_RUN not in lines
     for arguments in [FINISHED_RUN] * needs_run + lines:
