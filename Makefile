@@ -9,7 +9,7 @@ PRINT_VERSION := -c 'import sys; assert sys.version_info >= (3, 11); print("%d.%
 PRESENT := $(shell $(BIN)/python -c 'import pip' 2>/dev/null && $(BIN)/python $(PRINT_VERSION))
 WANTED := $(if $(filter file,$(origin PYTHON)),$(PRESENT),$(shell $(PYTHON) $(PRINT_VERSION) || true))
 
-.PHONY: venv install chromium demo base wheel test test-slow test-long test-cluster pins lint
+.PHONY: venv install chromium demo base picture wheel test test-slow test-long test-cluster pins lint
 
 install: $(INSTALLED) $(if $(shell command -v micromamba),.tools) chromium
 	$(BIN)/panopose fetch-weights
@@ -21,6 +21,10 @@ demo: $(INSTALLED)
 base: $(INSTALLED)
 	$(BIN)/panopose train-base --out runs/base
 	cp runs/base/base.safetensors panopose/inference/base.safetensors
+
+# Draws the README's picture. After a change to the renderer or to `track`, remove runs/picture first.
+picture: $(INSTALLED)
+	$(BIN)/python picture/draw.py runs/picture docs/picture.jpg
 
 # What `ray up` installs on the nodes.
 wheel: $(INSTALLED)
