@@ -10,6 +10,7 @@ from typing import Any
 from panopose.errors import PanoPoseError
 from panopose_flows.bench.features.table import TIMES, USUAL, Feature, chosen
 from panopose_flows.bench.features.timing import Job, Timer
+from panopose_flows.bench.s3 import NO_SERVER, distant_s3, find_weed
 from panopose_flows.runtime.terminal import console
 
 _COLUMNS = "{:32} {:>12} {:>7} {:>7} {:>6} {:>9} {:>7} {:>6} {:>7}  {}"
@@ -19,10 +20,14 @@ _HEADING = "feature", "input", "s", "floor", "ratio", f"{TIMES}×: s", "floor", 
 def features(names: str | None, as_json: bool) -> None:
     """A row is printed as soon as it is known: with `as_json`, among the news. One that fails stops no other."""
     wanted, rows, failures = chosen(names or USUAL), [], []
+    if not find_weed() and any(feature.is_on_s3 for feature in wanted):
+        console.print(NO_SERVER)
+        wanted = [feature for feature in wanted if not feature.is_on_s3]
     show = console.print if as_json else lambda line: print(line, flush=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="panopose-bench-")))
-        timer = Timer(folder, None, stack)
+        needs_s3 = any(feature.is_on_s3 for feature in wanted)
+        timer = Timer(folder, stack.enter_context(distant_s3(folder / "s3")) if needs_s3 else None, stack)
         show(_COLUMNS.format(*_HEADING))
         for feature in wanted:
             try:

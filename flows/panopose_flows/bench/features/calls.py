@@ -29,12 +29,12 @@ def depth(folder: Path) -> Work:
 
 def pose(folder: Path) -> Work:
     model, images = _model(), _unseen(folder)
-    return lambda: [model.pose(*pair) for pair in pairwise(images)]
+    return lambda: [model.pose(*pair) for pair in pairwise([*images, images[0]])]
 
 
 def predict(folder: Path) -> Work:
     model, images = _model(), _unseen(folder)
-    return lambda: [model.predict(*pair) for pair in pairwise(images)]
+    return lambda: [model.predict(*pair) for pair in pairwise([*images, images[0]])]
 
 
 def dinov2(folder: Path) -> Work:

@@ -66,7 +66,7 @@ LOCAL = (
     Feature("track/frames", 20, "frames", "panopose track {frames} --out {out}", "floor decode={frames}"),
     Feature("track/drive", 16, "frames", DRIVE, "floor decode={drive}"),
     Feature("track/gps", 16, "frames", GPS, DRIVE),
-    Feature("track/tour", 2, "photos", "panopose track {tour} --out {out}", "floor dinov2={tour}"),
+    Feature("track/tour", 3, "photos", "panopose track {tour} --out {out}", "floor dinov2={tour}"),
     Feature("export/depth", 3, "frames", DEPTH, "floor dinov2={video}"),
     *(
         _added(export, 3, ON_WALK, "libraries decode={video}")

@@ -18,9 +18,9 @@ from string import Formatter
 from panopose.errors import PanoPoseError
 from panopose_flows.bench.features.inputs import INPUTS, copies
 from panopose_flows.bench.features.table import EARLIER, RUN
+from panopose_flows.bench.s3 import BUCKET, Server
 from panopose_flows.bench.scaling import PANOPOSE, python_process
 from panopose_flows.runtime.servers import HOST
-from panopose_storage.files import to_path
 
 RUN_FRAMES = 16
 PROGRAMS = {"panopose": PANOPOSE, "python": (), "floor": (Path(__file__).with_name("floors.py"),)}
@@ -38,8 +38,7 @@ class Timer:
     """Features share their inputs and floors, and some go on from another's output."""
 
     folder: Path
-    bucket: str | None
-    """The URL below which jobs on S3 read and write."""
+    s3: Server | None
     stack: ExitStack
     _done: dict[Job, tuple[float, str]] = field(default_factory=dict)
     _made: dict[tuple[str, int, bool], str] = field(default_factory=dict)
@@ -70,7 +69,10 @@ class Timer:
             self.seconds(Job("serve", 0))
             command = ["-m", "prefect", "deployment", "run", words[0], "--watch", *(f"--param={w}" for w in words[1:])]
             return partial(_finish, words[0], *command, environment=self._service)
-        return partial(_finish, f"{program} {words[0]}", *PROGRAMS[program], *words)
+        return partial(_finish, f"{program} {words[0]}", *PROGRAMS[program], *words, environment=self._environment())
+
+    def _environment(self) -> dict[str, str]:
+        return self.s3.for_a_command() if self.s3 else dict(os.environ)
 
     def _input(self, name: str, job: Job) -> str:
         if name in EARLIER:
@@ -86,20 +88,21 @@ class Timer:
         return self._made[key]
 
     def _placed(self, path: Path, is_on_s3: bool) -> str:
-        return f"{self.bucket}/{path.relative_to(self.folder)}" if is_on_s3 else str(path)
+        return f"s3://{BUCKET}/{path.relative_to(self.folder)}" if is_on_s3 else str(path)
 
     def _uploaded(self, path: Path) -> str:
         """With all else in its own folder, as a drive's poses are."""
-        own = self.folder / path.relative_to(self.folder).parts[0]
-        target = to_path(self._placed(own, True))
-        target.fs.put(f"{own}/", f"{target.path}/", recursive=True)
+        assert self.s3
+        own = path.relative_to(self.folder).parts[0]
+        self.s3.upload(self.folder / own, own)
         return self._placed(path, True)
 
     def _serve(self) -> None:
         """On a database and a port of its own, so that the user's Prefect is left alone."""
         with socket.create_server((HOST, 0)) as free:
             port = free.getsockname()[1]
-        self._service = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
+        kept = {name: value for name, value in self._environment().items() if not name.startswith("PREFECT_")}
+        self._service = kept | {
             "PREFECT_HOME": str(self.folder / "prefect"),
             "PREFECT_SERVER_API_PORT": str(port),
             "PANOPOSE_RUNS": str(self.folder / "served"),
@@ -114,6 +117,6 @@ class Timer:
             raise PanoPoseError(f"panopose serve did not start, so there is no result. {line}")
 
 
-def _finish(title: str, *arguments: object, environment: dict[str, str] | None = None) -> None:
+def _finish(title: str, *arguments: object, environment: dict[str, str]) -> None:
     with python_process(title, *arguments, environment=environment):
         pass
