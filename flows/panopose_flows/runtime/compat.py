@@ -21,6 +21,7 @@ import torch.distributed
 from ray._private import ray_constants
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
+from ray.data._internal.cluster_autoscaler import get_or_create_autoscaling_coordinator
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data._internal.stats import get_or_create_stats_actor
 from ray.train.torch.config import TorchConfig, _TorchBackend
@@ -44,8 +45,13 @@ def init_on_loopback() -> None:
         cpus = min(cpus, len(os.sched_getaffinity(0)))
     # Without the dashboard, Ray's API server has one job left: it asks the cloud metadata services where it runs,
     # even with usage statistics off. No setting prevents that, so the server is not started.
-    with _replaced(Node, "start_api_server", lambda *_, **__: None):
+    # Nor is the autoscaler's monitor, which has no nodes to add.
+    with _replaced(Node, "start_api_server", _nothing), _replaced(Node, "start_monitor", _nothing):
         ray.init("local", num_cpus=cpus, include_dashboard=False)
+
+
+def _nothing(*arguments: object, **options: object) -> None:
+    pass
 
 
 def standing_in(handler: object, stand_in: Callable[[int, Any], None]) -> AbstractContextManager[None]:
@@ -64,20 +70,26 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, before)
 
 
-def keep_data_statistics_here() -> None:
-    """Ray Data's actor stays on the node that first asks for it, and the autoscaler keeps a node that has an actor."""
+def start_shared_actors() -> None:
+    """Ray Train and Ray Data would each start theirs at its first use, and wait for it. This returns at once.
+
+    That of the statistics stays on the node that first asks for it, and the autoscaler keeps a node that has an actor.
+    """
     get_or_create_stats_actor()
+    get_or_create_autoscaling_coordinator()
 
 
 def rest_data_scheduler() -> None:
     """With its buffer full, Ray Data's scheduler spins, and holds the interpreter lock that a training step needs."""
-    ray.data.DataContext.get_current().custom_execution_callback_classes = [_Rest]
 
+    class Rest(ExecutionCallback):
+        """Local, so that it is pickled whole. Else every reader would import this module, and torch with it."""
 
-class _Rest(ExecutionCallback):
-    def on_execution_step(self, executor: Any) -> None:
-        *_, last = executor._topology.values()
-        sleep(_REST_S * last.output_queue.num_blocks)  # with none at hand, the consumer is waiting
+        def on_execution_step(self, executor: Any) -> None:
+            *_, last = executor._topology.values()
+            sleep(_REST_S * last.output_queue.num_blocks)  # with none at hand, the consumer is waiting
+
+    ray.data.DataContext.get_current().custom_execution_callback_classes = [Rest]
 
 
 class InterruptibleTrainer(TorchTrainer):

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from panopose.errors import PanoPoseError
 from panopose_flows.runtime.servers import HOST, bypass_proxy, private_folder
 
 SUFFIX = "-served"
+_LOG = "server.log"
 
 
 def configured_url() -> str | None:
@@ -59,6 +60,7 @@ class Server:
 
     url: str
     password: str = field(repr=False)
+    process: "subprocess.Popen[bytes]"
 
     def client_settings(self) -> dict[Any, str]:
         from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
@@ -66,26 +68,46 @@ class Server:
         return {PREFECT_API_URL: f"{self.url}/api", PREFECT_API_AUTH_STRING: self.password}
 
 
+@dataclass(frozen=True)
+class Starting:
+    """A temporary server that is on its way."""
+
+    home: Path
+    server: Server | None
+    """None if the environment names the user's."""
+
+
 @contextmanager
-def prefect_server() -> Iterator[None]:
+def starting_prefect() -> Iterator[Starting]:
+    """It takes seconds on a core of its own, so a command begins with this, and imports and plans meanwhile."""
+    with private_folder() as home, nullcontext() if os.environ.get("PREFECT_API_URL") else _embedded(home) as server:
+        yield Starting(home, server)
+
+
+@contextmanager
+def prefect_server(starting: Starting | None = None) -> Iterator[None]:
     """Give flows a server. Enter this before importing Prefect, which reads its settings and reports home on import."""
-    with private_folder() as home:
+    with nullcontext(starting) if starting else starting_prefect() as own:
         users_home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
         os.environ.setdefault("PREFECT_PROFILES_PATH", str(users_home / "profiles.toml"))
-        os.environ.update(PREFECT_HOME=str(home), DO_NOT_TRACK="1")
+        os.environ.update(PREFECT_HOME=str(own.home), DO_NOT_TRACK="1")
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
         from prefect.settings import temporary_settings
 
-        if configured_url():
+        if not own.server or configured_url():
+            if own.server:
+                own.server.process.kill()
             yield
             return
-        with _embedded(home) as server, temporary_settings(server.client_settings()):
+        with temporary_settings(own.server.client_settings()):
             try:
                 yield
             finally:  # or Prefect sends its last records at exit, finds the server gone, and says so on the terminal
                 APILogWorker.drain_all(timeout=5)
                 EventsWorker.drain_all(timeout=5)
+                with suppress(OSError):  # it began before the command had a log
+                    sys.stderr.write((own.home / _LOG).read_text(errors="replace"))
 
 
 def lasting_server() -> AbstractContextManager[Server]:
@@ -110,6 +132,7 @@ def _embedded(home: Path) -> AbstractContextManager[Server]:
         "PREFECT_HOME": str(home),
         "PREFECT__SERVER_EPHEMERAL": "1",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "DO_NOT_TRACK": "1",
     }
     return _server(socket.create_server((HOST, 0)), environment, home)
 
@@ -121,7 +144,7 @@ def _server(
     """Return at once: requests queue on the socket until the server is up, and meanwhile Ray can start."""
     bypass_proxy()
     password = password or f"panopose:{secrets.token_hex(16)}"
-    with listener:
+    with listener, (folder / _LOG).open("wb") if folder else nullcontext() as log:
         url = f"http://{HOST}:{listener.getsockname()[1]}"
         guards = {
             "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -131,13 +154,15 @@ def _server(
         server = subprocess.Popen(
             [sys.executable, "-m", __name__, str(listener.fileno())],
             stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
             pass_fds=[listener.fileno()],
             cwd=folder,
             env=environment | guards,
             start_new_session=True,  # it must outlive Ctrl-C long enough to record the flow's end
         )
     try:
-        yield Server(url, password)
+        yield Server(url, password, server)
     finally:
         server.kill()
         server.communicate()

@@ -48,8 +48,7 @@ def on_workers(work: Callable[[], None], workers: Workers, checkpoints: Location
         f"No {'GPU' if workers.gpu else 'worker'} came free within {wait_s} s. "
         f"Check `ray status` and your quota, or raise {WAIT}. Running again resumes."
     )
-    if not is_on_loopback():
-        compat.keep_data_statistics_here()
+    compat.start_shared_actors()
     with tempfile.TemporaryDirectory(prefix="panopose-train-") as scratch:
         progress = _Progress(Path(scratch) / "progress.json")
         callbacks: list[Any] = [progress, Restarts(), compat.WaitForWorkers(wait_s, no_workers), *workers.callbacks]

@@ -13,6 +13,7 @@ from panopose.training.checkpoint import BEST
 from panopose_flows.plan import Plan
 from panopose_flows.report.page import publishing
 from panopose_flows.report.run import publish_run_report
+from panopose_flows.runtime.compat import start_shared_actors
 from panopose_flows.runtime.models import state_of
 from panopose_flows.runtime.terminal import console
 from panopose_flows.stages.evaluate import EXTRAS, score
@@ -45,6 +46,7 @@ def fit(plan: Plan, job: Job, staged: Staged) -> Location:
         console.print(f"Resuming from step {state.done}, in the {state.stage} stage ({latest}).")
         if state.finished:
             return staged(train_networks)(plan, job)
+    start_shared_actors()  # while the labels are fitted
     stages = plan.start.method.stages()
     if plan.start.method.backbone:
         staged(features)(job, stages, plan.workers.count * plan.workers.gpu)
