@@ -12,6 +12,7 @@ from panopose.stereo.ranges import RangeMap
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import FrameRecord, Segment, Status, Tracked
 from panopose_storage.exports.dense import PEOPLE
+from panopose_storage.exports.dense.pipeline import Work
 
 PANORAMA = Equirectangular(512, 256)
 
@@ -66,14 +67,19 @@ class TrueDense:
     confidence: float = 1.0
     """0 is the network's."""
     people: dict = field(default_factory=dict)
-    model = None
+    model, frame_width = None, 0
 
     def labels(self, places):
         return (self.people[place] * np.uint8(PEOPLE) if place in self.people else None for place in places)
 
-    def maps(self, places, advance=lambda: None):
+    def work(self, *_):
+        return Work({})
+
+    def finished(self, after=()):
+        return []
+
+    def maps(self, places):
         for place in places:
-            advance()
             range_ = self.true_ranges[place] if self.true_ranges else np.zeros((self.camera.height, self.camera.width))
             yield RangeMap(np.float32(range_), np.float32(self.confidence * (range_ > 0)))
 

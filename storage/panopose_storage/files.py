@@ -29,10 +29,11 @@ Location = Path | UPath
 WHOLE = "whole"
 """S3 cannot rename, so a folder that must be whole gets an object of this name last, and loses it first."""
 
+REQUESTS_AT_ONCE = 16
+
 _DESCRIPTIONS = ("zarr.json", "config.json")
 _DELETES_PER_REQUEST = 1000
 _HEADER_BYTES = 16 * 2**10
-_REQUESTS_AT_ONCE = 16
 _NATURAL = natsort_keygen(alg=ns.IGNORECASE | ns.PATH)
 _CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified")
 _CREDENTIALS = re.compile(r"://([^/]*@|[^/]*:[^/]*[^/\d].*@|.*\?)")
@@ -140,7 +141,7 @@ def peeking(path: UPath) -> Iterator[IO[bytes]]:
 
 def of_each(read: Callable[[UPath], T], paths: Iterable[UPath]) -> list[T]:
     """For many small reads, whose time goes into waiting for a disk or a server."""
-    return in_threads(read, paths, _REQUESTS_AT_ONCE)
+    return in_threads(read, paths, REQUESTS_AT_ONCE)
 
 
 def describe(path: UPath) -> Entry:
@@ -190,6 +191,11 @@ def replacing(path: Location) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_file(path: Location) -> bytes:
+    """In one request. On S3, `read_bytes` first asks for the size."""
+    return path.read_bytes() if isinstance(path, Path) else path.fs.cat_file(path.path)
 
 
 def write_file(path: Location, content: bytes | str) -> None:

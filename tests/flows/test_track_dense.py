@@ -19,9 +19,9 @@ from panopose.stereo.ranges import RangeMap
 from panopose.stereo.stereo import Stereo
 from panopose_flows import track as command
 from panopose_flows.track import writing
-from panopose_storage.exports import depth
+from panopose_storage.exports import EXPORTS, depth
 from panopose_storage.files import matching
-from panopose_storage.sources.video import Video
+from panopose_storage.sources import timeline, video
 from tests.clips import write_folder, write_video
 from tests.flows.running import names
 from tests.flows.test_nothing_lost import contents, edit
@@ -69,7 +69,6 @@ def world(monkeypatch):
     monkeypatch.setattr(command, "_tracked", counted("track", lambda _: world.tracked))
     world.measure, world.real_measure = true_range, Stereo.measure
     monkeypatch.setattr(Stereo, "measure", counted("measure", lambda *given: world.measure(*given)))
-    monkeypatch.setattr(Video, "frames_at", counted("decode", Video.frames_at))
     return world
 
 
@@ -130,9 +129,69 @@ def test_a_stopped_export_goes_on_and_gives_the_same_files(track, world, tmp_pat
     assert not matching(out, [".dense"])
 
 
-def test_a_video_is_decoded_once_for_its_range_and_once_for_the_report(track, world, tmp_path):
-    track(tmp_path / "out", "depth", source=write_video(tmp_path / "walk.mp4", rendered(CAMERA)[1]))
-    assert world.work["decode"] == 2
+@pytest.fixture
+def decoded(monkeypatch):
+    """The frames that come out of any decoder."""
+
+    def counted(*given, decode=timeline.decode, **options):
+        for frame in decode(*given, **options):
+            frames.append(frame.pts)
+            yield frame
+
+    frames = []
+    monkeypatch.setattr(timeline, "decode", counted)
+    monkeypatch.setattr(video, "decode", counted)
+    return frames
+
+
+@pytest.mark.parametrize("parts", [[[0, 1, 2, 3, 4, 5]], [[0, 1, 4, 5], [2, 3]]], ids=["whole", "broken"])
+def test_all_exports_together_decode_a_video_once_and_equal_each_alone(track, world, decoded, tmp_path, parts):
+    camera = Pinhole(256, 128, 110.0, 110.0, 127.5, 63.5)
+    asked = [name for name in EXPORTS if name != "geojson" and (name != "kitti" or len(parts) == 1)]
+    whole = (tracked := true_tracked(camera, camera_height=1.5)).segments[0]
+
+    def part(frames):
+        seen = whole.observations[np.isin(whole.observations.frame, frames)]
+        return replace(whole, frames=np.array(frames), T_world_camera=whole.T_world_camera[frames], observations=seen)
+
+    def count(out, *exports):
+        decoded.clear()
+        track(tmp_path / out, *exports, source=source, intrinsics="110,110,127,63")
+        return len(decoded)
+
+    world.tracked = replace(tracked, segments=list(map(part, parts)))
+    source = write_video(tmp_path / "drive.mp4", rendered(camera)[1])
+    opening = count("none") + 1  # the table of its packets is checked on a frame
+    assert count("all", *asked) == opening + FRAMES
+    assert (world.work["segment"], world.work["measure"]) == (FRAMES, FRAMES)
+    assert (tmp_path / "all/.dense/preview.npz").is_file() and count("all", *asked) < opening
+    for name in asked if len(parts) > 1 else []:
+        assert count(name, name) <= opening + FRAMES
+        assert contents(tmp_path / name / name) == contents(tmp_path / "all" / name)
+
+
+def test_a_pass_that_is_stopped_leaves_no_export_but_those_that_need_no_frames(track, world, tmp_path):
+    def stop_at_the_last(stereo, place, picture_of, measure=world.measure):
+        if place == FRAMES - 1 and not stopped:
+            stopped.append(place)
+            raise KeyboardInterrupt
+        return measure(stereo, place, picture_of)
+
+    world.measure, stopped, exports = stop_at_the_last, [], ["colmap", "depth", "kitti", "opensfm"]
+    with pytest.raises(KeyboardInterrupt):
+        track(tmp_path, *exports)
+    assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {".dense", "kitti"}
+    assert "Reading the frames for the exports 12/12" in track(tmp_path, *exports).err
+    assert world.work == {"track": 1, "segment": FRAMES, "measure": FRAMES + 1}
+
+
+def test_a_frame_that_is_gone_refuses_only_the_exports_that_need_frames(track, world, tmp_path):
+    frames = [*world.tracked.frames[:-1], replace(world.tracked.frames[-1], index=9)]
+    world.tracked = replace(world.tracked, frames=frames)
+    with pytest.raises(PanoPoseError, match=r"^[^:]*: 5.png was tracked, and cannot be decoded again[^:]*$"):
+        track(tmp_path, "colmap", "depth", "kitti")
+    assert {path.name for path in tmp_path.iterdir() if path.is_dir()} <= {".dense", "kitti"}
+    assert (tmp_path / "kitti/poses.txt").is_file()
 
 
 def test_another_width_needs_no_new_poses_or_masks_and_leaves_nothing_stale_unsaid(track, world, tmp_path):

@@ -52,9 +52,9 @@ def test_all_that_is_needed_is_made_once_and_nothing_else(monkeypatch, threads, 
 
 
 def test_the_temporary_file_does_not_grow_with_the_footage(monkeypatch):
-    slots, put = set(), pipeline._Shelf._put
+    slots, put = set(), pipeline.Slots.put
     monkeypatch.setattr(pipeline, "thread_count", lambda: 2)
-    monkeypatch.setattr(pipeline._Shelf, "_put", lambda self, slot, array: slots.add(slot) or put(self, slot, array))
+    monkeypatch.setattr(pipeline.Slots, "put", lambda self, slot, array: slots.add(slot) or put(self, slot, array))
     list(sums(range(500), 500, defaultdict(list))[0])
     assert len(slots) < 20
 

@@ -14,6 +14,7 @@ from panopose_flows.report.track import PICTURE_WIDTH, Shown
 from panopose_storage.exports import Scene
 from panopose_storage.exports.dense import PEOPLE, SKY
 from panopose_storage.exports.dense.kept import KEPT, poses_digest
+from panopose_storage.exports.together import Wanted
 from panopose_storage.files import Location, fetched, replacing, stamps
 from panopose_storage.sources.record import resize_image, resize_mask, resize_range
 
@@ -21,21 +22,41 @@ PREVIEW = "preview.npz"
 FRAMES = 6
 
 
+def wanted_for_preview(out: Location, scene: Scene, by_exports: Wanted) -> Wanted:
+    """The images that `keep_preview` will ask for."""
+    if not (by_exports.ranges or by_exports.labels):
+        return Wanted()
+    places = _spread(scene.dense.finished(after=by_exports.ranges))
+    return Wanted(images=frozenset(places if places and _header(_read(out)) != _header_for(scene, places) else ()))
+
+
 def keep_preview(out: Location, scene: Scene) -> None:
     """From the frames whose range is there already. An earlier cloud stays until another is fused."""
-    if not (finished := scene.dense.finished()):
+    if not (places := _spread(scene.dense.finished())):
         return
-    places = sorted({finished[(2 * k + 1) * len(finished) // (2 * FRAMES)] for k in range(FRAMES)})
-    before = _read(out)
-    header = json.loads(before["header"].item()) if before else {}
-    arrays = before if header.get("poses") == poses_digest(scene.segment) else {}
-    if not arrays or (header["key"], header["places"]) != (scene.dense.key, places):
+    before, header = _read(out), _header_for(scene, places)
+    arrays = before if _header(before).get("poses") == header["poses"] else {}
+    if _header(before) != header:
         arrays = {name: array for name, array in arrays.items() if name.startswith("cloud/")} | _frames(scene, places)
+    elif not scene.fused:
+        return
     for cloud in scene.fused:
         arrays |= {f"cloud/{name}": array for name, array in vars(cloud.thinned(MAX_FUSED)).items()}
-    arrays["header"] = json.dumps({"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)})
+    arrays["header"] = json.dumps(header)
     with replacing(out / KEPT / PREVIEW) as partial:
         np.savez(partial, **arrays)
+
+
+def _spread(places: list[int]) -> list[int]:
+    return sorted({places[(2 * k + 1) * len(places) // (2 * FRAMES)] for k in range(FRAMES)}) if places else []
+
+
+def _header(arrays: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(arrays["header"].item()) if arrays else {}
+
+
+def _header_for(scene: Scene, places: list[int]) -> dict[str, Any]:
+    return {"key": scene.dense.key, "places": places, "poses": poses_digest(scene.segment)}
 
 
 def _frames(scene: Scene, places: list[int]) -> dict[str, np.ndarray]:
@@ -50,7 +71,7 @@ def _frames(scene: Scene, places: list[int]) -> dict[str, np.ndarray]:
 
 def load_preview(out: Location, tracked: Tracked) -> tuple[Cloud | None, list[Shown]]:
     arrays = _read(out)
-    if not arrays or (header := json.loads(arrays["header"].item()))["poses"] != poses_digest(tracked.segments[0]):
+    if (header := _header(arrays)).get("poses") != poses_digest(tracked.segments[0]):
         return None, []
 
     def shown(place: int) -> Shown:

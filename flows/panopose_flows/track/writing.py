@@ -3,6 +3,8 @@
 import hashlib
 import math
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -19,10 +21,12 @@ from panopose_flows.report.track import publish_track_report
 from panopose_flows.runtime.terminal import console, progress_bar
 from panopose_flows.track.folder import PARTS, POSES, TRAJECTORIES, TRAJECTORY
 from panopose_flows.track.plan import TrackPlan
-from panopose_flows.track.preview import keep_preview, load_preview, preview_stamp
-from panopose_storage.exports import EXPORTS, MAX_FRAMES, Scene, write_export
+from panopose_flows.track.preview import keep_preview, load_preview, preview_stamp, wanted_for_preview
+from panopose_storage.exports import EXPORTS, MAX_FRAMES, Scene, exporting
 from panopose_storage.exports.dense import Dense
 from panopose_storage.exports.dense.kept import KEPT
+from panopose_storage.exports.scene import Show
+from panopose_storage.exports.together import Writing, together
 from panopose_storage.files import Location, matching
 from panopose_storage.runs.folder import check_spared
 from panopose_storage.runs.ledger import ListedFolder
@@ -79,21 +83,54 @@ def write_results(
     for others is written again, asked for or not.
     """
     out, asked = plan.out, plan.request.max_frames or MAX_FRAMES
-    scene_of = cache(partial(_scene, plan, tracked))
-    scene = scene_of(asked, width := plan.clip.settings.depth_width)
+    scene = _scene(plan, tracked, asked, width := plan.clip.settings.depth_width)
     names = [TRAJECTORIES] * plan.is_several + [PARTS] * bool(scene.others) + plan.exports
     verdict, preview = _verdict(plan, tracked, stamp, notes), preview_stamp(out)
     _publish(plan, tracked, verdict, stamp)  # the exports may take long
-    refusals = {name: _fill(name, scene, plan, stamp) for name in names}
-    for name in [name for name in _out_of_date(out, stamp) if name not in names]:
+    sizes = dict.fromkeys(names, (asked, width))
+    for name in (stale := [name for name in _out_of_date(out, stamp) if name not in names]):
         had = _Recipe.parse(ListedFolder(out / name).recipe)
-        refusals[name] = _fill(name, scene_of(had.max_frames or asked, had.depth_width or width), plan, stamp)
-        names += [name] * ListedFolder(out / name).has_files()
+        sizes[name] = had.max_frames or asked, had.depth_width or width
+    refusals = _fill_all(sizes, plan, tracked, stamp)
+    names += [name for name in stale if ListedFolder(out / name).has_files()]
     if (verdict, preview) != ((verdict := _verdict(plan, tracked, stamp, notes)), preview_stamp(out)):
         _publish(plan, tracked, verdict, stamp)
     _tell_of_other_widths(plan, scene.depth_camera.width)
     written = [out / name for name in (REPORT, TRAJECTORY, POSES, *names) if not refusals.get(name)]
-    return verdict, written, list(filter(None, refusals.values()))
+    return verdict, written, list(dict.fromkeys(filter(None, refusals.values())))
+
+
+def _fill_all(
+    sizes: dict[str, tuple[int, int]], plan: TrackPlan, tracked: Tracked, stamp: str
+) -> dict[str, str | None]:
+    """By each folder's `max_frames` and `depth_width`. All of one width share a pass over the footage."""
+    refusals = dict[str, str | None]()
+    for width in dict.fromkeys(width for _, width in sizes.values()):
+        frames = {name: most for name, (most, own) in sizes.items() if own == width}
+        scene = _scene(plan, tracked, next(iter(frames.values())), width)
+        scenes = {most: replace(scene, max_frames=most) for most in frames.values()} | {scene.max_frames: scene}
+        fillings = [_fill(name, scenes[most], plan, stamp) for name, most in frames.items()]
+        with _progress("Reading the frames for the exports") as show:
+            results = together(scene, fillings, show, partial(wanted_for_preview, plan.out, scene))
+        refusals |= zip(frames, results, strict=True)
+    return refusals
+
+
+@contextmanager
+def _progress(title: str) -> Iterator[Show]:
+    """A bar from the first step to the last, since a terminal shows one at a time."""
+    with ExitStack() as stack:
+        bar = cache(lambda: stack.enter_context(progress_bar(title)))
+
+        def show(done: int, total: int) -> None:
+            nonlocal is_over
+            if not is_over:
+                bar()(done, total)
+            if is_over := is_over or done == total:
+                stack.close()
+
+        is_over = False
+        yield show
 
 
 def _scene(plan: TrackPlan, tracked: Tracked, max_frames: int, width: int) -> Scene:
@@ -169,7 +206,7 @@ def _publish(plan: TrackPlan, tracked: Tracked, verdict: str, stamp: str) -> Non
         publish_track_report(folder, title, tracked, verdict, *load_preview(plan.out, tracked))
 
 
-def _fill(name: str, scene: Scene, plan: TrackPlan, stamp: str) -> str | None:
+def _fill(name: str, scene: Scene, plan: TrackPlan, stamp: str) -> Writing[str | None]:
     """Write what a folder of trajectories or an export lacks, or all of it if it is out of date. Returns why not."""
     folder, export = ListedFolder(plan.out / name), EXPORTS.get(name)
     had, is_dense = _Recipe.parse(folder.recipe), bool(export and export.is_dense)
@@ -197,7 +234,7 @@ def _fill(name: str, scene: Scene, plan: TrackPlan, stamp: str) -> str | None:
             console.print(f"Writing {folder.path} again, since {reason}.")
         try:
             with folder.writing(str(wanted)) as staged:
-                _write(name, scene, staged)
+                yield from _write(name, scene, staged)
                 if is_dense:
                     keep_preview(plan.out, scene)
         except PanoPoseError as error:
@@ -225,7 +262,7 @@ def _make_way(folder: ListedFolder, plan: TrackPlan) -> str | None:
     return None
 
 
-def _write(name: str, scene: Scene, folder: Path) -> None:
+def _write(name: str, scene: Scene, folder: Path) -> Writing[None]:
     if name == TRAJECTORIES:
         _write_trajectories(folder, scene.tracked)
     elif name == PARTS:
@@ -234,8 +271,8 @@ def _write(name: str, scene: Scene, folder: Path) -> None:
             if part.tracked.sources:
                 _write_trajectories(folder / str(number), part.tracked)
     else:
-        with progress_bar(f"Exporting {name}") as show:
-            write_export(name, scene, folder, show)
+        with _progress(f"Exporting {name}") as show:
+            yield from exporting(name, scene, folder, show)
 
 
 def _write_trajectories(folder: Path, tracked: Tracked) -> None:

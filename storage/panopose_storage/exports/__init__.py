@@ -12,15 +12,17 @@ from panopose_storage.exports.kitti import export_kitti
 from panopose_storage.exports.nerfstudio import export_nerfstudio
 from panopose_storage.exports.opensfm import export_opensfm
 from panopose_storage.exports.ply import export_ply
-from panopose_storage.exports.scene import MAX_FRAMES, Scene, Show
+from panopose_storage.exports.scene import MAX_FRAMES, Scene, Show, phases
+from panopose_storage.exports.together import Writing, together
 from panopose_storage.exports.video import export_video
 
-__all__ = ["EXPORTS", "MAX_FRAMES", "Export", "Scene", "check_exports", "write_export"]
+__all__ = ["EXPORTS", "MAX_FRAMES", "Export", "Scene", "check_exports", "exporting", "write_export"]
 
 
 @dataclass(frozen=True)
 class Export:
-    write: Callable[[Scene, Path, Show], None]
+    write: Callable[[Scene, Path, Show], Writing[None] | None]
+    """A plain function, or a generator if it needs frames, masks or range: see `together`."""
     has_images: bool = False
     is_dense: bool = True
     """Whether it is made from the frames' masks or range."""
@@ -48,9 +50,16 @@ def check_exports(names: Iterable[str]) -> None:
             raise PanoPoseError(f"--export {name}: there is no such export. Choose from {', '.join(EXPORTS)}.")
 
 
-def write_export(name: str, scene: Scene, folder: Path, show: Show) -> None:
-    """Fill an empty folder with the scene's parts."""
+def exporting(name: str, scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    """For `together`. It fills an empty folder with the scene's parts."""
     check_exports([name])
     if not scene.tracked.segments:
         raise PanoPoseError(f"{scene.sequence.location}: no frame has a pose to export. Leave out --export {name}.")
-    EXPORTS[name].write(scene, folder, show)
+    yield from EXPORTS[name].write(scene, folder, show) or ()
+
+
+def write_export(name: str, scene: Scene, folder: Path, show: Show) -> None:
+    """One alone."""
+    reading, writing = phases(show, 2)
+    together(scene, [exporting(name, scene, folder, writing)], reading)
+    writing(1, 1)

@@ -1,7 +1,7 @@
 """A COLMAP project. Its model is binary, the form that every trainer reads, and has no rigs, which few do."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -11,9 +11,10 @@ import numpy as np
 from panopose.geometry.camera import Camera, Pinhole, pixel_rays
 from panopose.geometry.pose import invert, pose_from
 from panopose.tracking.observations import Observations
-from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.dataset.images import Cut, write_images
-from panopose_storage.exports.scene import Scene, Show, phases
+from panopose_storage.exports.dataset import Dataset, without_distortion
+from panopose_storage.exports.dataset.images import Views, write_images
+from panopose_storage.exports.scene import Scene, Show
+from panopose_storage.exports.together import Writing
 
 MASK_ENDINGS = (".jpg.png", ".png")
 """COLMAP's, and that of most trainers."""
@@ -23,27 +24,27 @@ CAMERA_ID = 1
 YAWS_DEG = {-35: (0, 90, 180, -90), 0: (0, 90, 180, -90), 35: (45, 135, -135, -45)}
 """To the right, for each pitch upward. These are the views of COLMAP's own rig, each 90° wide and high."""
 VIEWS = [(pitch, yaw) for pitch, yaws in YAWS_DEG.items() for yaw in yaws]
+VIEW_ENDINGS = tuple(f"_{view:02d}" for view in range(len(VIEWS)))
 
 
-def export_colmap(scene: Scene, folder: Path, show: Show) -> None:
-    choosing, writing = phases(show, 2)
-    _write_project(scene, choose_datasets(scene, choosing), folder, writing)
+def export_colmap(scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    return _write_project(scene, Views(scene.camera), folder, show)
 
 
-def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> None:
+def export_colmap_pinhole(scene: Scene, folder: Path, show: Show) -> Writing[None]:
     """For trainers that read only ideal pinholes: views that are cut from each panorama, or undistorted frames."""
-    choosing, writing = phases(show, 2)
     if isinstance(scene.camera, Pinhole):
-        _write_project(scene, [one.undistorted() for one in choose_datasets(scene, choosing)], folder, writing)
-        return
-    views = list(map(_views, choose_datasets(scene, choosing)))
-    _write_project(scene, views, folder, writing, _cutter(scene.camera, views[0].camera))
+        return _write_project(scene, Views(without_distortion(scene.camera)), folder, show)
+    side = scene.camera.width // 4
+    camera = Pinhole(side, side, side / 2, side / 2, side / 2, side / 2)
+    return _write_project(scene, Views(camera, VIEW_ENDINGS, _cutter(scene.camera, camera)), folder, show)
 
 
-def _write_project(scene: Scene, datasets: list[Dataset], folder: Path, show: Show, cut: Cut | None = None) -> None:
-    for_nerfstudio = isinstance(datasets[0].camera, Pinhole)  # it reads no panoramas from a COLMAP project
-    write_images(scene, datasets, folder, show, MASK_ENDINGS, cut, reduced=for_nerfstudio)
-    for part, dataset in enumerate(datasets):
+def _write_project(scene: Scene, views: Views, folder: Path, show: Show) -> Writing[None]:
+    for_nerfstudio = isinstance(views.camera, Pinhole)  # it reads no panoramas from a COLMAP project
+    datasets = yield from write_images(scene, views, folder, show, MASK_ENDINGS, reduced=for_nerfstudio)
+    for part, own in enumerate(datasets):
+        dataset = _views(own, views.camera) if views.cut else own.seen_by(views.camera)
         _write_model(dataset, folder / "sparse" / str(part))
 
 
@@ -91,9 +92,7 @@ def _points(dataset: Dataset) -> Iterator[bytes]:
         yield struct.pack("<Q3d3BdQ", row + 1, *point, *colour, errors[row], len(track)) + track.tobytes()
 
 
-def _views(panoramas: Dataset) -> Dataset:
-    side = panoramas.camera.width // 4
-    camera = Pinhole(side, side, side / 2, side / 2, side / 2, side / 2)
+def _views(panoramas: Dataset, camera: Camera) -> Dataset:
     R_panorama_view = np.stack([_rotation(pitch, yaw) for pitch, yaw in VIEWS])
     T_panorama_view = pose_from(R_panorama_view, np.zeros((len(VIEWS), 3)))
     views = replace(
@@ -101,7 +100,7 @@ def _views(panoramas: Dataset) -> Dataset:
         camera=camera,
         places=[place for place in panoramas.places for _ in VIEWS],
         frames=[frame for frame in panoramas.frames for _ in VIEWS],
-        stems=[f"{stem}_{view:02d}" for stem in panoramas.stems for view in range(len(VIEWS))],
+        stems=[stem + ending for stem in panoramas.stems for ending in VIEW_ENDINGS],
         T_world_camera=(panoramas.T_world_camera[:, None] @ T_panorama_view).reshape(-1, 4, 4),
     )
     return views.keeping(Observations.joined(_seen_in_views(panoramas.observations, R_panorama_view, camera)))
@@ -118,7 +117,7 @@ def _seen_in_views(seen: Observations, R_panorama_view: np.ndarray, camera: Came
         yield Observations.of(seen.frame[inside] * len(VIEWS) + view, seen.track[inside], rays[inside])
 
 
-def _cutter(panorama: Camera, view: Camera) -> Cut:
+def _cutter(panorama: Camera, view: Camera) -> Callable[[np.ndarray], Iterator[np.ndarray]]:
     """A yaw only shifts the columns that are looked up, so three maps serve all twelve views."""
     rays = pixel_rays(view).astype(np.float32)
     # OpenCV has pixel centres at whole numbers.

@@ -1,17 +1,19 @@
 """The range of every posed frame, and how sure it is, at the size at which frames were tracked."""
 
 import io
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from panopose.geometry.camera import Camera
+from panopose.prefetch import mapped_ahead
 from panopose.stereo.ranges import RangeMap
 from panopose_storage.exports.dense.kept import confidence_levels
+from panopose_storage.exports.dense.pipeline import thread_count
 from panopose_storage.exports.scene import Scene, Show, part_name
+from panopose_storage.exports.together import Wanted, Writing
 from panopose_storage.sources.record import resize_range
 
 MEASURED = ".measured.png"
@@ -20,29 +22,38 @@ BEND = 0.03
 """Inverse range runs straight across a plane, however slanted. Where it bends by this share, there is an edge."""
 
 
-def export_depth(scene: Scene, folder: Path, show: Show) -> None:
-    camera = scene.tracked.camera
-    for stem, found in _frames(scene, folder, show):
+def export_depth(scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    def write(stem: Path, found: RangeMap) -> None:
         file = io.BytesIO()  # NumPy's own writing does not say that a disk is full
-        np.save(file, enlarged(found.range, camera))
+        np.save(file, enlarged(found.range, scene.tracked.camera))
         stem.with_suffix(".npy").write_bytes(file.getbuffer())
         if scene.dense.model:
-            _write_png(stem.with_suffix(MEASURED), (_levels(found, camera) > 0) * np.uint8(255))
+            _write_png(stem.with_suffix(MEASURED), (_levels(found, scene.tracked.camera) > 0) * np.uint8(255))
+
+    return _for_each_frame(write, scene, folder, show)
 
 
-def export_confidence(scene: Scene, folder: Path, show: Show) -> None:
-    for stem, found in _frames(scene, folder, show):
+def export_confidence(scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    def write(stem: Path, found: RangeMap) -> None:
         _write_png(stem.with_suffix(".png"), _levels(found, scene.tracked.camera))
 
+    return _for_each_frame(write, scene, folder, show)
 
-def _frames(scene: Scene, folder: Path, show: Show) -> Iterator[tuple[Path, RangeMap]]:
+
+def _for_each_frame(write: Callable[[Path, RangeMap], None], scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    places = frozenset(place for part in scene.parts for place in part.segment.frames.tolist())
+    yield Wanted(ranges=places)
+    for done, _ in enumerate(mapped_ahead(lambda one: write(*one), _frames(scene, folder), thread_count()), 1):
+        show(done, len(places))
+
+
+def _frames(scene: Scene, folder: Path) -> Iterator[tuple[Path, RangeMap]]:
     """Each posed frame's path without an ending, and its map. Of several sources, each has a folder."""
-    done, total = count(1), sum(len(part.segment.frames) for part in scene.parts)
     for number, part in enumerate(scene.parts):
         own, places = folder / part_name("part", number) if number else folder, part.segment.frames.tolist()
         for name in scene.tracked.by_source(part.segment.frames):
             (own / name).mkdir(parents=True, exist_ok=True)
-        for place, found in zip(places, part.dense.maps(places, lambda: show(next(done), total)), strict=True):
+        for place, found in zip(places, part.dense.maps(places), strict=True):
             source = scene.tracked.source_of(place)
             yield own / (source.name if source else "") / f"{scene.tracked.frames[place].index:06d}", found
 

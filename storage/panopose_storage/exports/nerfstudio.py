@@ -8,21 +8,21 @@ import numpy as np
 
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import transform
-from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.dataset.images import IMAGES, MASKS, write_images
+from panopose_storage.exports.dataset import Dataset, without_distortion
+from panopose_storage.exports.dataset.images import IMAGES, MASKS, Views, write_images
 from panopose_storage.exports.ply import write_ply
-from panopose_storage.exports.scene import Scene, Show, part_name, phases
+from panopose_storage.exports.scene import Scene, Show, part_name
+from panopose_storage.exports.together import Writing
 
 T_UPRIGHT_WORLD = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 T_CAMERA_OPENGL = np.diag([1.0, -1, -1, 1])
 
 
-def export_nerfstudio(scene: Scene, folder: Path, show: Show) -> None:
-    choosing, writing = phases(show, 2)
-    datasets = [one.undistorted(only_rational=True) for one in choose_datasets(scene, choosing)]
-    has_masks = write_images(scene, datasets, folder, writing, [".png"], reduced=True)
+def export_nerfstudio(scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    camera = without_distortion(scene.camera, only_rational=True)
+    datasets = yield from write_images(scene, Views(camera), folder, show, [".png"], reduced=True)
     for part, dataset in enumerate(datasets):
-        _write_part(dataset, part, folder, has_masks)
+        _write_part(dataset.seen_by(camera), part, folder, has_masks=(folder / MASKS).exists())
 
 
 def _write_part(dataset: Dataset, part: int, folder: Path, has_masks: bool) -> None:

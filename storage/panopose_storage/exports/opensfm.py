@@ -10,19 +10,20 @@ import numpy as np
 
 from panopose.geometry.camera import Camera, Pinhole
 from panopose.geometry.pose import invert
-from panopose_storage.exports.dataset import Dataset, choose_datasets
-from panopose_storage.exports.dataset.images import write_images
-from panopose_storage.exports.scene import Scene, Show, phases
+from panopose_storage.exports.dataset import Dataset, without_distortion
+from panopose_storage.exports.dataset.images import Views, write_images
+from panopose_storage.exports.scene import Scene, Show
+from panopose_storage.exports.together import Writing
 
 CAMERA_ID = "panopose"
 
 
-def export_opensfm(scene: Scene, folder: Path, show: Show) -> None:
-    choosing, writing = phases(show, 2)
+def export_opensfm(scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    camera = without_distortion(scene.camera, only_rational=True)
     # It takes tracks for measurements, and has its own stereo.
-    datasets = [one.undistorted(only_rational=True) for one in choose_datasets(scene, choosing, seeded=False)]
-    write_images(scene, datasets, folder, writing, [".jpg.png"])
-    cameras = {CAMERA_ID: _camera(datasets[0].camera)}
+    found = yield from write_images(scene, Views(camera), folder, show, [".jpg.png"], seeded=False)
+    datasets = [one.seen_by(camera) for one in found]
+    cameras = {CAMERA_ID: _camera(camera)}
     first_tracks = accumulate((len(dataset.points) for dataset in datasets), initial=0)
     parts = list(zip(datasets, first_tracks, strict=False))
     reconstructions = [

@@ -1,6 +1,8 @@
 """The fused cloud of each part, with colours and normals."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,14 @@ from panopose.stereo.fusion import Cloud, fuse
 from panopose.stereo.ranges import RangeMap
 from panopose_storage.exports.dataset import covering_frames
 from panopose_storage.exports.scene import Scene, Show, part_name, phases
+from panopose_storage.exports.together import Wanted, Writing
 
 NETWORK_TOLERANCE = 0.15
 """A network's range in two frames differs by far more than stereo's."""
 
 
-def export_ply(scene: Scene, folder: Path, show: Show) -> None:
+def export_ply(scene: Scene, folder: Path, show: Show) -> Writing[None]:
+    yield reduce(or_, map(wanted_for_cloud, scene.parts))
     clouds = list(map(Scene.cloud, scene.parts, phases(show, len(scene.parts))))
     if not any(clouds):
         remedy = "Film while moving" + ", or add a --model" * scene.camera.wraps
@@ -25,9 +29,19 @@ def export_ply(scene: Scene, folder: Path, show: Show) -> None:
             write_ply(folder / f"{part_name('points', part)}.ply", cloud.points, cloud.colours, cloud.normals)
 
 
+def wanted_for_cloud(scene: Scene) -> Wanted:
+    """Of one part."""
+    places = frozenset(() if scene.fused else _covering(scene))
+    return Wanted(ranges=places, images=places)
+
+
+def _covering(scene: Scene) -> list[int]:
+    return scene.shared(covering_frames, lambda: covering_frames(scene).tolist())
+
+
 def fused_cloud(scene: Scene, show: Show) -> Cloud:
     """Of one part: what stereo measured, or the network's range if it measured nothing."""
-    places, has_guesses = covering_frames(scene).tolist(), False
+    places, has_guesses = _covering(scene), False
 
     def views(guessed: bool) -> Iterator[tuple[np.ndarray, np.ndarray, RangeMap]]:
         nonlocal has_guesses

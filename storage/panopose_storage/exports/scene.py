@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from panopose_storage.sources.record import Sequence
 
 MAX_FRAMES = 300
 
+T = TypeVar("T")
 Show: TypeAlias = Callable[[int, int], None]
 """Is told how many steps are done, and of how many."""
 
@@ -36,6 +37,7 @@ class Scene:
     dense: Dense = field(kw_only=True)
     fused: list[Cloud] = field(default_factory=list, init=False)
     """The cloud, once an export has asked for it."""
+    _shared: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.max_frames < 1:
@@ -72,6 +74,15 @@ class Scene:
         if not self.fused:
             self.fused.append(fused_cloud(self, show))
         return self.fused[0]
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What several exports need. It is made for the first."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def forget(self, key: Hashable) -> None:
+        self._shared.pop(key, None)
 
 
 def part_name(stem: str, part: int) -> str:

@@ -1,8 +1,11 @@
 """Parts of a sequence, and of several."""
 
 import re
+import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +15,9 @@ from panopose.geometry.camera import Camera
 from panopose.tracking.result import FrameRecord, Tracked
 from panopose_storage.sources.record import Frame, Sequence, Wrapper
 from panopose_storage.sources.video import Video
+
+if TYPE_CHECKING:
+    from av import VideoFrame
 
 _CLOCK = re.compile(r"(\d+:){0,2}\d+\.?\d*|\.\d+", re.ASCII)
 
@@ -46,23 +52,63 @@ def tracked_frames(
     """Those at ascending places in `tracked.frames`, read again. With no `width`, each as it was tracked."""
     for name, own in tracked.by_source(np.fromiter(places, int)).items():
         sequence = footage.sequences[name] if isinstance(footage, Several) else footage
-        camera, records = (tracked.source_of(own[0]) or tracked).camera, [tracked.frames[place] for place in own]
-        frames = frames_at(sequence, width or camera.width, [record.index for record in records])
-        for record in records:
-            if (frame := next(frames, None)) is None or frame.index != record.index:
-                raise PanoPoseError(
-                    f"{sequence.location}: {record.name} was tracked, and cannot be decoded again. "
-                    "Export the footage anew."
-                )
-            yield frame
+        camera = (tracked.source_of(own[0]) or tracked).camera
+        yield from _again(sequence, width or camera.width, [tracked.frames[place] for place in own])
 
 
-def frames_at(sequence: Sequence, width: int, indices: list[int]) -> Iterator[Frame]:
+def frames_in_sizes(
+    footage: Sequence | Several, tracked: Tracked, wanted: dict[int, set[int]]
+) -> Iterator[tuple[int, dict[int, Frame]]]:
+    """As `tracked_frames` for the places of each width, with a video decoded once. A place's frames are by width."""
+    for name, own in tracked.by_source(np.array(sorted(set().union(*wanted.values())), int)).items():
+        sequence = footage.sequences[name] if isinstance(footage, Several) else footage
+        records = {width: [tracked.frames[one] for one in own if one in places] for width, places in wanted.items()}
+        shared = _Shared(Counter(record.index for some in records.values() for record in some))
+        frames = {width: _again(sequence, width, some, shared) for width, some in records.items()}
+        for place in own.tolist():
+            yield place, {width: next(frames[width]) for width, places in wanted.items() if place in places}
+
+
+class _Shared:
+    """A video's decoder for several readers that go in step. A frame is held until the last of its `uses`."""
+
+    def __init__(self, uses: Counter[int]) -> None:
+        self._uses, self._turn = uses, threading.Lock()
+        self._held: dict[int, VideoFrame] = {}
+        self._decoded: Iterator[tuple[int, VideoFrame]] | None = None
+
+    def frames_at(self, video: Video, width: int, indices: list[int]) -> Iterator[Frame]:
+        times = video.times()
+        frames = ((k, float(times[k]), frame) for k in indices if (frame := self._take(video, k)) is not None)
+        return video._pictures(frames, width)
+
+    def _take(self, video: Video, index: int) -> "VideoFrame | None":
+        with self._turn:
+            self._decoded = self._decoded or video._decoded(sorted(self._uses))
+            while index > max(self._held, default=-1) and (found := next(self._decoded, None)):
+                self._held[found[0]] = found[1]
+            self._uses[index] -= 1
+            return self._held.get(index) if self._uses[index] else self._held.pop(index, None)
+
+
+def _again(
+    sequence: Sequence, width: int, records: list[FrameRecord], shared: _Shared | None = None
+) -> Iterator[Frame]:
+    frames = frames_at(sequence, width, [record.index for record in records], shared)
+    for record in records:
+        if (frame := next(frames, None)) is None or frame.index != record.index:
+            raise PanoPoseError(
+                f"{sequence.location}: {record.name} was tracked, and cannot be decoded again. Export the footage anew."
+            )
+        yield frame
+
+
+def frames_at(sequence: Sequence, width: int, indices: list[int], shared: _Shared | None = None) -> Iterator[Frame]:
     """The frames with these ascending indices."""
     if isinstance(sequence, Wrapper):
-        return sequence.through(lambda width: frames_at(sequence.inner, width, indices), width)
+        return sequence.through(lambda width: frames_at(sequence.inner, width, indices, shared), width)
     if isinstance(sequence, Video):
-        return sequence.frames_at(width, indices)
+        return shared.frames_at(sequence, width, indices) if shared else sequence.frames_at(width, indices)
     return (frame for index in indices for frame in sequence.frames(width, index, index + 1))
 
 

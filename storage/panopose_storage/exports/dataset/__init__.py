@@ -68,21 +68,35 @@ class Dataset:
         renumbered = replace(observations, track=track.astype(np.int32))
         return replace(self, points=self.points[rows], colours=self.colours[rows], observations=renumbered)
 
-    def undistorted(self, only_rational: bool = False) -> "Dataset":
-        """For a program that knows no lens, or none with a denominator."""
-        own = self.camera
-        if not isinstance(own, Pinhole) or own.is_ideal or (only_rational and "k6" not in own.coefficients):
+    def seen_by(self, camera: Camera) -> "Dataset":
+        """Through the camera that `without_distortion` gives."""
+        if camera == self.camera:
             return self
-        ideal = undistorted(own)
-        return replace(self, camera=ideal).keeping(self.observations[ideal.project(self.observations.ray)[1]])
+        return replace(self, camera=camera).keeping(self.observations[camera.project(self.observations.ray)[1]])
 
 
-def choose_datasets(scene: Scene, show: Show, seeded: bool = True) -> list[Dataset]:
-    """One for each part. No two images have the same name."""
-    chosen = share_frames(scene)
-    stems = _stems(scene.tracked, np.sort(np.concatenate(chosen)))
-    parts = zip(scene.parts, chosen, phases(show, len(chosen)), strict=False)
-    return [_dataset(part, places, stems, own, seeded) for part, places, own in parts]
+def without_distortion(camera: Camera, only_rational: bool = False) -> Camera:
+    """For a program that knows no lens, or none with a denominator."""
+    if not isinstance(camera, Pinhole) or (only_rational and "k6" not in camera.coefficients):
+        return camera
+    return undistorted(camera)
+
+
+@dataclass(frozen=True)
+class Choice:
+    places: list[np.ndarray]
+    """For each part that has a share."""
+    stems: dict[int, str]
+    """By place. No two are the same."""
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Choice":
+        places = share_frames(scene)
+        return cls(places, _stems(scene.tracked, np.sort(np.concatenate(places))))
+
+    def datasets(self, scene: Scene, show: Show, seeded: bool) -> list[Dataset]:
+        parts = zip(scene.parts, self.places, phases(show, len(self.places)), strict=False)
+        return [_dataset(part, places, self.stems, own, seeded) for part, places, own in parts]
 
 
 def _dataset(scene: Scene, places: np.ndarray, stems: dict[int, str], show: Show, seeded: bool) -> Dataset:
@@ -196,8 +210,8 @@ def _distances(scene: Scene) -> np.ndarray:
         if len(seen := segment.points[segment.observations.in_frame(place).track]):
             known[place] = np.median(np.linalg.norm(seen - T_world_camera[:3, 3], axis=1))
     if not known:
-        first = scene.ranges(segment.frames[:1].tolist())
-        known = {place: np.median(range_[range_ > 0]) for place, _, one in first if ((range_ := one.range) > 0).any()}
+        [first] = scene.dense.maps(segment.frames[:1].tolist())
+        known = {segment.frames[0]: np.median(first.range[first.range > 0])} if (first.range > 0).any() else {}
     return np.interp(segment.frames, list(known), list(known.values())) if known else np.ones(len(segment.frames))
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
+from panopose.prefetch import mapped_ahead
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.guide import Network
 from panopose.tracking.result import Segment, Tracked
 from panopose_storage.exports.dense.kept import KeptFrames, packed, poses_digest, unpacked
-from panopose_storage.exports.dense.pipeline import Job, Reader, Step, pipelined
-from panopose_storage.files import Location, digest
+from panopose_storage.exports.dense.pipeline import Job, Reader, Slots, Step, Work, run, thread_count
+from panopose_storage.files import REQUESTS_AT_ONCE, Location, digest
 from panopose_storage.sources.picking import Several, refined_camera, tracked_frames
 from panopose_storage.sources.record import Frame, Sequence, resize_image, resize_mask
 
@@ -36,7 +38,7 @@ PEOPLE, SKY = 1, 2
 
 @dataclass(frozen=True)
 class Dense:
-    """Of the first segment of `tracked`. Every method takes ascending places, and decodes the footage at most once."""
+    """Of the first segment of `tracked`. Places ascend. What `work` has done is read without decoding the footage."""
 
     sequence: Sequence | Several
     tracked: Tracked
@@ -46,6 +48,9 @@ class Dense:
     segmenter: Callable[[], Segmenter | None] = lambda: None
     """Called only when there is work, since it imports torch."""
     model: Network | None = None
+    _held: dict[int, int] = field(default_factory=dict, init=False)
+    """The slot of each place's image."""
+    _images: Slots = field(default_factory=Slots, init=False)
 
     @property
     def camera(self) -> Camera:
@@ -56,44 +61,52 @@ class Dense:
         """Changes with all that the range depends on."""
         return digest(self._masks_key, self.camera.width, self.model is not None)
 
+    @property
+    def frame_width(self) -> int:
+        """Of the frames that `work` is given."""
+        return self._camera_at(max(self.width, MASK_WIDTH)).width
+
     def labels(self, places: list[int]) -> Iterator[np.ndarray | None]:
         """`PEOPLE`, `SKY` or 0 in each pixel, at most `MASK_WIDTH` wide. None if there is no segmenter."""
         if not self.segmenter():
             return iter([None] * len(places))
-        if len(done := self._labels.among(places)) == len(places):
-            return map(self._labels.read, places)
+        run([self.work(labels=places)], self._frames)
+        return mapped_ahead(self._labels.read, places, self._readers)
 
-        def job(place: int) -> Job:
-            return (
-                Job([], lambda *_: self._labels.read(place)) if place in done else Job([place], lambda of, _: of(place))
-            )
-
-        return pipelined(list(map(job, places)), self._frames, lambda place, frame: self._labelled(place, frame.image))
-
-    def maps(self, places: list[int], advance: Callable[[], None] = lambda: None) -> Iterator[RangeMap]:
-        """`advance` is called once for each place, in step with the work."""
-        return (found for _, found in self._ranges(places, False, advance))
+    def maps(self, places: list[int]) -> Iterator[RangeMap]:
+        if not self._has_range:
+            return (RangeMap.unknown(self.camera) for _ in places)
+        run([self.work(ranges=places)], self._frames)
+        return mapped_ahead(lambda place: unpacked(self._maps.read(place)), places, self._readers)
 
     def ranges(self, places: list[int]) -> Iterator[tuple[np.ndarray, RangeMap]]:
         """With each frame's RGB image. Both have the size of `camera`."""
-        return self._ranges(places, True, lambda: None)
+        run([self.work(ranges=places, images=places)], self._frames)
+        return zip((self._images.get(self._held[place]) for place in places), self.maps(places), strict=True)
 
-    def finished(self) -> list[int]:
-        """The places whose range is kept."""
-        return sorted(self._maps.among(self._segment.frames.tolist()))
+    def finished(self, after: Collection[int] = ()) -> list[int]:
+        """The places whose range is kept, `after` the work for those."""
+        frames = self._segment.frames.tolist()
+        return sorted(self._maps.among(frames) | set(frames).intersection(after)) if self._has_range else []
 
-    def _ranges(self, places: list[int], with_images: bool, advance: Callable[[], None]) -> Iterator[Any]:
-        wanted = set(places) - self._maps.among(places) if self._has_range else set()
-        witnessed = {place: [place, *self._stereo.witnesses(place)] for place in wanted if self._is_stereo}
-        partners = {place: self._completion.partners(place) for place in wanted if self.model}
-        everyone = self._segment.frames.tolist() if wanted else []
-        measured, labelled = self._measured.among(everyone), self._labels.among(everyone)
+    def work(self, ranges: Collection[int] = (), labels: Collection[int] = (), images: Collection[int] = ()) -> Work:
+        """What is left to do for those places. Range and labels are kept, and images are held while this lives."""
+        ranged = set(ranges) - self._maps.among(ranges) if ranges and self._has_range else set()
+        is_masked = bool((ranged or labels) and self.segmenter())
+        everyone = set(self._segment.frames.tolist())
+        labelled = self._labels.among(everyone if ranged else labels) if is_masked else set()
+        measured = self._measured.among(everyone) if ranged else set()
+        unlabelled, unheld = set(labels) - labelled if is_masked else set(), set(images) - self._held.keys()
+        slots = {place: slot for slot, place in enumerate(sorted(unheld), max(self._held.values(), default=-1) + 1)}
 
         def picture(place: int, frame: Frame) -> np.ndarray:
-            labels = None
-            if wanted and self.segmenter():
-                labels = self._labels.read(place) if place in labelled else self._labelled(place, frame.image)
-            return self._stacked(place, frame, labels)
+            found = None
+            if is_masked and (ranged or place in unlabelled):
+                found = self._labels.read(place) if place in labelled else self._labelled(place, frame.image)
+            stacked = self._stacked(place, frame, found)
+            if place in slots:
+                self._held[place] = self._images.put(slots[place], _picture(stacked).image)
+            return stacked
 
         def measuring(place: int) -> Step:
             if place in measured:
@@ -101,17 +114,13 @@ class Dense:
             return Step([place, *self._stereo.neighbours(place)], lambda stacked: self._measure(place, stacked))
 
         def job(place: int) -> Job:
-            def finish(stacked: Reader, planes: Reader) -> tuple[np.ndarray | None, RangeMap]:
-                if place in wanted:
-                    found = unpacked(self._finish(place, stacked, planes))
-                else:
-                    found = unpacked(self._maps.read(place)) if self._has_range else RangeMap.unknown(self.camera)
-                return _picture(stacked(place)).image if with_images else None, found
+            if place not in ranged:
+                return Job([place], lambda *_: None)
+            partners = self._completion.partners(place) if self.model else []
+            witnesses = [place, *self._stereo.witnesses(place)] if self._is_stereo else []
+            return Job([place, *partners], partial(self._finish, place), witnesses)
 
-            pictures = [place] * (with_images or place in wanted) + partners.get(place, [])
-            return Job(pictures, finish, witnessed.get(place, []))
-
-        return pipelined(list(map(job, places)), self._frames, picture, measuring, advance)
+        return Work({place: job(place) for place in ranged | unlabelled | unheld}, everyone, picture, measuring)
 
     def _labelled(self, place: int, image: np.ndarray) -> np.ndarray:
         segmenter, camera = self.segmenter(), self._camera_at(MASK_WIDTH)
@@ -132,20 +141,23 @@ class Dense:
         self._measured.write(place, planes := packed(self._stereo.measure(place, lambda one: _picture(stacked(one)))))
         return planes
 
-    def _finish(self, place: int, stacked: Reader, planes: Reader) -> np.ndarray:
+    def _finish(self, place: int, stacked: Reader, planes: Reader) -> None:
         found = RangeMap.unknown(self.camera)
         if self._is_stereo:
             found = self._stereo.check(place, lambda one: unpacked(planes(one)))
         if self.model:
             found = self._completion.complete(place, lambda one: _picture(stacked(one)), found)
-        self._maps.write(place, kept := packed(found))
-        return kept
+        self._maps.write(place, packed(found))
 
     def _frames(self, places: list[int]) -> Iterator[Frame]:
-        return tracked_frames(self.sequence, self.tracked, self._camera_at(max(self.width, MASK_WIDTH)).width, places)
+        return tracked_frames(self.sequence, self.tracked, self.frame_width, places)
 
     def _camera_at(self, width: int) -> Camera:
         return refined_camera(self.sequence, self.tracked).resized(min(width, self.tracked.camera.width))
+
+    @property
+    def _readers(self) -> int:
+        return thread_count() if isinstance(self.folder, Path) else REQUESTS_AT_ONCE
 
     @property
     def _segment(self) -> Segment:

@@ -8,8 +8,9 @@ import os
 import sys
 import tempfile
 import threading
+import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -41,6 +42,36 @@ class Job:
     steps: Sequence[int] = ()
 
 
+@dataclass(frozen=True)
+class Work:
+    """On one part's frames, of which its jobs read no others."""
+
+    jobs: dict[int, Job]
+    """By the place that each is for."""
+    places: Container[int] = ()
+    picture: Callable[[int, Frame], np.ndarray] = lambda _, frame: frame.image
+    step_of: Callable[[int], Step] = lambda place: Step([place], lambda of: of(place))
+
+
+def run(
+    works: list[Work], decode: Callable[[list[int]], Iterator[Frame]], advance: Callable[[], None] = lambda: None
+) -> None:
+    """All of them in one pass, which is read to its end. Parts may take turns in the footage."""
+
+    def owner(place: int) -> Work:
+        return next(work for work in works if place in work.places)
+
+    jobs = [job for _, job in sorted((one for work in works for one in work.jobs.items()), key=lambda one: one[0])]
+    results = pipelined(
+        jobs,
+        decode,
+        lambda place, frame: owner(place).picture(place, frame),
+        lambda place: owner(place).step_of(place),
+        advance,
+    )
+    deque(results, maxlen=0)
+
+
 def pipelined(
     jobs: list[Job],
     decode: Callable[[list[int]], Iterator[Frame]],
@@ -67,7 +98,8 @@ def pipelined(
         if next(advances):
             advance()
 
-    with _Shelf.of(reads) as pictures, _Shelf.of([job.steps for job in jobs]) as results, _pool() as (pool, lag):
+    pictures, results = _Shelf(reads), _Shelf([job.steps for job in jobs])
+    with _pool() as (pool, lag):
         decoded, running = deque[Future[int]](), deque[Future[Any]]()
 
         def finish(number: int) -> Any:
@@ -93,6 +125,7 @@ def pipelined(
                 results.release(number)
                 count()
                 yield result
+    deque(frames, maxlen=0)
 
 
 def thread_count() -> int:
@@ -115,27 +148,46 @@ def _pool() -> Iterator[tuple[ThreadPoolExecutor, int]]:
         yield pool, threads
 
 
-class _Shelf:
-    """Arrays of bytes, all of one shape, in a file that no crash leaves behind. A slot is free after its last job."""
+class Slots:
+    """Arrays of bytes, all of one shape, in a file that no crash leaves behind."""
 
-    def __init__(self, file: IO[bytes], uses: Sequence[Sequence[int]]) -> None:
-        self._file, self._turn = file, threading.Lock()
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._turn, self._shape = threading.Lock(), tuple[int, ...]()
+
+    def put(self, slot: int, array: np.ndarray) -> int:
+        with self._turn:
+            assert array.dtype == np.uint8 and self._shape in ((), array.shape)
+            if not self._file:
+                self._file, self._shape = tempfile.TemporaryFile(prefix="panopose-"), array.shape  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._file.seek(slot * array.size)
+            self._file.write(np.ascontiguousarray(array).data)
+        return slot
+
+    def get(self, slot: int) -> np.ndarray:
+        assert self._file
+        array = np.empty(self._shape, np.uint8)
+        with self._turn:
+            self._file.seek(slot * array.size)
+            self._file.readinto(array)  # type: ignore[attr-defined]
+        return array
+
+
+class _Shelf:
+    """What the jobs read, by place. A slot is free after its last job."""
+
+    def __init__(self, uses: Sequence[Sequence[int]]) -> None:
+        self._arrays = Slots()
         self._slots: dict[int, Future[int]] = {}
         self._free: list[int] = []
-        self._shape: tuple[int, ...] = ()
         self._last_used = defaultdict[int, list[int]](list)
         for place, job in {place: job for job, places in enumerate(uses) for place in places}.items():
             self._last_used[job].append(place)
 
-    @classmethod
-    @contextmanager
-    def of(cls, uses: Sequence[Sequence[int]]) -> Iterator["_Shelf"]:
-        with tempfile.TemporaryFile(prefix="panopose-") as file:
-            yield cls(file, uses)
-
     def make(self, pool: ThreadPoolExecutor, place: int, how: Callable[..., np.ndarray], *given: Any) -> Future[int]:
         slot = self._free.pop() if self._free else len(self._slots)
-        self._slots[place] = pool.submit(lambda: self._put(slot, how(*given)))
+        self._slots[place] = pool.submit(lambda: self._arrays.put(slot, how(*given)))
         return self._slots[place]
 
     def wait(self, places: Sequence[int]) -> None:
@@ -143,20 +195,7 @@ class _Shelf:
             self._slots[place].result()
 
     def read(self, place: int) -> np.ndarray:
-        slot = self._slots[place].result()
-        array = np.empty(self._shape, np.uint8)
-        with self._turn:
-            self._file.seek(slot * array.size)
-            self._file.readinto(array)  # type: ignore[attr-defined]
-        return array
+        return self._arrays.get(self._slots[place].result())
 
     def release(self, job: int) -> None:
         self._free += [self._slots.pop(place).result() for place in self._last_used.pop(job, [])]
-
-    def _put(self, slot: int, array: np.ndarray) -> int:
-        with self._turn:
-            assert array.dtype == np.uint8 and self._shape in ((), array.shape)
-            self._shape = array.shape
-            self._file.seek(slot * array.size)
-            self._file.write(np.ascontiguousarray(array).data)
-        return slot
