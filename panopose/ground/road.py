@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose.geometry.camera import Pinhole, pixel_centres, pixel_rays
+from panopose.geometry.camera import Pinhole
 from panopose.geometry.ground_relative import cameras, from_pose, homography
 from panopose.geometry.rays import lengths, normalised
 
@@ -100,11 +100,14 @@ def over_level_road(T_i_j: np.ndarray, height: float) -> np.ndarray:
 def composition(first: np.ndarray, second: np.ndarray, parameters: np.ndarray, camera: Pinhole) -> np.ndarray:
     """The second frame in green, and the first one's ground warped onto it in magenta. What aligns is grey."""
     H, greys = homography(parameters, camera), [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (first, second)]
-    origins = mapped(pixel_centres(camera), np.linalg.inv(H))
-    covered = ((origins > 0) & (origins < [camera.width, camera.height])).all(axis=-1)
-    covered &= pixel_rays(camera) @ cameras(parameters)[1][:3, 2] < 0
+    # A pixel is covered if it comes from within the first frame and its ray meets the ground: five half-planes.
+    (u, v, w), (nx, ny, nz) = np.linalg.inv(H), cameras(parameters)[1][:3, 2]
+    horizon = -nx / camera.fx, -ny / camera.fy, nx * camera.cx / camera.fx + ny * camera.cy / camera.fy - nz
+    x, y = np.arange(camera.width) + 0.5, np.arange(camera.height)[:, None] + 0.5
+    lines = u, v, camera.width * w - u, camera.height * w - v, horizon
+    covered = np.logical_and.reduce([a * x > -(b * y + c) for a, b, c in lines])
     magenta = np.where(covered, warped(greys[0], H, camera), greys[1])
-    return np.stack([magenta, greys[1], magenta], axis=-1)
+    return cv2.merge([magenta, greys[1], magenta])
 
 
 def flow_picture(image: np.ndarray, flow: np.ndarray, road: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ MASK_ENDINGS = (".jpg.png", ".png")
 PINHOLE, OPENCV, OPENCV_FISHEYE, FULL_OPENCV, EQUIRECTANGULAR = 1, 4, 5, 6, 17
 CAMERA_ID = 1
 """Images and points count from 1 too."""
+_POINT = np.dtype([("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8"), ("length", "<u8")])
 YAWS_DEG = {-35: (0, 90, 180, -90), 0: (0, 90, 180, -90), 35: (45, 135, -135, -45)}
 """To the right, for each pitch upward. These are the views of COLMAP's own rig, each 90° wide and high."""
 VIEWS = [(pitch, yaw) for pitch, yaws in YAWS_DEG.items() for yaw in yaws]
@@ -50,9 +51,13 @@ def _write_project(scene: Scene, views: Views, folder: Path, show: Show) -> Writ
 
 def _write_model(dataset: Dataset, model: Path) -> None:
     model.mkdir(parents=True)
-    files = {"cameras": [_camera(dataset.camera)], "images": list(_images(dataset)), "points3D": list(_points(dataset))}
-    for name, records in files.items():
-        (model / f"{name}.bin").write_bytes(b"".join([struct.pack("<Q", len(records)), *records]))
+    files = {
+        "cameras": (1, [_camera(dataset.camera)]),
+        "images": (len(dataset.frames), _images(dataset)),
+        "points3D": (len(dataset.points), [_points(dataset)]),
+    }
+    for name, (count, records) in files.items():
+        (model / f"{name}.bin").write_bytes(b"".join([struct.pack("<Q", count), *records]))
 
 
 def _camera(camera: Camera) -> bytes:
@@ -81,15 +86,20 @@ def _images(dataset: Dataset) -> Iterator[bytes]:
         yield pose + name.encode() + b"\0" + struct.pack("<Q", len(own)) + own.tobytes()
 
 
-def _points(dataset: Dataset) -> Iterator[bytes]:
+def _points(dataset: Dataset) -> bytes:
+    """Each point is followed by its track."""
     seen = dataset.observations
     keypoint = np.arange(len(seen)) - np.searchsorted(seen.frame, seen.frame)
     tracks = np.column_stack([seen.frame + 1, keypoint]).astype("<u4")[np.argsort(seen.track, kind="stable")]
     lengths = np.bincount(seen.track)
-    errors, ends = np.bincount(seen.track, dataset.errors()) / lengths, np.cumsum(lengths)
-    for row, (point, colour) in enumerate(zip(dataset.points.tolist(), dataset.colours.tolist(), strict=True)):
-        track = tracks[ends[row] - lengths[row] : ends[row]]
-        yield struct.pack("<Q3d3BdQ", row + 1, *point, *colour, errors[row], len(track)) + track.tobytes()
+    points = np.empty(len(lengths), _POINT)
+    points["id"], points["xyz"], points["rgb"] = np.arange(len(points)) + 1, dataset.points, dataset.colours
+    points["error"], points["length"] = np.bincount(seen.track, dataset.errors()) / lengths, lengths
+    sizes = np.column_stack([np.full(len(points), points.itemsize), 8 * lengths])
+    is_point = np.repeat(np.tile([True, False], len(points)), sizes.ravel())
+    content = np.empty(len(is_point), np.uint8)
+    content[is_point], content[~is_point] = points.view(np.uint8), np.ascontiguousarray(tracks).view(np.uint8).ravel()
+    return content.tobytes()
 
 
 def _views(panoramas: Dataset, camera: Camera) -> Dataset:

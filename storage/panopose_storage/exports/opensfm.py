@@ -79,6 +79,7 @@ def _tracks(dataset: Dataset, first_track: int, tracked_camera: Camera) -> Itera
     scale = 1 / max(tracked_camera.width, tracked_camera.height)
     features = np.arange(len(seen)) - np.searchsorted(seen.frame, seen.frame)
     normalised = (dataset.pixels() - size / 2) / size.max()
-    for frame, track, feature, (x, y) in zip(seen.frame, seen.track, features, normalised, strict=True):
-        colour = "\t".join(map(str, dataset.colours[track].tolist()))
-        yield f"{names[frame]}\t{first_track + track}\t{feature}\t{x:.7f}\t{y:.7f}\t{scale:.7f}\t{colour}\t-1\t-1\n"
+    endings = [f"{scale:.7f}\t{red}\t{green}\t{blue}\t-1\t-1\n" for red, green, blue in dataset.colours.tolist()]
+    columns = (one.tolist() for one in (seen.frame, seen.track, features, *normalised.T))
+    for frame, track, feature, x, y in zip(*columns, strict=True):
+        yield f"{names[frame]}\t{first_track + track}\t{feature}\t{x:.7f}\t{y:.7f}\t{endings[track]}"
