@@ -43,6 +43,8 @@ class InMemory:
     def mask(self, index, camera):
         return self.views[index].mask
 
+    each = staticmethod(map)
+
     def true_range(self, index, width):
         return self.views[index].true_range
 

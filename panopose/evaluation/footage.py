@@ -1,10 +1,10 @@
 """What an evaluation is given, and how much of it is used."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -35,6 +35,7 @@ class Frames(Protocol):
 
     @property
     def camera(self) -> Camera: ...
+    def each(self, read: Callable[[int], T], indices: Iterable[int]) -> Iterator[T]: ...
     def names(self) -> list[str]: ...
     def image(self, index: int, camera: Camera) -> np.ndarray: ...
     def mask(self, index: int, camera: Camera) -> np.ndarray | None: ...
@@ -105,12 +106,18 @@ class Stretch:
     def has_range(self, index: int) -> bool:
         return self.sequence.true_range(index, self.camera.width) is not None
 
+    def with_range(self, frames: Sequence[int]) -> list[int]:
+        return list(compress(frames, self.sequence.each(self.has_range, frames)))
+
     def views(self, frames: Sequence[int] | None = None, camera: Camera | None = None) -> Iterator[View]:
         camera, names = camera or self.camera, self.sequence.names()
-        for index in self.frames if frames is None else frames:
+
+        def view(index: int) -> View:
             picture = self.picture(index, camera)
             mask = np.ones(picture.image.shape[:2], bool) if picture.mask is None else picture.mask
-            yield View(index, names[index], picture.image, mask, self.sequence.true_range(index, camera.width))
+            return View(index, names[index], picture.image, mask, self.sequence.true_range(index, camera.width))
+
+        return self.sequence.each(view, self.frames if frames is None else frames)
 
     def picture(self, index: int, camera: Camera | None = None) -> Picture:
         """Without truth, and by default at the store's width."""
@@ -118,7 +125,7 @@ class Stretch:
         return Picture(self.sequence.image(index, camera), self.sequence.mask(index, camera))
 
     def pictures(self) -> Iterator[Picture]:
-        return map(self.picture, self.frames)
+        return self.sequence.each(self.picture, self.frames)
 
     def reach(self, firsts: range) -> range:
         """The frames of the pairs, consecutive and wide, that start at `firsts`."""

@@ -117,7 +117,7 @@ class _Panoramas:
 
     def measure(self, firsts: range) -> dict[str, Measured]:
         stretch, tracks, every = self.stretch, self.tracks, -(-len(firsts) // REFERENCE_FRAMES)
-        scored = list(filter(stretch.has_range, firsts) if self.has_range else firsts[::every])
+        scored = stretch.with_range(firsts) if self.has_range else list(firsts[::every])
         shown = [index for index in stretch.pictured if min(index, stretch.firsts[-1]) in firsts]
         found = dict[int, RangeMap]()
         if tracks and (not self.has_range or STEREO in self.systems or FITTED in self.systems):
@@ -248,7 +248,7 @@ def constant_motion(footage: HeldOutSet, stretch: Stretch) -> Measured:
         step = pose_from(Rotation.from_matrix(true[:, :3, :3]).mean().as_matrix(), true[:, :3, 3].mean(axis=0))
         found.steps = np.tile(step, (stretch.length - 1, 1, 1))
     if not footage.has_metres:
-        for view in stretch.views(list(filter(stretch.has_range, stretch.firsts))):
+        for view in stretch.views(stretch.with_range(stretch.firsts)):
             assert view.true_range is not None
             found.ranges += range_errors("depth", view.true_range * view.mask, sphere)
     return found

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -21,7 +22,7 @@ from natsort import natsort_keygen, ns
 from upath import UPath
 
 from panopose.errors import PanoPoseError
-from panopose.prefetch import in_threads
+from panopose.prefetch import in_threads, mapped_ahead
 
 S3 = ("s3", "s3a")
 Location = Path | UPath
@@ -31,6 +32,7 @@ WHOLE = "whole"
 
 REQUESTS_AT_ONCE = 16
 
+_BYTES_AT_ONCE = 256 * 2**20
 _DESCRIPTIONS = ("zarr.json", "config.json")
 _DELETES_PER_REQUEST = 1000
 _HEADER_BYTES = 16 * 2**10
@@ -39,6 +41,7 @@ _CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified")
 _CREDENTIALS = re.compile(r"://([^/]*@|[^/]*:[^/]*[^/\d].*@|.*\?)")
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass
@@ -139,9 +142,16 @@ def peeking(path: UPath) -> Iterator[IO[bytes]]:
         yield file
 
 
-def of_each(read: Callable[[UPath], T], paths: Iterable[UPath]) -> list[T]:
+def of_each(read: Callable[[T], R], paths: Iterable[T]) -> list[R]:
     """For many small reads, whose time goes into waiting for a disk or a server."""
     return in_threads(read, paths, REQUESTS_AT_ONCE)
+
+
+def all_of(read: Callable[[T], R], items: Iterable[T], where: Location, bytes_each: int = 1) -> Iterator[R]:
+    """As `map`. If `where` is on a server, the next items are asked for meanwhile, as many as memory allows."""
+    if isinstance(where, Path):
+        return map(read, items)
+    return mapped_ahead(read, items, min(max(_BYTES_AT_ONCE // bytes_each, 2), REQUESTS_AT_ONCE))
 
 
 def describe(path: UPath) -> Entry:
@@ -191,11 +201,6 @@ def replacing(path: Location) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def read_file(path: Location) -> bytes:
-    """In one request. On S3, `read_bytes` first asks for the size."""
-    return path.read_bytes() if isinstance(path, Path) else path.fs.cat_file(path.path)
 
 
 def write_file(path: Location, content: bytes | str) -> None:
@@ -299,10 +304,14 @@ def stamps(folder: Location, names: Collection[str]) -> dict[str, str]:
                 found[name] = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     else:
         prefix = f"{folder.path.rstrip('/')}/"
-        for below in {name.rpartition("/")[0] for name in names}:
+
+        def listed(below: str) -> list[dict[str, Any]]:
             with suppress(FileNotFoundError):
-                infos = folder.fs.ls(prefix + below, detail=True)
-                found |= {info["name"].removeprefix(prefix): info["ETag"] for info in infos if info["type"] == "file"}
+                return folder.fs.ls(prefix + below, detail=True)
+            return []
+
+        for infos in all_of(listed, {name.rpartition("/")[0] for name in names}, folder):
+            found |= {info["name"].removeprefix(prefix): info["ETag"] for info in infos if info["type"] == "file"}
     return {name: found[name] for name in names if name in found}
 
 
@@ -318,10 +327,14 @@ def remove(path: Location) -> None:
 
 def remove_below(folder: Location, paths: Iterable[Location]) -> None:
     """Subfolders that this empties go too, or a trainer would take them for a model or for masks."""
+    if not isinstance(folder, Path):  # only within a subfolder does the order not matter
+        for _, alike in groupby(paths, lambda path: str(path if path.parent == folder else path.parent)):
+            in_threads(remove, alike, REQUESTS_AT_ONCE)
+        return
     for path in paths:
         remove(path)
         with suppress(OSError):
-            while isinstance(path, Path) and (path := path.parent) != folder:
+            while (path := path.parent) != folder:
                 path.rmdir()
 
 

@@ -23,6 +23,7 @@ from panopose.errors import StorageError
 PATIENCE = "PANOPOSE_S3_PATIENCE_S"
 _DEFAULT_PATIENCE_S = 60
 _LONGEST_PAUSE_S = 2.0
+_CONNECTIONS = 64
 _NO_CONNECTION = (*S3_RETRYABLE_ERRORS, boto.ConnectionError, TransportError, ConnectionError)
 _BUSY = (408, 429, 500, 502, 503, 504)
 _TRY_AGAIN = ("RequestTimeout", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch")
@@ -45,6 +46,10 @@ class PatientS3Path(S3Path):
         """One of the hooks that `UPath` documents for subclasses."""
         return PatientS3(**storage_options)
 
+    def read_bytes(self) -> bytes:
+        """In one request. An open file would first ask for the size."""
+        return self.fs.cat_file(self.path, max_concurrency=1)
+
 
 class PatientS3(S3FileSystem):
     fences: ClassVar[dict[str, Callable[[], None]]] = {}
@@ -52,7 +57,8 @@ class PatientS3(S3FileSystem):
     _gave_up: ClassVar[float] = -math.inf
 
     def __init__(self, *args: Any, config_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
-        config = {"retries": {"total_max_attempts": 1}} | (config_kwargs or {})  # or botocore's would multiply ours
+        retries = {"total_max_attempts": 1}  # or botocore's would multiply ours
+        config = {"retries": retries, "max_pool_connections": _CONNECTIONS} | (config_kwargs or {})
         super().__init__(*args, config_kwargs=config, **options | {"use_listings_cache": False})
 
     @staticmethod

@@ -3,10 +3,11 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from panopose_storage.exports.dense import Dense
 from panopose_storage.exports.dense.kept import KEPT
 from panopose_storage.exports.scene import Show
 from panopose_storage.exports.together import Writing, together
-from panopose_storage.files import Location, matching
+from panopose_storage.files import Location, all_of, matching
 from panopose_storage.runs.folder import check_spared
 from panopose_storage.runs.ledger import ListedFolder
 from panopose_storage.trajectory import tum_values, write_tum
@@ -152,12 +153,17 @@ def _network(plan: TrackPlan, segment: Segment) -> Network | None:
 
 def _out_of_date(out: Location, stamp: str) -> list[str]:
     """The folders with files of other poses. One that was being replaced may have some."""
-    folders = {name: ListedFolder(out / name) for name in (TRAJECTORIES, PARTS, *EXPORTS)}
-    return [
-        name
-        for name, folder in folders.items()
-        if (_Recipe.parse(folder.recipe).poses != stamp or (stamp and not folder.is_settled)) and folder.has_files()
-    ]
+
+    def is_out_of_date(name: str) -> bool:
+        folder = ListedFolder(out / name)
+        has_others = _Recipe.parse(folder.recipe).poses != stamp or bool(stamp and not folder.is_settled)
+        return has_others and folder.has_files()
+
+    return _those(is_out_of_date, [TRAJECTORIES, PARTS, *EXPORTS], out)
+
+
+def _those(holds: Callable[[str], bool], names: list[str], out: Location) -> list[str]:
+    return list(compress(names, all_of(holds, names, out)))
 
 
 def _verdict(plan: TrackPlan, tracked: Tracked, stamp: str, notes: list[str]) -> str:
@@ -183,8 +189,9 @@ def _known_share(out: Location, tracked: Tracked) -> float | None:
 
 
 def _dense_recipes(out: Location) -> dict[str, _Recipe]:
-    folders = {name: ListedFolder(out / name) for name, export in EXPORTS.items() if export.is_dense}
-    return {name: _Recipe.parse(folder.recipe) for name, folder in folders.items() if folder.has_files()}
+    dense = [name for name, export in EXPORTS.items() if export.is_dense]
+    names = _those(lambda name: ListedFolder(out / name).has_files(), dense, out)
+    return dict(all_of(lambda name: (name, _Recipe.parse(ListedFolder(out / name).recipe)), names, out))
 
 
 def _tell_of_other_widths(plan: TrackPlan, width: int) -> None:

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import io
 import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from panopose.errors import PanoPoseError
-from panopose_storage.files import Location, copy_file, fetched, move, remove_below, staging, stamps, write_file
+from panopose_storage.files import Location, all_of, copy_file, move, of_each, remove_below, staging, stamps, write_file
 
 LEDGER = ".written.json"
 _INDEXES = (".bin", ".json", ".csv")
@@ -47,9 +48,9 @@ class _Ledger:
     def digests(self, names: Collection[str], trust_stamps: bool = False) -> dict[str, str]:
         """Of those that are there. A stamp can miss a change, so it is never trusted before a file is replaced."""
         present = stamps(self.folder, names)
-        for name, stamp in present.items():
-            if not trust_stamps or self.seen.get(name, [None])[0] != stamp:
-                self.seen[name] = [stamp, _digest(self.folder / name)]
+        unread = [name for name in present if not trust_stamps or self.seen.get(name, [None])[0] != present[name]]
+        for name, digest in zip(unread, of_each(_digest, (self.folder / name for name in unread)), strict=True):
+            self.seen[name] = [present[name], digest]
         return {name: self.seen[name][1] for name in present}
 
     def changed(self, found: dict[str, str], new: dict[str, str]) -> list[str]:
@@ -60,9 +61,8 @@ class _Ledger:
         """Move in those of the `new` files that differ from what was `found`. It may be interrupted anywhere."""
         self.written |= {name: [digest, found.get(name, digest)] for name, digest in new.items()}
         self.save()
-        for name, digest in new.items():
-            if found.get(name) != digest:
-                move(partial / name, self.folder / name)
+        differing = [name for name, digest in new.items() if found.get(name) != digest]
+        list(all_of(lambda name: move(partial / name, self.folder / name), differing, self.folder))
         self.written |= {name: [digest] for name, digest in new.items()}
         self.seen |= {name: [stamp, new[name]] for name, stamp in stamps(self.folder, new).items()}
         self.save()
@@ -103,13 +103,14 @@ def written_results(out: Location) -> set[str]:
 
 
 def _digests_below(folder: Path) -> dict[str, str]:
-    return {path.relative_to(folder).as_posix(): _digest(path) for path in sorted(folder.rglob("*")) if path.is_file()}
+    files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+    return dict(zip((path.relative_to(folder).as_posix() for path in files), of_each(_digest, files), strict=True))
 
 
 def _digest(path: Location) -> str:
     if isinstance(path, Path) and not path.is_file():
         return "no file"
-    with fetched(path) as copy, copy.open("rb") as file:
+    with path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes()) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 

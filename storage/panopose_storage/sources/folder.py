@@ -16,7 +16,7 @@ from panopose.errors import PanoPoseError
 from panopose.frames.picture import both
 from panopose.geometry.camera import Calibration, Camera
 from panopose.intrinsics import Intrinsics
-from panopose_storage.files import Entry, digest, natural_key, of_each, shown, to_path
+from panopose_storage.files import Entry, all_of, digest, natural_key, of_each, shown, to_path
 from panopose_storage.sources.images import (
     IMAGE_KINDS,
     check_range_file,
@@ -41,7 +41,7 @@ from panopose_storage.sources.masks import (
     masks_outside,
     relative,
 )
-from panopose_storage.sources.record import DepthFiles, Frame, Listing
+from panopose_storage.sources.record import DepthFiles, Frame, Listing, image_bytes
 from panopose_storage.trajectory import read_tum, read_tum_rows
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)*)", re.ASCII)
@@ -96,7 +96,8 @@ class ImageFolder:
 
     def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         camera = self.camera.resized(width)
-        return self.masks.over((self._frame(index, camera) for index in range(self.length)[start:stop]), camera)
+        indices, size = range(self.length)[start:stop], image_bytes(self.camera)
+        return self.masks.over(all_of(partial(self._frame, camera=camera), indices, self.root, size), camera)
 
     def _frame(self, index: int, camera: Camera) -> Frame:
         path = self.root / self.images[index]

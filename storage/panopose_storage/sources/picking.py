@@ -5,6 +5,8 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +15,9 @@ from panopose.errors import PanoPoseError
 from panopose.frames.picture import Picture
 from panopose.geometry.camera import Camera
 from panopose.tracking.result import FrameRecord, Tracked
-from panopose_storage.sources.record import Frame, Sequence, Wrapper
+from panopose_storage.files import all_of
+from panopose_storage.sources.folder import ImageFolder
+from panopose_storage.sources.record import Frame, Sequence, Wrapper, image_bytes
 from panopose_storage.sources.video import Video
 
 if TYPE_CHECKING:
@@ -109,7 +113,8 @@ def frames_at(sequence: Sequence, width: int, indices: list[int], shared: _Share
         return sequence.through(lambda width: frames_at(sequence.inner, width, indices, shared), width)
     if isinstance(sequence, Video):
         return shared.frames_at(sequence, width, indices) if shared else sequence.frames_at(width, indices)
-    return (frame for index in indices for frame in sequence.frames(width, index, index + 1))
+    where, size = sequence.root if isinstance(sequence, ImageFolder) else Path(), image_bytes(sequence.camera)
+    return chain.from_iterable(all_of(lambda k: [*sequence.frames(width, k, k + 1)], indices, where, size))
 
 
 def glimpses(sequence: Sequence, width: int, count: int) -> Iterator[Frame]:

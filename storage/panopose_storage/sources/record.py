@@ -154,6 +154,10 @@ class Found:
         self.notes.extend(note for note in more.notes if note not in self.notes)
 
 
+def image_bytes(camera: Camera) -> int:
+    return 3 * camera.width * camera.height
+
+
 def resize_image(image: np.ndarray, camera: Camera) -> np.ndarray:
     if image.shape[:2] == (camera.height, camera.width):
         return image

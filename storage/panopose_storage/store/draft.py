@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import Any
+from operator import call
+from typing import Any, TypeVar
 
 import numpy as np
 import zarr
@@ -27,9 +28,9 @@ from panopose.settings import DataSettings
 from panopose.tracking.result import Tracked
 from panopose.tracking.tours import verified_pairs
 from panopose_storage.calibrating import Calibrated
-from panopose_storage.files import digest, matching, shown
+from panopose_storage.files import all_of, digest, matching, shown
 from panopose_storage.sources.folder import ImageFolder
-from panopose_storage.sources.record import DepthFiles, Frame, Sequence, unwrapped
+from panopose_storage.sources.record import DepthFiles, Frame, Sequence, image_bytes, unwrapped
 from panopose_storage.sources.video import Video
 from panopose_storage.store.manifest import (
     VERSION,
@@ -52,6 +53,8 @@ _PEOPLE_SHARD_FRAMES = 16
 _CUT = Motion(rotation_deg=0, parallax_deg=0, change_deg=np.inf, is_cut=True)
 _WIDE_STEP = Motion(rotation_deg=0, parallax_deg=30, change_deg=30, is_cut=False)
 """For a step too wide to measure: more parallax than a window asks for, so that its frames stay neighbours."""
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -112,12 +115,15 @@ class Draft:
         """Start afresh, whatever an interrupted attempt left."""
         group = zarr.open_group(**address(self.store / self.group), mode="w")
         size = (self.camera.height, self.camera.width)
-        for name, shape, dtype, fill in [
+        arrays = [
             ("frames", (*size, 3), np.uint8, 0),
             ("masks", size, np.bool_, True),
             ("truth/range", size, np.float32, 0),
             *([("truth/depth", self._depth.size[::-1], np.float32, 0)] if self._depth else []),
-        ]:
+        ]
+
+        def create(array: tuple[str, tuple[int, ...], Any, Any]) -> None:
+            name, shape, dtype, fill = array
             group.create_array(
                 name,
                 shape=(0 if self.source.is_video else self.source.length, *shape),
@@ -127,6 +133,8 @@ class Draft:
                 fill_value=fill,
                 compressors=CODEC,
             )
+
+        list(all_of(create, arrays, self.store))
 
     def write_frames(self, start: int, stop: int | None, on_decoded: Callable[[int], None]) -> Written:
         frames = _counted(self.source.frames(self.camera.width, start, stop), on_decoded)
@@ -144,7 +152,7 @@ class Draft:
             return own
         frames = self._array("frames")
         samples = np.unique(np.linspace(0, frames.shape[0] - 1, SAMPLES).round())
-        mask = find_ego_mask((self._frame(frames, int(index)) for index in samples), self.camera)
+        mask = find_ego_mask(self._each(lambda index: self._frame(frames, int(index)), samples), self.camera)
         if mask.all():
             return own
         self._write_whole("rig_mask", mask)
@@ -160,10 +168,8 @@ class Draft:
         meter, frames, masks = MotionMeter(self.camera), self._array("frames"), self._array("masks")
         ego = self._array("rig_mask")[:] if mask in ("automatic", "both") else None
         indices = range(frames.shape[0])[max(start - 1, 0) : stop]
-        views = (
-            meter.view(self._frame(frames, index), both(masks[index] if mask in ("user", "both") else None, ego))
-            for index in indices
-        )
+        read = self._each(lambda k: (self._frame(frames, k), masks[k] if mask in ("user", "both") else None), indices)
+        views = (meter.view(image, both(own, ego)) for image, own in read)
         motions = (meter.between(first, second) for first, second in pairwise(views))
         return [_WIDE_STEP if motion.is_cut and self.source.is_unbroken else motion for motion in motions]
 
@@ -175,11 +181,13 @@ class Draft:
         parallax = np.zeros(len(names), np.float32)
         parallax[1 : len(motions) + 1] = [motion.parallax_deg for motion in motions]
         poses = self._true_poses()
-        self._write_whole("names", np.array(names, dtype=np.dtypes.StringDType()))
-        self._write_whole("times", np.array(times, dtype=np.float64))
-        self._write_whole("parallax_deg", parallax)
-        if poses is not None:
-            self._write_whole("truth/T_world_camera", poses)
+        arrays = {
+            "names": np.array(names, dtype=np.dtypes.StringDType()),
+            "times": np.array(times, dtype=np.float64),
+            "parallax_deg": parallax,
+            **({} if poses is None else {"truth/T_world_camera": poses}),
+        }
+        list(all_of(lambda name: self._write_whole(name, arrays[name]), arrays, self.store))
         pixels = digest([value for part in written for value in part.pixel_sums])
         others = [value for part in written for value in part.other_sums]
         inherited = self.source.summary.pose_convention if isinstance(self.source, StoredSequence) else None
@@ -291,9 +299,12 @@ class Draft:
             written.other_sums += [_checksum(masks[-1]), _checksum(ranges[-1])]
             written.has_masks |= frame.mask is not None
         if chunks:
-            write_shard(self._frames_folder, self._grown("frames", start + len(chunks)), start, chunks)
-            self._write_rows("masks", start, masks)
-            self._write_rows("truth/range", start, ranges)
+            writes = [
+                lambda: write_shard(self._frames_folder, self._grown("frames", start + len(chunks)), start, chunks),
+                lambda: self._write_rows("masks", start, masks),
+                lambda: self._write_rows("truth/range", start, ranges),
+            ]
+            list(all_of(call, writes, self.store))
         depths = [self._true_depth(index, written) for index in range(start, start + len(chunks))]
         if chunks and self._depth:
             written.depth_sums |= {index: _checksum(z) for index, z in enumerate(depths, start) if z is not None}
@@ -310,6 +321,9 @@ class Draft:
         if length > (array := self._array(name)).shape[0]:
             array.resize((length, *array.shape[1:]))
         return array
+
+    def _each(self, read: Callable[[Any], T], indices: Iterable[Any]) -> Iterator[T]:
+        return all_of(read, indices, self.store, image_bytes(self.camera))
 
     def _frame(self, frames: zarr.Array, index: int) -> np.ndarray:
         return read_frame(self._frames_folder, frames, index)

@@ -5,12 +5,12 @@ with the `zarrs` 0.2 codec pipeline. At 512×256 it was 0.25, 1.8 and 0.8 ms.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import zarr
@@ -23,14 +23,17 @@ from panopose.errors import PanoPoseError
 from panopose.frames.picture import both
 from panopose.geometry.camera import Calibration, Camera
 from panopose.tracking.result import Tracked
-from panopose_storage.files import digest, replacing, shown
-from panopose_storage.sources.record import Frame, resize_image, resize_mask, resize_range, resize_sparse
+from panopose_storage.files import all_of, digest, replacing, shown
+from panopose_storage.sources.record import Frame, image_bytes, resize_image, resize_mask, resize_range, resize_sparse
 from panopose_storage.store.manifest import People, Summary, address
 from panopose_storage.tracked import load_tracked
 
 CODEC = BloscCodec(cname="lz4", clevel=5, shuffle="noshuffle")
 SITE = "site.npz"
+_RANGE = "truth/range"
 _BLOSC_SIZE = slice(12, 16)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,15 @@ class StoredSequence:
     def frames(self, width: int, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """Each with the mask in effect: the user's and the automatic one."""
         camera, times, names = self.camera.resized(width), self.times(), self.names()
-        for index in range(self.length)[start:stop]:
-            yield Frame(index, float(times[index]), names[index], self.image(index, camera), self.mask(index, camera))
+
+        def frame(index: int) -> Frame:
+            return Frame(index, float(times[index]), names[index], self.image(index, camera), self.mask(index, camera))
+
+        return self.each(frame, range(self.length)[start:stop])
+
+    def each(self, read: Callable[[int], T], indices: Iterable[int]) -> Iterator[T]:
+        """As `map`, for what reads a frame. From a server, the next ones are read meanwhile."""
+        return all_of(read, indices, self.store, image_bytes(self.camera))
 
     def image(self, index: int, camera: Camera) -> np.ndarray:
         return resize_image(self.stored_image(index), camera)
@@ -133,7 +143,10 @@ class StoredSequence:
         return self._read("truth/T_world_camera", ...) if self.summary.has_poses else None
 
     def true_range(self, index: int, width: int) -> np.ndarray | None:
-        ranges = self._read("truth/range", index)
+        with _intact(self.store / self.summary.group / _RANGE):
+            if shard_key(_array(self, _RANGE), index) not in _shards_of_range(self):
+                return None
+        ranges = self._read(_RANGE, index)
         resize = resize_sparse if self.has_sparse_range else resize_range
         return resize(ranges, self.camera.resized(width)) if ranges.any() else None
 
@@ -153,6 +166,13 @@ class StoredSequence:
 @lru_cache(maxsize=256)
 def _array(sequence: StoredSequence, name: str) -> zarr.Array:
     return zarr.open_array(**address(sequence.store / sequence.summary.group / name), mode="r")
+
+
+@lru_cache(maxsize=256)
+def _shards_of_range(sequence: StoredSequence) -> set[str]:
+    """Most footage has none. One listing saves asking for each frame's."""
+    folder = sequence.store / sequence.summary.group / _RANGE
+    return {name.removeprefix(f"{folder.path}/") for name in folder.fs.find(folder.path)}
 
 
 @lru_cache(maxsize=16)

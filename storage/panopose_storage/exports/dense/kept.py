@@ -11,7 +11,7 @@ import numpy as np
 from panopose.errors import PanoPoseError
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.result import Segment
-from panopose_storage.files import Location, read_file, stamps, write_file
+from panopose_storage.files import Location, stamps, write_file
 
 KEPT = ".dense"
 _CODES, _PER_OCTAVE = 2**16, 2048
@@ -32,7 +32,7 @@ class KeptFrames:
         write_file(self.folder / _name(place), cv2.imencode(".png", planes)[1].tobytes())
 
     def read(self, place: int) -> np.ndarray:
-        content = read_file(file := self.folder / _name(place))
+        content = (file := self.folder / _name(place)).read_bytes()
         planes = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE) if content else None
         if planes is None:
             raise PanoPoseError(f"{file}: it is damaged. Remove it, and run the command again.")

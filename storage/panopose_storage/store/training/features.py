@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from panopose.errors import PanoPoseError
-from panopose_storage.files import Location, shown, stamps, write_file
+from panopose_storage.files import Location, all_of, shown, stamps, write_file
 from panopose_storage.store import StoredSequence
 from panopose_storage.store.training.thinning import Excerpt
 
@@ -43,7 +43,7 @@ class Features:
 
     def read(self, sequence: StoredSequence, indices: Iterable[int]) -> np.ndarray:
         """float16 (n, c, rows, columns)."""
-        return np.stack([_read(self.folder / _name(sequence, index)) for index in indices])
+        return np.stack([*all_of(_read, (self.folder / _name(sequence, index) for index in indices), self.folder)])
 
 
 def _name(sequence: StoredSequence, index: int) -> str:
@@ -52,6 +52,6 @@ def _name(sequence: StoredSequence, index: int) -> str:
 
 def _read(file: Location) -> np.ndarray:
     try:
-        return np.load(file if isinstance(file, Path) else io.BytesIO(file.fs.cat_file(file.path)))
+        return np.load(file if isinstance(file, Path) else io.BytesIO(file.read_bytes()))
     except (FileNotFoundError, EOFError, ValueError):
         raise PanoPoseError(f"{shown(file)}: it is damaged or gone. Remove it, and run the command again.") from None

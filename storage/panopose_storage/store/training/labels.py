@@ -12,7 +12,7 @@ import numpy as np
 from upath import UPath
 
 from panopose.training.windows import WindowSpec
-from panopose_storage.files import Location, digest, matching, write_file
+from panopose_storage.files import Location, all_of, digest, matching, write_file
 from panopose_storage.store import Store, StoredSequence
 from panopose_storage.store.training.thinning import EXCERPT_FRAMES, Excerpt, excerpts
 
@@ -85,7 +85,8 @@ def _read_rows(file: Location, rows: list[int]) -> np.ndarray:
         return np.load(file, mmap_mode="r")[rows]
     offset, shape, dtype = _header(file)
     size = dtype.itemsize * math.prod(shape[1:])
-    content = (file.fs.cat_file(file.path, start=offset + row * size, end=offset + (row + 1) * size) for row in rows)
+    starts = (offset + row * size for row in rows)
+    content = all_of(lambda start: file.fs.cat_file(file.path, start=start, end=start + size), starts, file)
     return np.frombuffer(b"".join(content), dtype).reshape(-1, *shape[1:])
 
 
