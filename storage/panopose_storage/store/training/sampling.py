@@ -9,12 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, cycle, islice
+from operator import call
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from panopose.errors import PanoPoseError
 from panopose.geometry.camera import Camera
 from panopose.geometry.reframing import reframed, reframed_mask
+from panopose.prefetch import in_threads
 from panopose.tracking.tours import partners_of
 from panopose.training.windows import Windows, WindowSpec
 from panopose_storage.files import shown
@@ -24,6 +28,7 @@ from panopose_storage.store.training.labels import Labels
 from panopose_storage.store.training.thinning import Excerpt, excerpts, summed_parallax
 
 CACHE_BYTES = 128 * 2**20
+_READS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Sampler:
             raise PanoPoseError(f"{shown(store.path)}: it has no {split} frames. Add more footage.")
         singles = [Excerpt(one, range(one.length)) for one in store.singles if spec.singles and split == "train"]
         self.camera = spec.camera or drawn[0].sequence.camera.resized(spec.width)
-        self.spec = spec
+        self.store, self.spec = store, spec
         self._key = f"{seed} {stage}"
         tours = (one for one in drawn if one.sequence.is_tour)
         self._partners = {one.sequence: partners_of(one.sequence.summary.pairs, one.indices) for one in tours}
@@ -102,30 +107,47 @@ class Batches:
     def draws(self, step: int) -> list[Draw]:
         return [self.sampler.draw(step * self.batch_size + place) for place in self.places]
 
+    @property
+    def is_remote(self) -> bool:
+        places = self.sampler.store.path, *(kept.folder for kept in (self.labels, self.features) if kept)
+        return not all(isinstance(place, Path) for place in places)
+
     def read(self, step: int) -> Windows:
-        draws = self.draws(step)
+        """From a server, the step's frames, labels and features are asked for together."""
+        draws, camera = self.draws(step), self.sampler.camera
         images, masks = np.empty((*self.shape, 3), np.uint8), unmasked(self.shape)
-        camera = self.sampler.camera
         strangers = (self.sampler.strangers(step * self.batch_size + place) for place in self.places)
-        windows = [[draw, *others] for draw, others in zip(draws, strangers, strict=True)]
-        for row, parts in enumerate(windows):
-            for column, (sequence, index) in enumerate((one.sequence, k) for one in parts for k in one.indices):
-                if sequence.camera == camera:  # unpacking it costs little more than a copy from the cache
-                    sequence.stored_image(index, images[row, column])
-                    mask = sequence.training_mask(index, camera)
-                else:
-                    images[row, column], mask = _cached_reader(camera)(sequence, index)
-                if mask is not None:
-                    masks = masks if masks.flags.writeable else masks.copy()
-                    masks[row, column] = mask
-        labels, features = (_rows(kept, windows) if kept and draws else None for kept in (self.labels, self.features))
+        parts = [one for draw, others in zip(draws, strangers, strict=True) for one in (draw, *others)]
+        frames = [(one.sequence, index) for one in parts for index in one.indices]
+        cells = list(np.ndindex(self.shape[:2]))
+        reads = [partial(_read_into, images[cell], *frame, camera) for cell, frame in zip(cells, frames, strict=True)]
+        for kept in filter(None, (self.labels, self.features)):
+            reads += [partial(kept.read, one.sequence, one.indices) for one in parts]
+        found = iter(in_threads(call, reads, _READS_AT_ONCE)) if self.is_remote else map(call, reads)
+        for cell in cells:
+            if (mask := next(found)) is not None:
+                masks = masks if masks.flags.writeable else masks.copy()
+                masks[cell] = mask
+        labels, features = (
+            _by_window([*islice(found, len(parts))], len(draws)) if kept and draws else None
+            for kept in (self.labels, self.features)
+        )
         seeds = np.array([draw.seed for draw in draws], np.int64)
         return Windows(images, masks, seeds, labels, self.sampler.spec.camera, features)
 
 
-def _rows(kept: Labels | Features, windows: list[list[Draw]]) -> np.ndarray:
-    rows = np.concatenate([kept.read(one.sequence, one.indices) for parts in windows for one in parts])
-    return rows.reshape(len(windows), -1, *rows.shape[1:])
+def _read_into(image: np.ndarray, sequence: StoredSequence, index: int, camera: Camera) -> np.ndarray | None:
+    """Returns the frame's mask."""
+    if sequence.camera == camera:  # unpacking it costs little more than a copy from the cache
+        sequence.stored_image(index, image)
+        return sequence.training_mask(index, camera)
+    image[...], mask = _cached_reader(camera)(sequence, index)
+    return mask
+
+
+def _by_window(parts: list[Any], windows: int) -> np.ndarray:
+    rows = np.concatenate(parts)
+    return rows.reshape(windows, -1, *rows.shape[1:])
 
 
 def unmasked(shape: tuple[int, ...]) -> np.ndarray:

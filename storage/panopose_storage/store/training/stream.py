@@ -2,7 +2,8 @@
 
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -42,11 +43,31 @@ def stream_windows(
     labels: Labels | None = None,
     features: Features | None = None,
     on_ray: bool = True,
+    with_copies: bool = True,
 ) -> Iterator[Windows]:
-    """This rank's slice of the global batch for each of `steps`, read ahead by Ray Data."""
-    kept = labels if spec.labels else None, features if spec.features else None
-    batches = Batches(Sampler(store, split, spec, seed, stage), batch_size, rank, world_size, *kept)
-    return _read_ahead(batches, steps) if on_ray else (batches.read(step) for step in steps)
+    """This rank's slice of the global batch for each of `steps`, read ahead by Ray Data.
+
+    What comes from S3 is copied to this node's disk while the stream lasts, unless that would take more bytes.
+    """
+
+    def batches_from(located: Callable[[Any], Any] = lambda path: path) -> Batches:
+        sampler = Sampler(replace(store, path=located(store.path)), split, spec, seed, stage)
+        own_labels = replace(labels, folder=located(labels.folder)) if labels and spec.labels else None
+        own_features = replace(features, folder=located(features.folder)) if features and spec.features else None
+        return Batches(sampler, batch_size, rank, world_size, own_labels, own_features)
+
+    def copied() -> Iterator[Windows]:
+        from panopose_storage.remote.copies import copying  # s3fs is slow to import
+
+        with copying() as with_copy:
+            yield from _read_ahead(batches_from(with_copy), steps, is_copied=True)
+
+    batches = batches_from()
+    if not on_ray:
+        return (batches.read(step) for step in steps)
+    reads = len(steps) * batches.shape[0] * batches.shape[1]
+    is_reread = reads >= sum(span.stop - span.start for span in store.spans(split))
+    return copied() if with_copies and batches.is_remote and is_reread else _read_ahead(batches, steps)
 
 
 read_windows = partial(stream_windows, on_ray=False)
@@ -56,10 +77,16 @@ read_windows = partial(stream_windows, on_ray=False)
 class WindowDatasource(Datasource):
     """A row is one step, and a read task is a run of steps."""
 
-    def __init__(self, batches: Batches, steps: range) -> None:
+    def __init__(self, batches: Batches, steps: range, is_copied: bool) -> None:
         super().__init__()
         self._batches = ray.put(batches)  # sent once, however many tasks there are
         self._steps, self._step_bytes, self._task_steps = steps, _step_bytes(batches), _task_steps(batches)
+        self._is_copied = is_copied
+
+    @property
+    def supports_distributed_reads(self) -> bool:
+        """The copies are on the disk of the node that trains."""
+        return not self._is_copied
 
     def estimate_inmemory_data_size(self) -> int:
         return len(self._steps) * self._step_bytes
@@ -75,20 +102,22 @@ class WindowDatasource(Datasource):
         ]
 
 
-def _read_ahead(batches: Batches, steps: range) -> Iterator[Windows]:
+def _read_ahead(batches: Batches, steps: range, is_copied: bool = False) -> Iterator[Windows]:
     try:
         for piece in _pieces(steps, _MAX_TASKS * _task_steps(batches)):
-            for block in _dataset(batches, piece).iter_batches(batch_size=None, batch_format="pyarrow"):
+            for block in _dataset(batches, piece, is_copied).iter_batches(batch_size=None, batch_format="pyarrow"):
                 yield from (_unpacked(block, row, batches.shape) for row in range(len(block)))
     except RayTaskError as error:
         raise (error.cause if isinstance(error.cause, PanoPoseError) else error) from None
 
 
-def _dataset(batches: Batches, steps: range) -> ray.data.Dataset:
+def _dataset(batches: Batches, steps: range, is_copied: bool) -> ray.data.Dataset:
     cpus = ray.cluster_resources().get("CPU", 0)
     readers = min(max(int(cpus / batches.world_size), 1), _MAX_READERS)
+    if batches.is_remote and not is_copied:
+        readers *= 2  # one works while another waits for the server
     dataset = ray.data.read_datasource(
-        WindowDatasource(batches, steps),
+        WindowDatasource(batches, steps, is_copied),
         num_cpus=0,  # training workers may hold every CPU, and would then wait for ever
         concurrency=readers,
         override_num_blocks=math.ceil(len(steps) / _task_steps(batches)),
