@@ -44,11 +44,16 @@ def video(folder: Path, count: int) -> Path:
 
 
 def tour(folder: Path, count: int) -> Path:
-    scene, rng = hall(1), np.random.default_rng(0)
+    """Of two halls in turn, since photos that each match the next are taken for a sequence."""
+    rng, halls = np.random.default_rng(0), [hall(1), hall(2)]
     turns = pose_from(Rotation.from_rotvec(rng.uniform(0, 7, (count, 1)) * [0, 1, 0]).as_matrix(), np.zeros((count, 3)))
-    poses = rng.permutation(walk(scene, TOUR_STEP * count)[::TOUR_STEP] @ turns)
-    for index, image in enumerate(in_threads(lambda T: render_frame(scene, T, RENDERED)[0], poses, 2)):
+    stands = [walk(scene, TOUR_STEP * count)[::TOUR_STEP] @ turns for scene in halls]
+
+    def write_photo(index: int) -> None:
+        image, _ = render_frame(halls[index % 2], stands[index % 2][index // 2], RENDERED)
         write_jpeg(folder / f"{index:06d}.jpg", image)
+
+    in_threads(write_photo, range(count), 2)
     return folder
 
 
