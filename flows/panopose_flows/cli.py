@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -381,7 +379,6 @@ def main() -> None:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, terminate)
-    atexit.register(gc.freeze)  # or Python spends a second collecting torch's and Ray's objects as it exits
     try:
         with plain_failures("."):  # a command may run out of memory as it imports
             try:

@@ -10,6 +10,7 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError, check_version
 from panopose.evaluation.metrics import METRICS
+from panopose.prefetch import in_threads
 from panopose_flows.aggregate.files import FILE_NAMES
 from panopose_flows.aggregate.schema import (
     FINISHED,
@@ -26,7 +27,7 @@ from panopose_flows.aggregate.schema import (
 from panopose_flows.report.metrics_files import SCHEMA as METRICS_SCHEMA
 from panopose_flows.report.metrics_files import flattened, read_parquet
 from panopose_storage.files import describe, digest, shown, to_path
-from panopose_storage.runs.finished import FoundFolder, output_folders
+from panopose_storage.runs.finished import READERS, FoundFolder, output_folders
 from panopose_storage.runs.folder import FORMAT_VERSION, RECORD, OutputFolder, check_spared, output_path
 
 METRICS_FILE = "metrics.parquet"
@@ -73,14 +74,17 @@ def find_results(folders: list[str], out: str | None = None) -> Found:
 def _search(root: UPath, out: UPath | None) -> Found:
     if not describe(root).is_folder:
         raise PanoPoseError(f"{shown(root)}: this is a file. Name the folder of a run or a study.")
-    rows, left_out = [], []
-    for folder in output_folders(root, passing_over=out):
+
+    def read(folder: FoundFolder) -> Found:
         try:
-            rows += _folder_rows(folder)
+            return Found(_folder_rows(folder), [])
         except PanoPoseError as error:
             if folder.path == root:
                 raise
-            left_out.append(str(error))
+            return Found([], [str(error)])
+
+    each = in_threads(read, output_folders(root, passing_over=out), READERS)
+    rows, left_out = [row for one in each for row in one.rows], [line for one in each for line in one.left_out]
     if not rows:
         reason = next(line for line in left_out if not line.endswith(_FOREIGN))
         raise PanoPoseError(f"{shown(root)}: holds no finished run or study. {reason}")

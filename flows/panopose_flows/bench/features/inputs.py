@@ -70,7 +70,8 @@ def gpx(folder: Path, count: int) -> Path:
     track.segments.append(segment := GPXTrackSegment())
     for index, (east, down, north) in enumerate(drive_poses(count)[:, :3, 3]):
         time = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(seconds=index)
-        segment.points.append(GPXTrackPoint(*map(float, pymap3d.enu2geodetic(east, north, -down, 49, 8, 100)), time))
+        latitude, longitude, altitude = map(float, pymap3d.enu2geodetic(east, north, -down, 49, 8, 100))
+        segment.points.append(GPXTrackPoint(latitude, longitude, altitude, time))
     (file := folder / "drive.gpx").write_text(log.to_xml())
     return file
 
