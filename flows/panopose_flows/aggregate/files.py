@@ -1,4 +1,4 @@
-"""What `panopose report` and `panopose ablate` publish. `docs/reports.md` describes the files."""
+"""What `panopose report` and `panopose ablate` publish. `docs/formats.md` describes the files."""
 
 import textwrap
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`results.parquet`: a row for each trial or run, test set and system. `docs/reports.md` describes it.
+"""`results.parquet`: a row for each trial or run, test set and system. `docs/formats.md` describes it.
 
 Also which rows are one trial, which trials are seeds of each other, and names that tell the others apart.
 """

@@ -1,4 +1,4 @@
-"""`metrics.json` and `metrics.parquet`, which hold the same rows. `docs/metrics.md` describes them.
+"""`metrics.json` and `metrics.parquet`, which hold the same rows. `docs/formats.md` describes them.
 
 The tables of studies and nights extend these rows, and are written and read in the same way.
 """

@@ -1,4 +1,4 @@
-"""The file that describes a study. `docs/studies.md` has its keys."""
+"""The file that describes a study. `docs/papers.md` has its keys."""
 
 import difflib
 import math
