@@ -141,12 +141,12 @@ class Video:
     def _pictures(self, frames: Iterable[tuple[int, float, VideoFrame]], width: int) -> Iterator[Frame]:
         from av.video.reformatter import VideoReformatter
 
-        camera, reformatter = self.camera.resized(width), VideoReformatter()
+        camera, reformatters = self.camera.resized(width), (VideoReformatter(), VideoReformatter())
 
         def upright(frame: VideoFrame) -> np.ndarray:
             turns = _quarter_turns(frame, is_panorama=camera.wraps)
             size = (camera.height, camera.width) if turns % 2 else (camera.width, camera.height)
-            return np.ascontiguousarray(np.rot90(_to_rgb(frame, size, reformatter), turns))
+            return np.ascontiguousarray(np.rot90(_to_rgb(frame, size, *reformatters), turns))
 
         return self.masks.over((Frame(k, time, _name(k), upright(frame)) for k, time, frame in frames), camera)
 
@@ -198,7 +198,9 @@ def _stored_size(path: UPath, container: InputContainer, *, is_panorama: bool) -
     return width, height
 
 
-def _to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformatter) -> np.ndarray:
+def _to_rgb(
+    frame: VideoFrame, size: tuple[int, int], reducer: VideoReformatter, converter: VideoReformatter
+) -> np.ndarray:
     """With sRGB's primaries, whatever the frame's tags say that it has."""
     transfer, primaries = frame.color_trc, frame.color_primaries
     is_hdr = transfer in (_PQ, _HLG)
@@ -209,8 +211,10 @@ def _to_rgb(frame: VideoFrame, size: tuple[int, int], reformatter: VideoReformat
     elif _is_untagged_hd(frame):
         frame.colorspace = _BT709
     if not _needs_mapping(frame):
-        return reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
-    signal: np.ndarray = reformatter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
+        if frame.width > size[0] and frame.format.name.startswith("yuv"):  # FFmpeg takes twice as long for both at once
+            frame = reducer.reformat(frame, *size, "yuv422p", interpolation="AREA")
+        return converter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
+    signal: np.ndarray = converter.reformat(frame, *size, "rgb48le", interpolation="AREA").to_ndarray()
     image, rows = np.empty(signal.shape, np.uint8), max(1, _STRIP_PIXELS // size[0])
     for top in range(0, len(image), rows):  # a strip stays in the processor's cache
         light = cv2.transform(_light(transfer).take(signal[top : top + rows]), _to_srgb(primaries))
