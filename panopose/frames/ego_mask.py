@@ -124,9 +124,11 @@ def _agreement(greys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 def _steady(greys: list[np.ndarray], moving: np.ndarray) -> np.ndarray:
     """Where brightness varies far less than in the moving scene. This covers the ego body's plain surfaces."""
-    stack = np.stack(greys)
-    levels = stack.mean(axis=(1, 2), keepdims=True)
-    spread = np.minimum(stack.std(axis=0), (stack * (levels.mean() / levels)).std(axis=0))  # exposure may drift
+    stack = np.reshape(greys, (len(greys), -1))
+    levels = stack.mean(axis=1)
+    gains = np.stack([np.ones_like(levels), levels.mean() / levels])  # exposure may drift
+    variances = gains**2 @ stack**2 / len(greys) - (gains @ stack / len(greys)) ** 2
+    spread = np.sqrt(variances.min(axis=0).clip(min=0)).reshape(moving.shape)
     return cv2.blur(spread, (3, 3)) < (0.3 * np.median(spread[moving]) if moving.any() else 0)
 
 

@@ -15,8 +15,8 @@ Array: TypeAlias = Any
 """A NumPy array or a torch tensor. A function returns the kind that it is given."""
 
 
-def _library(array: Array) -> Any:
-    """The two agree on all that cameras use. `torch.compile` can see through this, and NumPy needs no torch."""
+def library_of(array: Array) -> Any:
+    """The two agree on all that is used of them. `torch.compile` can see through this, and NumPy needs no torch."""
     return np if isinstance(array, (np.ndarray, np.generic)) else sys.modules["torch"]
 
 
@@ -41,14 +41,14 @@ class Equirectangular:
 
     def unproject(self, pixels: Array) -> Array:
         """Unit rays (..., 3) through `pixels` (..., 2)."""
-        xp = _library(pixels)
+        xp = library_of(pixels)
         lon = 2 * math.pi * (pixels[..., 0] / self.width - 0.5)
         lat = math.pi * (0.5 - pixels[..., 1] / self.height)
         return xp.stack([xp.cos(lat) * xp.sin(lon), -xp.sin(lat), xp.cos(lat) * xp.cos(lon)], axis=-1)
 
     def project(self, points: Array) -> tuple[Array, Array]:
         """Pixels (..., 2) of `points` (..., 3), and whether the camera sees each."""
-        xp = _library(points)
+        xp = library_of(points)
         x, y, z = points[..., 0], points[..., 1], points[..., 2]
         z = z + 1e-12  # longitude has no gradient on the polar axis itself
         lon = xp.atan2(x, z)
@@ -109,14 +109,14 @@ class Pinhole:
         )
 
     def unproject(self, pixels: Array) -> Array:
-        xp = _library(pixels)
+        xp = library_of(pixels)
         x, y = (pixels[..., 0] - self.cx) / self.fx, (pixels[..., 1] - self.cy) / self.fy
         if not self.is_ideal:
             return xp.stack(_lens(self.distortion, self.is_fisheye).ray(x, y), axis=-1)
         return xp.stack([x, y, xp.ones_like(x)], axis=-1) / xp.sqrt(x * x + y * y + 1)[..., None]
 
     def project(self, points: Array) -> tuple[Array, Array]:
-        xp = _library(points)
+        xp = library_of(points)
         x, y, z = points[..., 0], points[..., 1], points[..., 2]
         if self.is_ideal:
             ahead = z > 1e-6
@@ -152,7 +152,7 @@ class _Lens:
 
     def image(self, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
         """Also whether the point is other than straight behind, or at the camera."""
-        xp = _library(x)
+        xp = library_of(x)
         across = xp.sqrt(x * x + y * y + 1e-24)
         angle = xp.atan2(across, z)
         within, x, y = angle.clip(max=self.reach), x / across, y / across
@@ -160,7 +160,7 @@ class _Lens:
         return radius * x + dx, radius * y + dy, (z > 1e-6) | (across > 1e-6)
 
     def ray(self, u: Array, v: Array) -> tuple[Array, Array, Array]:
-        xp, dx, dy = _library(u), 0, 0
+        xp, dx, dy = library_of(u), 0, 0
         table = xp.asarray(self.angles, dtype=u.dtype, device=u.device)
         for _ in range(8 if any(self.tangential) else 1):
             radius = xp.sqrt((u - dx) ** 2 + (v - dy) ** 2 + 1e-24)
@@ -173,7 +173,7 @@ class _Lens:
         return xp.sin(angle) * x, xp.sin(angle) * y, xp.cos(angle)
 
     def _radius(self, angle: Array) -> Array:
-        ideal = angle if self.is_fisheye else _library(angle).tan(angle)
+        ideal = angle if self.is_fisheye else library_of(angle).tan(angle)
         above, below = (
             1 + sum(k * ideal ** (2 * power + 2) for power, k in enumerate(terms) if k)
             for terms in (self.above, self.below)
@@ -184,7 +184,7 @@ class _Lens:
         """At `angle` from the axis, toward the unit vector (x, y)."""
         if not any(self.tangential):
             return 0, 0
-        (p1, p2), square = self.tangential, _library(angle).tan(angle) ** 2
+        (p1, p2), square = self.tangential, library_of(angle).tan(angle) ** 2
         return square * (2 * p1 * x * y + p2 * (1 + 2 * x * x)), square * (p1 * (1 + 2 * y * y) + 2 * p2 * x * y)
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 from array_api_compat import array_namespace
 
-from panopose.geometry.camera import Array
+from panopose.geometry.camera import Array, library_of
 
 
 def pose_from(R: Array, t: Array) -> Array:
     """The pose that rotates by `R` (..., 3, 3) and then adds `t` (..., 3)."""
-    xp = array_namespace(R, t)
+    xp = library_of(R)
     last_row = xp.concat([xp.zeros_like(t), xp.ones_like(t[..., :1])], axis=-1)
     return xp.concat([xp.concat([R, t[..., None]], axis=-1), last_row[..., None, :]], axis=-2)
 

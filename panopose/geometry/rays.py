@@ -14,12 +14,22 @@ def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("...i,...i->...", a, b)
 
 
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b` for many tiny matrices. With the first axis contiguous, as `gathered` has it, that is far quicker."""
+    return np.einsum("...ij,...jk->...ik", a, b, order="F")
+
+
+def gathered(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]` in Fortran's order, in which NumPy's inner loops run along the rows and not along three numbers."""
+    return array.T.take(rows, axis=-1).T
+
+
 def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`np.cross` spends most of its time on checks."""
-    product = np.empty(np.broadcast_shapes(a.shape, b.shape), np.result_type(a, b))
+    normal = np.empty_like(a, np.result_type(a, b), shape=np.broadcast(a, b).shape)
     for x, y, z in (0, 1, 2), (1, 2, 0), (2, 0, 1):
-        product[..., x] = a[..., y] * b[..., z] - a[..., z] * b[..., y]
-    return product
+        normal[..., x] = a[..., y] * b[..., z] - a[..., z] * b[..., y]
+    return normal
 
 
 def median(values: np.ndarray) -> float:

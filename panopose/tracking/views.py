@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO
 
@@ -62,11 +63,12 @@ def append_to(file: IO[bytes], content: bytes) -> int:
 
 
 class KeyframeCache:
-    """Pictures by frame, compressed in a temporary file."""
+    """Pictures by frame, compressed in a temporary file. The latest is written while the caller goes on."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._places: dict[int, tuple[int, int, int]] = {}
+        self._file, self._writer = file, ThreadPoolExecutor(1)
+        self._places: dict[int, Future[tuple[int, int, int]]] = {}
+        self._latest: Future[tuple[int, int, int]] | None = None
 
     def __len__(self) -> int:
         return len(self._places)
@@ -77,15 +79,24 @@ class KeyframeCache:
 
     def add(self, frame: int, picture: Picture) -> None:
         if frame not in self._places:
-            image = cv2.imencode(".jpg", picture.image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
-            mask = b"" if picture.mask is None else cv2.imencode(".png", picture.mask.astype(np.uint8))[1].tobytes()
-            self._places[frame] = append_to(self._file, image + mask), len(image), len(mask)
+            self._wait()
+            self._places[frame] = self._latest = self._writer.submit(self._write, picture)
+
+    def _write(self, picture: Picture) -> tuple[int, int, int]:
+        image = cv2.imencode(".jpg", picture.image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+        mask = b"" if picture.mask is None else cv2.imencode(".png", picture.mask.astype(np.uint8))[1].tobytes()
+        return append_to(self._file, image + mask), len(image), len(mask)
+
+    def _wait(self) -> None:
+        if self._latest:
+            self._latest.result()
 
     def remove(self, frame: int) -> None:
         del self._places[frame]
 
     def __getitem__(self, frame: int) -> Picture:
-        start, *sizes = self._places[frame]
+        self._wait()
+        start, *sizes = self._places[frame].result()
         self._file.seek(start)
         parts = [np.frombuffer(self._file.read(size), np.uint8) for size in sizes if size]
         image, *mask = (np.asarray(cv2.imdecode(part, cv2.IMREAD_UNCHANGED)) for part in parts)

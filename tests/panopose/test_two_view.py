@@ -10,8 +10,11 @@ from panopose.geometry.rays import dot, lengths, normalised, tangents
 from panopose.geometry.two_view import fit_two_view, inverse_ranges
 from panopose.sync import PoseGraph
 from panopose.tracking.features.matching import detect, five_point_baseline
+from panopose.tracking.mapping import bundle
 from panopose.tracking.mapping.bundle import Landmarks, linearised_priors, moved, reproject
 from panopose.tracking.mapping.pairs import Pair, solve_scales
+from panopose.tracking.observations import Observations
+from panopose.tracking.options import DEFAULTS
 from tests.walks import CAMERA, plain_walk
 
 THRESHOLD = 0.005
@@ -51,6 +54,28 @@ def test_unrelated_rays_have_no_pose():
     _, first, second, _ = two_views(0, outliers=1)
     assert fit_two_view(first[:60], second[:60], THRESHOLD) is None
     assert fit_two_view(first[:4], first[:4], THRESHOLD) is None
+
+
+def test_a_pose_needs_the_share_that_is_asked_for():
+    _, first, second, _ = two_views(0, outliers=0.6)
+    assert fit_two_view(first, second, THRESHOLD, 0.3).inliers.mean() == pytest.approx(0.4, abs=0.07)
+    assert fit_two_view(first, second, THRESHOLD, 0.5) is None
+
+
+@pytest.mark.parametrize(("points", "rows"), [(256, 6000), (16, 100), (7, 1)])
+def test_bundle_adjustment_finds_the_truth_in_blocks_and_batches_of_any_size(monkeypatch, points, rows):
+    monkeypatch.setattr(bundle, "_BLOCK_POINTS", points)
+    monkeypatch.setattr(bundle, "_BATCH_ROWS", rows)
+    rng, track = np.random.default_rng(0), np.repeat(np.arange(200), 4)
+    true = pose_from(Rotation.random(8, rng=rng).as_matrix(), rng.normal(0, 0.5, (8, 3)))
+    frame, scene = track // 40 + np.tile(np.arange(4), 200), 4 * normalised(rng.normal(size=(200, 3)))
+    seen = Observations.of(frame, track, normalised(transform(invert(true[frame]), scene[track, None])[:, 0]))
+    start = moved(true, rng.normal(0, 0.003, (8, 6)))
+    priors = PoseGraph(8, np.arange(7), np.arange(1, 8), invert(start[:-1]) @ start[1:], np.ones(7), np.ones(7))
+    found = bundle.adjust(start, seen, priors, 4, 0.006, DEFAULTS)
+    steps, true_steps = (invert(T[:-1]) @ T[1:] for T in (found.T_world_camera, true))
+    assert found.costs[-1] < 1e-3 < 0.1 < found.costs[0]
+    assert angle_between(steps[:, :3, 3], true_steps[:, :3, 3]).max() < 1e-4
 
 
 def test_inverse_ranges_are_exact():

@@ -14,7 +14,7 @@ from panopose.geometry.camera import Camera, pixel_rays
 from panopose.geometry.rays import fit_rotation, lengths, normalised
 from panopose.geometry.reframing import interpolate, look_up
 from panopose.geometry.two_view import fit_two_view
-from panopose.tracking.features.patches import Patches, find_corners, spread_out, usable_pixels
+from panopose.tracking.features.patches import Patches, spread_out, usable_pixels, vacant
 from panopose.tracking.guide import Guide
 from panopose.tracking.observations import Observations
 from panopose.tracking.options import TrackerOptions
@@ -26,7 +26,8 @@ _AGED_STRETCH, _AGED_CORRELATION = 1.7, 0.9
 _BLURRED_SHARE, _SHARPNESS_MEMORY = 0.85, 0.98
 _MAX_TILT_DEG = 6
 """Optical flow copes with this much turning of the image. Beyond it, the turn is undone first."""
-_WINDOW = 13
+_WINDOW = (16, 11)
+"""OpenCV takes eight columns at a time, so this is nearly twice as quick as a square of 13."""
 _STANDING_AGE = 1 / 8
 """What a keyframe counts while the camera stays in place, since only old tracks carry the scale across a stop."""
 
@@ -87,14 +88,14 @@ class FeatureTracker:
         self._sharpest = max(view.sharpness, _SHARPNESS_MEMORY * self._sharpest)
         return share
 
-    def replenish(self, has_moved: bool) -> None:
-        """Thin out crowded tracks, renew the templates that have aged, and start tracks where there are none."""
+    def replenish(self, corners: np.ndarray, has_moved: bool) -> None:
+        """Thin out crowded tracks, renew the templates that have aged, and start tracks at vacant `corners`."""
         grey, camera, options = self.view.grey, self.camera, self._options
         self._ages += 1 if has_moved else _STANDING_AGE
         # Lives differ, so that the first keyframe's tracks do not all end at once.
         self._keep(self._ages < options.track_life.start + self.tracks % len(options.track_life))
         pixels = camera.project(self.rays)[0]
-        corners = find_corners(self.view.coarse, self._usable(self.view), pixels, options.min_gradient)
+        corners = vacant(corners, self._usable(self.view), pixels)
         kept, started = spread_out(pixels, corners, camera, options.max_tracks)
         corners = corners[started]
         self._keep(kept)
@@ -172,7 +173,7 @@ def _flow(
     found, converged, _ = cv2.calcOpticalFlowPyrLK(
         *images,
         *((points + offset).astype(np.float32) for points in (pixels, guesses)),
-        winSize=(_WINDOW, _WINDOW),
+        winSize=_WINDOW,
         maxLevel=max(1, round(math.log2(camera.width / 128))),
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.05),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,

@@ -126,7 +126,7 @@ def usable_pixels(camera: Camera, mask: np.ndarray | None) -> np.ndarray:
     """Where a whole patch fits into the scene. `mask` is True where a pixel shows it."""
     usable: np.ndarray = np.ones((camera.height, camera.width), np.uint8) if mask is None else mask.astype(np.uint8)
     if mask is not None:
-        usable = cv2.erode(usable, np.ones((2 * RADIUS + 1,) * 2, np.uint8))
+        usable = cv2.erode(usable, _square(RADIUS))
     rows = max(RADIUS + 2, round(camera.height * (90 - MAX_LATITUDE_DEG) / 180) * camera.wraps)
     usable[:rows] = usable[-rows:] = 0
     if not camera.wraps:
@@ -134,18 +134,27 @@ def usable_pixels(camera: Camera, mask: np.ndarray | None) -> np.ndarray:
     return usable.view(bool)
 
 
-def find_corners(grey: np.ndarray, usable: np.ndarray, taken: np.ndarray, min_gradient: float) -> np.ndarray:
-    """Pixels (n, 2) that are not close to any of the pixels `taken`, the best first. `grey` may be half-size."""
-    (height, width), step = grey.shape, usable.shape[1] // grey.shape[1]
+def find_corners(grey: np.ndarray, camera: Camera, min_gradient: float) -> np.ndarray:
+    """Pixels (n, 2), the best first. `grey` may be half-size."""
+    step = camera.width // grey.shape[1]
     # OpenCV sums Sobel gradients over the block, scaled so that a slope of 1 gives 4.
     # At half the size, fine texture weakens as much as smooth slopes steepen, so the threshold lies between the two.
     strength, least = cv2.cornerMinEigenVal(grey, 7 // step), 4 * step * min_gradient**2
-    near, around = (np.ones((2 * (radius // step) + 1,) * 2, np.uint8) for radius in (RADIUS, RADIUS - 2))
-    occupied = np.zeros(grey.shape, np.uint8)
-    occupied[(taken[:, 1].astype(int) // step).clip(max=height - 1), taken[:, 0].astype(int) // step % width] = 1
-    peaks = (strength == cv2.dilate(strength, around)) & (strength > least) & usable[::step, ::step][:height, :width]
-    y, x = np.divmod(np.flatnonzero(peaks & (cv2.dilate(occupied, near) == 0)), width)
+    peaks = (strength == cv2.dilate(strength, _square((RADIUS - 2) // step))) & (strength > least)
+    y, x = np.divmod(np.flatnonzero(peaks), grey.shape[1])
     return step * np.stack([x, y], axis=1)[np.argsort(-strength[y, x], kind="stable")] + 0.5
+
+
+def vacant(corners: np.ndarray, usable: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """The corners that are usable, and not close to any of the pixels `taken`."""
+    occupied, (x, y) = np.zeros(usable.shape, np.uint8), taken.astype(int).T
+    occupied[y.clip(max=len(usable) - 1), x % usable.shape[1]] = 1
+    x, y = corners.astype(int).T
+    return corners[usable[y, x] & (cv2.dilate(occupied, _square(RADIUS))[y, x] == 0)]
+
+
+def _square(radius: int) -> np.ndarray:
+    return np.ones((2 * radius + 1,) * 2, np.uint8)
 
 
 def spread_out(old: np.ndarray, new: np.ndarray, camera: Camera, budget: int) -> tuple[np.ndarray, np.ndarray]:

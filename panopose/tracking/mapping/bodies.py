@@ -103,8 +103,8 @@ class _Flow:
         least = max(_MIN_AREA, _SECOND_SHARE * travel.area)
         if len(others) < least or self.body(others).area < least:
             return _Body()
-        fit = fit_two_view(self._first[others], self._second[others], _FIT_PIXELS * self._camera.pixel_angle)
-        body = self.body(others[fit.inliers]) if fit and fit.inliers.mean() > 0.5 else _Body()
+        fit = fit_two_view(self._first[others], self._second[others], _FIT_PIXELS * self._camera.pixel_angle, 0.5)
+        body = self.body(others[fit.inliers]) if fit else _Body()
         return body if body.area >= least and not body.is_overhead else _Body()
 
     def keeps_its_place(self, step: _Flow) -> bool:

@@ -2,6 +2,7 @@
 
 A track that drifts or sits on a passer-by is wrong in all its frames, so weights are per track as well as per
 observation. Points are handled in blocks that few cameras see, which turns the elimination into small dense products.
+Observations are linearised in batches of such blocks, large enough for NumPy to leave the GIL to another thread.
 """
 
 from __future__ import annotations
@@ -9,21 +10,22 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.sparse import bsr_array, csr_array
+from scipy.sparse import bsr_array
 from scipy.spatial.transform import Rotation
 
 from panopose.geometry.pose import invert, pose_from
-from panopose.geometry.rays import cross, dot, fit_rotation, lengths, median, normalised, tangents
+from panopose.geometry.rays import cross, dot, fit_rotation, gathered, lengths, median, normalised, product, tangents
 from panopose.sync.graph import PoseGraph, factorise
 from panopose.tracking.mapping.lens import Lens
 from panopose.tracking.observations import Observations
 from panopose.tracking.options import TrackerOptions
 
-_BLOCK_POINTS = 256
+_BLOCK_POINTS, _BATCH_ROWS = 256, 6000
 _MAX_THREADS = 4
 """Within OpenCV's number, which is what callers that share a machine set."""
 _DAMPING = 1e-9
@@ -48,6 +50,9 @@ class Landmarks:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Landmarks:
         return Landmarks(self.anchor[rows], self.direction[rows], self.inverse_range[rows])
+
+    def gathered(self, rows: np.ndarray) -> Landmarks:
+        return Landmarks(gathered(self.anchor, rows), gathered(self.direction, rows), self.inverse_range[rows])
 
     @property
     def positions(self) -> np.ndarray:
@@ -176,8 +181,9 @@ def reproject(
 
 def _pose_slopes(landmarks: Landmarks, across: np.ndarray, slope: np.ndarray) -> np.ndarray:
     """Of the errors (m, 2, 6), in a turn of the camera about the world's axes and in a shift of it."""
-    turning = np.stack([-across[:, 1], across[:, 0]], axis=1)
-    return np.concatenate([turning, -landmarks.inverse_range[:, None, None] * slope], axis=2)
+    J = np.empty((len(across), 2, 6), order="F")
+    J[:, 0, :3], J[:, 1, :3], J[..., 3:] = -across[:, 1], across[:, 0], -landmarks.inverse_range[:, None, None] * slope
+    return J
 
 
 def moved(T_world_camera: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -204,7 +210,7 @@ def _moved_landmarks(landmarks: Landmarks, steps: np.ndarray) -> Landmarks:
 
 
 def _axes(rays: np.ndarray) -> np.ndarray:
-    return np.concatenate([tangents(rays), rays[:, None]], axis=1)
+    return np.concatenate([tangents(rays), rays[:, None]], axis=1).astype(rays.dtype, order="F")
 
 
 @dataclass(frozen=True)
@@ -212,6 +218,31 @@ class _Block:
     points: slice
     rows: slice
     cameras: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Batch(_Block):
+    blocks: list[_Block]
+    by_camera: np.ndarray
+    """The order of its rows in which each camera's follow one another, from `camera_starts`."""
+    camera_starts: np.ndarray
+
+
+class _Eliminated(NamedTuple):
+    """A batch's share of the normal equations."""
+
+    sums: np.ndarray
+    """For each camera, its own 6×6 block and then its gradient."""
+    shared: list[np.ndarray]
+    """For each block, what its points take from the 6×6 blocks between its cameras."""
+    left: np.ndarray
+    """The products of the errors that its points leave."""
+    root: np.ndarray
+    """L, with L Lᵀ each point's covariance."""
+    pull: np.ndarray
+    """Lᵀ times each point's gradient."""
+    coupling: np.ndarray
+    """W L, for each observation."""
 
 
 class _Problem:
@@ -233,13 +264,21 @@ class _Problem:
         counts = np.bincount(self.camera, minlength=cameras)
         self.by_camera = np.split(np.argsort(self.camera, kind="stable"), counts.cumsum()[:-1])
         bounds = np.r_[self.starts, len(order)]
-        self.blocks = [
+        blocks = [
             _Block(slice(a, b), rows := slice(bounds[a], bounds[b]), np.unique(self.camera[rows]))
             for a, b in pairwise([*range(0, len(self.tracks), _BLOCK_POINTS), len(self.tracks)])
         ]
+        self.batches = [self._batch(list(some)) for _, some in groupby(blocks, lambda b: b.rows.start // _BATCH_ROWS)]
         self.prior_ends = np.stack([priors.first, priors.second], axis=1)
-        groups = [self.prior_ends, *(block.cameras for block in self.blocks)]
+        groups = [self.prior_ends, *(block.cameras for block in blocks)]
         self.keys = np.unique(np.concatenate([self._keys(group).ravel() for group in groups]))
+
+    def _batch(self, blocks: list[_Block]) -> _Batch:
+        first, last = blocks[0], blocks[-1]
+        points, rows = slice(first.points.start, last.points.stop), slice(first.rows.start, last.rows.stop)
+        order = np.argsort(self.camera[rows], kind="stable")
+        cameras, starts = np.unique(self.camera[rows][order], return_index=True)
+        return _Batch(points, rows, cameras, blocks, order, starts)
 
     def look_through(self, lens: Lens | None) -> None:
         if lens:
@@ -248,16 +287,16 @@ class _Problem:
     def triangulated(self, T: np.ndarray) -> Landmarks:
         count = len(self.tracks)
         landmarks = Landmarks(np.empty((count, 3)), np.empty((count, 3)), np.empty(count))
-        for block in self.blocks:
-            poses, starts = T[self.camera[block.rows]], self.starts[block.points] - block.rows.start
-            rays_world = dot(poses[:, :3, :3], self.axes[block.rows, 2:])
+        for batch in self.batches:
+            poses, starts = gathered(T, self.camera[batch.rows]), self.starts[batch.points] - batch.rows.start
+            rays_world = dot(poses[:, :3, :3], self.axes[batch.rows, 2:])
             for name, values in vars(_triangulate(poses[:, :3, 3], rays_world, starts, self.typical_range)).items():
-                getattr(landmarks, name)[block.points] = values
+                getattr(landmarks, name)[batch.points] = values
         return landmarks
 
     def squared_errors(self, T: np.ndarray, landmarks: Landmarks) -> np.ndarray:
-        errors = np.concatenate([np.zeros((0, 2)), *(self._errors(T, landmarks, b.rows)[0] for b in self.blocks)])
-        return dot(errors, errors)
+        errors = (reproject(*self._seen(batch, T, landmarks))[0] for batch in self.batches)
+        return np.concatenate([np.zeros(0), *(dot(some, some) for some in errors)])
 
     def cost(self, T: np.ndarray, weighted_squares: np.ndarray) -> float:
         return float(np.log1p(weighted_squares).sum() + np.square(linearised_priors(self.priors, T)[0]).sum())
@@ -289,20 +328,22 @@ class _Problem:
         np.add.at(gradient[..., 0], self.prior_ends, dot(J.mT, errors[:, None, None]))
         eliminated, eliminate = [], partial(self._eliminate, T=T, landmarks=landmarks, weights=weights)
         with ThreadPoolExecutor(min(cv2.getNumThreads(), _MAX_THREADS)) as pool:
-            for block, (reduced, pushes, own, *kept) in zip(self.blocks, pool.map(eliminate, self.blocks), strict=True):
-                H[np.searchsorted(self.keys, self._keys(block.cameras))] += reduced
-                gradient[block.cameras] += pushes
-                left += own
-                eliminated.append(kept)
+            for batch, found in zip(self.batches, pool.map(eliminate, self.batches), strict=True):
+                for block, shared in zip(batch.blocks, found.shared, strict=True):
+                    H[np.searchsorted(self.keys, self._keys(block.cameras))] -= shared
+                H[np.searchsorted(self.keys, self._keys(batch.cameras[:, None]).ravel())] += found.sums[..., :6]
+                gradient[batch.cameras] += found.sums[..., 6:]
+                left += found.left
+                eliminated.append((found.root, found.pull, found.coupling))
         pose_steps = self._solve_poses(H, gradient)
         left += np.tensordot(gradient, pose_steps, ((0, 1), (0, 1)))
         lens = self.lens and self.lens.stepped(left[1:, 1:], left[1:, 0])
         mix = np.r_[1, lens.values - self.lens.values if lens and self.lens else []]
         pose_steps = pose_steps @ mix
         point_steps, deviations = [np.zeros((0, 3))], [np.zeros(0)]
-        for block, (root, pull, coupling) in zip(self.blocks, eliminated, strict=True):
-            pushed = (pose_steps[self.camera[block.rows], None] @ coupling)[:, 0]
-            pull = pull @ mix + np.add.reduceat(pushed, self.starts[block.points] - block.rows.start)
+        for batch, (root, pull, coupling) in zip(self.batches, eliminated, strict=True):
+            pushed = dot(gathered(pose_steps, self.camera[batch.rows])[:, None], coupling.mT)
+            pull = pull @ mix + np.add.reduceat(pushed, self.starts[batch.points] - batch.rows.start)
             point_steps.append(-dot(root, pull[:, None]))
             deviations.append(np.sqrt(dot(root[:, 2], root[:, 2])))
         return pose_steps, np.concatenate(point_steps), np.concatenate(deviations), lens
@@ -311,44 +352,44 @@ class _Problem:
         """Of the 6×6 blocks between every two of `cameras` (..., c)."""
         return cameras[..., :, None].astype(np.int64) * self.cameras + cameras[..., None, :]
 
-    def _errors(self, T: np.ndarray, landmarks: Landmarks, rows: slice) -> tuple[np.ndarray, ...]:
-        poses = T[self.camera[rows]]
-        axes = self.axes[rows] @ poses[:, :3, :3].mT
-        return *reproject(landmarks[self.point[rows]], poses[:, :3, 3], axes[:, 2], axes[:, :2]), axes[:, :2]
+    def _seen(
+        self, batch: _Batch, T: np.ndarray, landmarks: Landmarks
+    ) -> tuple[Landmarks, np.ndarray, np.ndarray, np.ndarray]:
+        """The arguments of `reproject`, for each of its observations."""
+        poses = gathered(T[:, :3], self.camera[batch.rows])
+        axes = product(self.axes[batch.rows], poses[..., :3].mT)
+        seen = landmarks[batch.points].gathered(self.point[batch.rows] - batch.points.start)
+        return seen, poses[..., 3], axes[:, 2], axes[:, :2]
 
-    def _eliminate(
-        self, block: _Block, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
-        """Both sides of its poses' equations; the products of the errors that its points leave; L with L Lᵀ the
-        points' covariance; Lᵀ times their gradient; and W L.
-        """
-        rows, own = block.rows, landmarks[block.points]
-        point, starts = self.point[rows] - block.points.start, self.starts[block.points] - rows.start
-        camera, seen, scale = np.searchsorted(block.cameras, self.camera[rows]), own[point], np.sqrt(weights[rows])
-        errors, slope, across = self._errors(T, landmarks, rows)
-        lever = seen.anchor - T[self.camera[rows], :3, 3]
-        J_point = slope @ np.concatenate([tangents(own.direction)[point], lever[:, None]], axis=1).mT
-        J_pose, J_point = (J * scale[:, None, None] for J in (_pose_slopes(seen, across, slope), J_point))
+    def _eliminate(self, batch: _Batch, T: np.ndarray, landmarks: Landmarks, weights: np.ndarray) -> _Eliminated:
+        rows, own = batch.rows, landmarks[batch.points]
+        point, starts = self.point[rows] - batch.points.start, self.starts[batch.points] - rows.start
+        seen, centres, rays_world, across = self._seen(batch, T, landmarks)
+        errors, slope = reproject(seen, centres, rays_world, across)
+        lever, scale = seen.anchor - centres, np.sqrt(weights[rows])[:, None, None]
+        moves = np.concatenate([gathered(tangents(own.direction), point), lever[:, None]], axis=1)
+        J_pose, J_point = _pose_slopes(seen, across, slope) * scale, product(slope * scale, moves.mT)
         J_lens = self.lens.slopes(self.pixels[rows], self.axes[rows, :2], errors) if self.lens else J_pose[..., :0]
-        errors = np.concatenate([errors[..., None], J_lens], axis=2) * scale[:, None, None]
+        errors = np.asfortranarray(np.concatenate([errors[..., None], J_lens], axis=2)) * scale
 
-        V = np.add.reduceat(J_point.mT @ J_point, starts)
+        V = np.add.reduceat(product(J_point.mT, J_point), starts)
         # A point without a baseline stays where it is, give or take the typical inverse range.
         V += np.eye(3) * V[:, :1, :1] * [_DAMPING, _DAMPING, 0] + np.diag([1, 1, self.typical_range**2])
         root = np.linalg.inv(np.linalg.cholesky(V)).mT
-        pull = root.mT @ np.add.reduceat(J_point.mT @ errors, starts)
-        coupling = J_pose.mT @ (J_point @ root[point])
+        J_point = product(J_point, gathered(root, point))
+        pull, coupling = np.add.reduceat(product(J_point.mT, errors), starts), product(J_pose.mT, J_point)
+        left = errors - product(J_point, gathered(pull, point))
+        J = gathered(np.concatenate([J_pose, left], axis=2), batch.by_camera)
+        sums = np.add.reduceat(product(J[..., :6].mT, J), batch.camera_starts)
 
-        count = len(block.cameras)
-        dense = np.zeros((6 * count, 3 * len(starts)))
-        dense.reshape(count, 6, -1, 3)[camera, :, point] = coupling
-        by_camera = csr_array((np.ones(len(camera)), (camera, np.arange(len(camera)))))
-        sums = by_camera @ (J_pose.mT @ np.concatenate([J_pose, errors], axis=2)).reshape(len(camera), -1)
-        sums, errors, pulls = sums.reshape(count, 6, -1), *(one.reshape(-1, one.shape[2]) for one in (errors, pull))
-        reduced = -(dense @ dense.T).reshape(count, 6, count, 6).transpose(0, 2, 1, 3)
-        reduced[np.arange(count), np.arange(count)] += sums[..., :6]
-        pushes = sums[..., 6:] - (dense @ pulls).reshape(count, 6, -1)
-        return reduced, pushes, errors.T @ errors - pulls.T @ pulls, root, pull, coupling.astype(np.float32)
+        shared = []
+        for block in batch.blocks:
+            count, inner = len(block.cameras), slice(block.rows.start - rows.start, block.rows.stop - rows.start)
+            camera, place = np.searchsorted(block.cameras, self.camera[block.rows]), point[inner] - point[inner.start]
+            dense = np.zeros((3 * (place[-1] + 1), 6 * count))
+            dense.reshape(-1, 3, count, 6)[place, :, camera] = coupling[inner].mT
+            shared.append((dense.T @ dense).reshape(count, 6, count, 6).transpose(0, 2, 1, 3))
+        return _Eliminated(sums, shared, np.einsum("mki,mkj", errors, left), root, pull, coupling.astype(np.float32))
 
     def _solve_poses(self, H: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         rows, columns = np.divmod(self.keys, self.cameras)

@@ -126,15 +126,17 @@ class KeyframeGraph:
         if not layout.moves:
             return layout
         T, places, before = layout.T_world_camera, np.searchsorted(self.keyframes, layout.keyframes), len(self.loops)
-        left = self._options.max_matched_loops
+        left, closed = self._options.max_matched_loops, list[tuple[int, int]]()
         candidates = _loop_candidates(T[:, :3, 3], layout.ranges, self._oldest_seen(layout.keyframes), self._options)
         for a, b in sorted(candidates, key=lambda ends: ends[0] - ends[1]):  # the longest undo the most drift
             R, limit = T[b, :3, :3].T @ T[a, :3, :3], np.radians(_LOOP_TURN_DEG + _LOOP_TURN_PER_KEYFRAME_DEG * (b - a))
             loop, plausible = (int(layout.keyframes[a]), int(layout.keyframes[b])), partial(_undoes, R, limit)
+            is_beside_one = any(max(abs(a - c), abs(b - d)) < _STRETCH_KEYFRAMES / 2 for c, d in closed)
             if self._follow_loop(*loop, plausible):
                 self.loops.append(loop)
+                closed.append((a, b))
                 self._follow_loop(loop[0], int(layout.keyframes[b - 2]))  # a second baseline carries the scale
-            elif (left := left - 1) >= 0 and self._matcher.add(*loop, plausible):
+            elif not is_beside_one and (left := left - 1) >= 0 and self._matcher.add(*loop, plausible):
                 self.loops.append(loop)
                 for first, second in [(a, a + 2), (b - 2, b), (a + 2, b - 2)]:
                     self._match(places[min(first, b)], places[min(max(second, a), b)])

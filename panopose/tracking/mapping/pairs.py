@@ -70,8 +70,8 @@ def fit_pair(
 ) -> Pair | None:
     tracks, *rays = observations.shared(first, second)
     (rays_a, rays_b), threshold = np.array(rays, float), options.max_pair_error * camera.pixel_angle
-    fit = fit_two_view(rays_a, rays_b, threshold)
-    if fit is None or fit.inliers.mean() < options.min_pair_share:
+    fit = fit_two_view(rays_a, rays_b, threshold, options.min_pair_share)
+    if fit is None:
         return None
     T, count = fit.T_first_second, int(fit.inliers.sum())
     # A pure rotation may hide a translation whose parallax is under the threshold.
