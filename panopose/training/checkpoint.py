@@ -5,7 +5,7 @@ from typing import Protocol
 
 import torch
 from pydantic import BaseModel
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 
 from panopose.errors import check_version
 from panopose.settings import TrainSettings
@@ -49,13 +49,22 @@ def save_model(networks: torch.nn.Module, config: RunConfig, path: Path) -> None
     """Write the weights, with the config in their header."""
     weights = {key: value.cpu().contiguous() for key, value in networks.state_dict().items()}
     header = {"panopose_format": str(MODEL_FORMAT_VERSION), "config": config.model_dump_json()}
-    path.write_bytes(save(weights, header))  # unlike `save_file`, this reports a full disk as an OSError
+    _write(weights, path, header)
 
 
 def save_optimiser(optimiser: torch.optim.Optimizer, path: Path) -> None:
     states = optimiser.state_dict()["state"]
     tensors = {f"{i}.{name}": value.cpu().contiguous() for i, state in states.items() for name, value in state.items()}
-    path.write_bytes(save(tensors))
+    _write(tensors, path)
+
+
+def _write(tensors: dict[str, torch.Tensor], path: Path, header: dict[str, str] | None = None) -> None:
+    """With no copy in memory. `save_file` alone raises no OSError for a bad path, and keeps others from reading."""
+    path.touch()
+    mode = path.stat().st_mode
+    save_file(tensors, path, header)
+    if path.stat().st_mode != mode:  # some mounts have one mode, and refuse to set any
+        path.chmod(mode)
 
 
 def load_optimiser(optimiser: torch.optim.Optimizer, path: Path) -> None:
