@@ -110,9 +110,11 @@ def _servers(prefect: Starting, log: Location) -> Iterator[ModuleType]:
     """Yields the flows."""
     console.print(f"Starting Prefect and Ray. Their log is {log}")
     with chatter_to(log), prefect_server(prefect):
+        from panopose_flows.runtime.compat import import_ahead
         from panopose_flows.runtime.ray_cluster import ray_cluster
 
         with ray_cluster():
+            import_ahead("panopose_flows.stages.preprocess", processes=2)
             from panopose_flows import flows
 
             yield flows

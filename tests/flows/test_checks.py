@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -37,6 +38,16 @@ def test_help_imports_no_heavy_library():
 def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, arguments, words):
     assert words in refusal(call(PANOPOSE, *arguments, cwd=tmp_path))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_waits_for_no_server_and_leaves_nothing_of_one(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-X", "importtime", PANOPOSE, "run", "missing", "--out", "run", *TINY]
+    result = call(*command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)})
+    assert result.returncode == 1
+    assert not {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()} & {"ray", "prefect"}
+    assert not list(scratch.glob("panopose-*"))
+    assert not [one for one in psutil.process_iter(["cwd"]) if str(scratch) in (one.info["cwd"] or "")]
 
 
 def test_weights_that_cannot_be_downloaded_are_one_line(tmp_path, walk):

@@ -3,7 +3,9 @@
 The guarantees themselves are tested on the whole command, in test_embedded.py and test_service.py.
 """
 
+import gc
 import signal
+import sys
 import time
 from inspect import getsource
 
@@ -26,8 +28,26 @@ def test_ray_is_on_loopback_with_no_api_server(ray_cluster):
     assert "ray_constants.ENABLE_RAY_CLUSTER" in getsource(services)
     assert "self.start_api_server(" in getsource(compat.Node.start_head_processes)
     assert ray.util.get_node_ip_address() == "127.0.0.1"
-    assert "dashboard" not in ray._private.worker._global_node.all_processes
+    assert not {"dashboard", "monitor"} & ray._private.worker._global_node.all_processes.keys()
     assert 1 <= ray.cluster_resources()["CPU"] <= compat.get_num_cpus()
+
+
+def test_every_worker_collects_garbage_as_the_command_does(ray_cluster):
+    threshold = ray.remote(runtime_env={"env_vars": {"A_NEW": "process"}})(lambda: gc.get_threshold())
+    assert ray.get(threshold.remote()) == gc.get_threshold()
+
+
+def test_a_reader_of_the_stream_imports_no_torch(ray_cluster, monkeypatch):
+    monkeypatch.setattr(ray.data.DataContext.get_current(), "custom_execution_callback_classes", [])
+    compat.rest_data_scheduler()
+
+    @ray.remote(runtime_env={"env_vars": {"ANOTHER_NEW": "process"}})
+    def imported(context):
+        import panopose_storage.store.training.stream  # noqa: F401
+
+        return set(sys.modules)
+
+    assert "torch" not in ray.get(imported.remote(ray.data.DataContext.get_current()))
 
 
 def test_prefect_knows_a_sigterm_for_its_own_while_ray_runs(ray_cluster):
@@ -77,6 +97,12 @@ def test_ray_datas_statistics_stay_with_the_first_to_ask():
     source = getsource(compat.get_or_create_stats_actor)
     assert "get_node_id()" in source
     assert 'lifetime="detached"' in source
+
+
+def test_ray_train_and_ray_data_find_the_coordinator_that_was_started_ahead(ray_cluster):
+    compat.start_shared_actors()
+    assert ray.get_actor("AutoscalingCoordinator", namespace="AutoscalingCoordinator")
+    assert "get_if_exists=True" in getsource(compat.get_or_create_autoscaling_coordinator)
 
 
 def test_ray_datas_scheduler_rests_while_blocks_wait(ray_cluster, monkeypatch):

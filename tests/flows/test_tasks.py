@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import sys
 
 import pytest
@@ -49,3 +50,17 @@ def test_a_stage_is_retried_once_unless_its_failure_names_a_remedy():
         "bad input": ["FAILED", 1],
         "full disk": ["FAILED", 1],
     }
+
+
+def test_the_server_of_the_users_profile_is_taken_and_ours_ends(tmp_path):
+    script = """
+from panopose_flows.runtime.prefect_server import prefect_server, starting_prefect
+with starting_prefect() as ours, prefect_server(ours):
+    from prefect.settings import PREFECT_API_URL
+    print(PREFECT_API_URL.value(), ours.server.process.wait(30))
+"""
+    url = "http://127.0.0.1:1/api"
+    (tmp_path / "profiles.toml").write_text(f'active = "mine"\n[profiles.mine]\nPREFECT_API_URL = "{url}"\n')
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    result = succeed(sys.executable, "-c", script, env=environment | {"PREFECT_HOME": str(tmp_path)})
+    assert result.stdout.split() == [url, "-9"]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -79,6 +80,17 @@ def start_shared_actors() -> None:
     get_or_create_autoscaling_coordinator()
 
 
+def import_ahead(module: str, processes: int = 1) -> None:
+    """Have Ray's idle workers import it now, so that the first tasks need not wait for that. This returns at once."""
+
+    @ray.remote(num_cpus=0)
+    def imported() -> None:  # local, so that it does not bring this module and torch along
+        import_module(module)
+
+    for _ in range(processes):
+        imported.remote()
+
+
 def rest_data_scheduler() -> None:
     """With its buffer full, Ray Data's scheduler spins, and holds the interpreter lock that a training step needs."""
 
@@ -141,6 +153,8 @@ class Rendezvous(TorchConfig):
 
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Rendezvous) -> None:  # type: ignore[override]
+        # From each worker, so that the stream's first reader starts on its node, while it builds its networks.
+        worker_group.execute(import_ahead, module="panopose_storage.store.training.stream")
         if backend_config.folder:
             # A new file for each attempt: one that killed workers left would hand their addresses to the new ones.
             worker_group.execute(_join_on_loopback, config=backend_config, store=backend_config.folder / uuid4().hex)

@@ -68,8 +68,10 @@ def _embedded() -> Iterator[None]:
         RAY_COLOR_PREFIX="0",
         RAY_worker_niceness="0",  # or any other program on the machine starves the training
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # one more process to start, with no spot machines to watch
+        RAY_raylet_client_connect_timeout_milliseconds="20",  # a socket that is not there yet would cost a second
+        RAY_raylet_client_num_connect_attempts="500",
         RAY_preload_python_modules="panopose_flows",  # it makes each worker's other imports quicker
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.1",  # a worker's report, and the job's end, wait for the next check
+        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",  # a worker's report, and the job's end, wait for the next check
         RAY_AUTH_TOKEN=os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),  # else Ray writes one to ~/.ray
     )
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # threads that spin for long take the cores that Ray Data needs

@@ -75,7 +75,8 @@ def _on_actors(pieces: Sequence[Piece], networks: Networks, actors: int, gpus: i
             compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
             num_cpus=0 if gpus else 1,
             num_gpus=1 / ACTORS_PER_GPU if gpus else 0,
-            max_task_retries=3,  # by default, a piece that kills its actor is tried for ever
+            # By default, a piece that kills its actor is tried for ever. Ray warns of this option, and has no other.
+            max_task_retries=3,
         )
         batches: Iterable[Any] = results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
         for batch in batches:

@@ -28,7 +28,7 @@ GPU_STEP_S = 0.15
 """An assumption: small networks wait for their kernels to be launched."""
 STORING_S, NETWORK_S, LABELLING_S, SCORING_S = 0.05, 0.45, 0.3, 2
 """Roughly, for a frame on such a core. A GPU takes over the frozen network of masks and features."""
-STARTING_S = 40
+STARTING_S = 20
 PROBE_S, PROBE_FLOPS = 0.1, 8e10
 """Matrices are multiplied for so long, and such a core does it about so fast."""
 
