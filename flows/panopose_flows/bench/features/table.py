@@ -120,8 +120,8 @@ LOCAL = (
 )
 FEATURES = (*LOCAL, *(replace(one, name=f"s3/{one.name}", is_on_s3=True) for one in LOCAL if one.takes_s3))
 USUAL = (
-    "help,score,sync,track,export,python,preprocess,run,evaluate,report,ablate,serve,deployment/track,"
-    "deployment/aggregate,s3/score,s3/track/video,s3/track/frames,s3/report"
+    "help,score,sync,track,export,python,fetch-weights,preprocess,run,evaluate,report,ablate,demo,serve,"
+    "deployment/track,deployment/aggregate,s3/score,s3/sync,s3/track/video,s3/track/frames,s3/export/kitti,s3/report"
 )
 """Most of the others spend minutes on starting Ray again."""
 
