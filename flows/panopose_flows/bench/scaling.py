@@ -1,6 +1,5 @@
 """Time and peak memory of whole processes, for some input and for ten times as much."""
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -57,11 +56,11 @@ def cost_of(title: str, *arguments: object) -> tuple[float, int]:
 def python_process(title: str, *arguments: object, environment: dict[str, str] | None = None) -> Iterator[psutil.Popen]:
     """Leaving the block waits for it, and refuses a failure."""
     command = [sys.executable, "-P", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+", errors="replace") as errors, console.status(""):
-        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, env=environment) as process:
+    with tempfile.TemporaryFile("w+", errors="replace") as output, console.status(""):
+        with psutil.Popen(command, stdout=output, stderr=output, env=environment) as process:
             yield process
-        errors.seek(0)
-        last_words = errors.read().strip().rpartition("\n")[2].removeprefix("panopose: ")
+        output.seek(0)
+        last_words = output.read().strip().rpartition("\n")[2].removeprefix("panopose: ")
     if process.returncode:
         raise PanoPoseError(f"{title} ended with status {process.returncode}, so there is no result. {last_words}")
 
