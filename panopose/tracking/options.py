@@ -1,4 +1,4 @@
-"""The thresholds of the tracker that are a choice. `docs/tracking.md` describes the stages that use them.
+"""The thresholds of the tracker that are a choice. The package's docstring lists the steps that use them.
 
 What was fitted as a whole to tell one thing, such as a dissolve, a mirror or a second body, stays with its detector.
 """
