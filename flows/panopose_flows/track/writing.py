@@ -120,6 +120,7 @@ def _fill_all(
 @contextmanager
 def _progress(title: str) -> Iterator[Show]:
     """A bar from the first step to the last, since a terminal shows one at a time."""
+    is_over = False
     with ExitStack() as stack:
         bar = cache(lambda: stack.enter_context(progress_bar(title)))
 
@@ -130,7 +131,6 @@ def _progress(title: str) -> Iterator[Show]:
             if is_over := is_over or done == total:
                 stack.close()
 
-        is_over = False
         yield show
 
 

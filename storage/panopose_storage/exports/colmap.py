@@ -128,16 +128,14 @@ def _seen_in_views(seen: Observations, R_panorama_view: np.ndarray, camera: Came
 
 
 def _cutter(panorama: Camera, view: Camera) -> Callable[[np.ndarray], Iterator[np.ndarray]]:
-    """A yaw only shifts the columns that are looked up, so three maps serve all twelve views."""
-    rays = pixel_rays(view).astype(np.float32)
-    # OpenCV has pixel centres at whole numbers.
-    maps = {pitch: panorama.project(rays @ _rotation(pitch, 0).T.astype(np.float32))[0] - 0.5 for pitch in YAWS_DEG}
-
-    def cut(image: np.ndarray) -> Iterator[np.ndarray]:
-        for pitch, yaw in VIEWS:
-            columns, rows = maps[pitch][..., 0] + panorama.width * yaw / 360, maps[pitch][..., 1]
+    """A yaw only shifts the columns that are looked up, so the views of one pitch share their rows."""
+    rays, maps = pixel_rays(view).astype(np.float32), []
+    for pitch, yaws in YAWS_DEG.items():
+        # OpenCV has pixel centres at whole numbers.
+        ahead, rows = cv2.split(panorama.project(rays @ _rotation(pitch, 0).T.astype(np.float32))[0] - 0.5)
+        for yaw in yaws:
+            columns = ahead + panorama.width * yaw / 360
             columns[columns < -0.5] += panorama.width
             columns[columns > panorama.width - 0.5] -= panorama.width
-            yield cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
-
-    return cut
+            maps.append((columns, rows))
+    return lambda image: (cv2.remap(image, *one, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP) for one in maps)

@@ -92,7 +92,7 @@ class _Writer:
 
     def _take(self, place: int, frame: Frame) -> None:
         if frame.mask is not None:
-            self._own_masks[place] = zlib.compress(np.packbits(frame.mask), 1)
+            self._own_masks[place] = zlib.compress(np.packbits(frame.mask).data, 1)
         for ending, image in zip(self._views.endings, self._cut(frame.image), strict=True):
             sizes = list(map(_jpeg, _pyramid(image, self._halvings)))
             for target in self.targets:
