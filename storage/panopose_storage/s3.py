@@ -7,7 +7,8 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from contextlib import closing
+from typing import IO, Any, ClassVar, Self, TypeVar
 from urllib.parse import urlsplit
 
 from aiohttp import ClientError as TransportError
@@ -23,7 +24,7 @@ from panopose.errors import StorageError
 PATIENCE = "PANOPOSE_S3_PATIENCE_S"
 _DEFAULT_PATIENCE_S = 60
 _LONGEST_PAUSE_S = 2.0
-_CONNECTIONS = 64
+_CONNECTIONS, _CHUNK_BYTES = 64, 2**20
 _NO_CONNECTION = (*S3_RETRYABLE_ERRORS, boto.ConnectionError, TransportError, ConnectionError)
 _BUSY = (408, 429, 500, 502, 503, 504)
 _TRY_AGAIN = ("RequestTimeout", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch")
@@ -92,6 +93,20 @@ class PatientS3(S3FileSystem):
             return response
 
         return await _patiently(attempt, request.get("Bucket", ""))
+
+    async def _read_into(self, path: str, file: IO[bytes]) -> None:
+        """A whole object in one request, with little of it in memory at a time. `file` appends."""
+        bucket, key, _ = self.split_path(path)
+
+        async def attempt() -> None:
+            await self.set_session()
+            response = await (await self.get_s3(bucket)).get_object(Bucket=bucket, Key=key, **self.req_kw)
+            with closing(response["Body"]) as body:
+                file.truncate(0)
+                while chunk := await body.read(_CHUNK_BYTES):
+                    file.write(chunk)
+
+        await _patiently(attempt, bucket)
 
     async def _iterdir(self, bucket: str, *args: Any, **options: Any) -> AsyncIterator[dict[str, Any]]:
         """s3fs lists without `_call_s3`."""

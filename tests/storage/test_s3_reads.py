@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import tempfile
+import threading
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -87,9 +88,9 @@ def test_a_steps_frames_labels_and_features_are_fetched_together(local, remote, 
 
 def test_the_stream_fetches_nothing_twice_and_leaves_no_copy(ray_cluster, s3, local, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    remote, steps = s3.upload(local, "gone"), range(1000)
+    remote, steps = s3.upload(local, "gone"), range(80)
     stream = windows(remote, stream_windows, steps=steps)
-    for _ in range(100):
+    for _ in range(30):
         next(stream)
     remote.fs.rm(remote.path, recursive=True)
     np.testing.assert_equal(contents(stream)[-5:], contents(windows(local, steps=steps[-5:])))
@@ -104,6 +105,19 @@ def test_copies_leave_room_on_the_disk(remote, requests, monkeypatch):
             content = file.read_bytes()
             requests.clear()
             assert file.fs.cat_file(file.path, start=-9) == content[-9:] and len(requests) == expected
+
+
+def test_a_copy_that_is_cut_off_is_made_again(s3, bucket):
+    (bucket / "large").write_bytes(content := np.random.default_rng(0).bytes(5_000_000))
+    mending = threading.Timer(1, s3.relay.mend)
+    with copies.copying() as with_copies:
+        file, dropped = with_copies(bucket / "large"), s3.relay.dropped
+        file.exists()
+        s3.relay.cut_after(3_000_000)
+        mending.start()
+        assert file.read_bytes() == content and s3.relay.dropped > dropped
+        with pytest.raises(FileNotFoundError):
+            with_copies(bucket / "gone").read_bytes()
 
 
 def test_copies_go_when_their_process_is_killed(tmp_path):

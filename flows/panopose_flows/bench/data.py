@@ -9,7 +9,6 @@ from functools import partial
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 
 import cv2
 import numpy as np
@@ -34,8 +33,8 @@ SPEC = WindowSpec(3, 1024, (1.5, 5))
 STREAMED_FRAMES = 1000
 """Far more than a reader's cache holds."""
 BATCH_SIZE, WARM_UP, STEPS = 8, 10, 100
-S3_STEPS, UNCOPIED_STEPS = 500, 40
-"""The first read each training frame 16 times. The `standard` preset reads each about 19 times."""
+S3_STEPS, UNCOPIED_STEPS = 600, 40
+"""The first read each training frame 20 times."""
 
 
 def ingest(folder: Path, rounds: int = 3) -> list[Row]:
@@ -77,33 +76,35 @@ def stream(folder: Path, rounds: int = 3) -> list[Row]:
 
 
 def from_s3(store: Store, folder: Path, rounds: int, steps: int = S3_STEPS) -> list[Row]:
-    """Beside the same from the disk, start included. Each round starts without copies, and `uncopied` makes none.
+    """Beside the same from the disk, from the stream's start and without copies at first.
 
+    `later` is the second half of those steps. `uncopied` makes no copies, as for footage far larger than the disk.
     The server and its proxy run on the readers' cores, and the rows `server` are their share of all the cores' time.
     """
-    names = "stream/s3", "stream/s3-uncopied"
     if not find_weed():
         console.print(NO_SERVER)
-        return [Row(name, None, None, "windows/s", higher_is_better=True) for name in names]
-    rows, cores = list[Row](), ray.cluster_resources()["CPU"]
+        return [Row("stream/s3", None, None, "windows/s", higher_is_better=True)]
     with distant_s3(folder) as server:
-        remote = Store.open(server.upload(Path(store.path), "store"))
+        remote = Store.open(server.upload(Path(store.path.path), "store"))
 
-        def rate(of: Store, steps: int, with_copies: bool) -> float:
+        def measured(of: Store, steps: int, with_copies: bool) -> list[float]:
             start, used = time.perf_counter(), server.cpu_seconds()
-            deque(batches(of, steps, with_copies), maxlen=0)
-            seconds = time.perf_counter() - start
-            if of is remote:
-                shares.append(100 * (server.cpu_seconds() - used) / (cores * seconds))
-            return BATCH_SIZE * steps / seconds
+            times = [0.0, *(time.perf_counter() - start for _ in batches(of, steps, with_copies))]
+            share = 100 * (server.cpu_seconds() - used) / (ray.cluster_resources()["CPU"] * times[-1])
+            return [BATCH_SIZE * (steps - first) / (times[-1] - times[first]) for first in (0, steps // 2)] + [share]
 
-        deque(batches(remote, WARM_UP), maxlen=0)  # the readers import their client
-        for name, length, with_copies in zip(names, (steps, min(steps, UNCOPIED_STEPS)), (True, False), strict=True):
-            shares = list[float]()
-            ours, local = (partial(rate, one, length, with_copies) for one in (remote, store))
-            rows.append(Row(name, *interleaved(ours, local, rounds), "windows/s", higher_is_better=True))
-            rows.append(Row(f"{name}/server", median(shares), None, "% of the cores"))
-    return rows
+        def rows(name: str, steps: int, with_copies: bool, rounds: int) -> list[Row]:
+            found = [[measured(one, steps, with_copies) for one in (remote, store)] for _ in range(rounds)]
+            ours, local = np.median(found, axis=0).tolist()
+            return [
+                Row(name, ours[0], local[0], "windows/s", higher_is_better=True),
+                *[Row(f"{name}/later", ours[1], local[1], "windows/s", higher_is_better=True)] * with_copies,
+                Row(f"{name}/server", ours[2], None, "% of the cores"),
+            ]
+
+        measured(remote, WARM_UP, True)  # the readers import their client
+        copied = rows("stream/s3", steps, True, rounds)
+        return copied + rows("stream/s3-uncopied", min(steps, UNCOPIED_STEPS), False, 1)
 
 
 class _Jpegs(Dataset):

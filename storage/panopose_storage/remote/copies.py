@@ -18,7 +18,7 @@ from panopose_storage.s3 import PatientS3, PatientS3Path
 
 MAX_BYTES, MAX_SHARE = 32 * 10**9, 0.25
 """Of the disk's free space. Nothing makes way for a later copy: with shuffled reads, any copy is as good as another."""
-_COPIES_AT_ONCE, _BLOCK_BYTES, _POLL_S = 8, 8 * 2**20, 0.02
+_COPIES_AT_ONCE, _POLL_S = 16, 0.05
 # `read` returns when this process is gone, even by a kill. It is no child, since Ray ends those with their worker.
 _SWEEP = 'exec 3<&0; (read _ <&3; sleep 3; rm -rf "$0") &'
 
@@ -77,9 +77,7 @@ class CopyingS3(PatientS3):
                 return
             async with self._turns:
                 if self._has_room():
-                    file.truncate(0)  # a reader may have been killed
-                    for start in range(0, await self._size(path), _BLOCK_BYTES):
-                        file.write(await super()._cat_file(path, start=start, end=start + _BLOCK_BYTES))
+                    await self._read_into(path, file)
                     file.flush()
                     partial.replace(copy)
 

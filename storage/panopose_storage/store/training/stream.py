@@ -114,8 +114,6 @@ def _read_ahead(batches: Batches, steps: range, is_copied: bool = False) -> Iter
 def _dataset(batches: Batches, steps: range, is_copied: bool) -> ray.data.Dataset:
     cpus = ray.cluster_resources().get("CPU", 0)
     readers = min(max(int(cpus / batches.world_size), 1), _MAX_READERS)
-    if batches.is_remote and not is_copied:
-        readers *= 2  # one works while another waits for the server
     dataset = ray.data.read_datasource(
         WindowDatasource(batches, steps, is_copied),
         num_cpus=0,  # training workers may hold every CPU, and would then wait for ever
