@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -190,6 +191,7 @@ def _proxy(listener: socket.socket, port: int, latency_s: float, round_trips: "S
                 has_answered.set()
                 client.sendall(data)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # its parent ends it
     while True:
         threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
 

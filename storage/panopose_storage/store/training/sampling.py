@@ -120,7 +120,8 @@ class Batches:
         parts = [one for draw, others in zip(draws, strangers, strict=True) for one in (draw, *others)]
         frames = [(one.sequence, index) for one in parts for index in one.indices]
         cells = list(np.ndindex(self.shape[:2]))
-        reads = [partial(_read_into, images[cell], *frame, camera) for cell, frame in zip(cells, frames, strict=True)]
+        reads = list[Callable[[], Any]]()
+        reads += [partial(_read_into, images[cell], *frame, camera) for cell, frame in zip(cells, frames, strict=True)]
         for kept in self.labels, self.features:
             reads += [partial(kept.read, one.sequence, one.indices) for one in parts] if kept else []
         found = iter(in_threads(call, reads, _READS_AT_ONCE)) if self.is_remote else map(call, reads)
