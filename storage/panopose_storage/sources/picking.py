@@ -84,11 +84,11 @@ class _Shared:
     def frames_at(self, video: Video, width: int, indices: list[int]) -> Iterator[Frame]:
         times = video.times()
         frames = ((k, float(times[k]), frame) for k in indices if (frame := self._take(video, k)) is not None)
-        return video._pictures(frames, width)
+        return video.pictures(frames, width)
 
     def _take(self, video: Video, index: int) -> "VideoFrame | None":
         with self._turn:
-            self._decoded = self._decoded or video._decoded(sorted(self._uses))
+            self._decoded = self._decoded or video.decoded(sorted(self._uses))
             while index > max(self._held, default=-1) and (found := next(self._decoded, None)):
                 self._held[found[0]] = found[1]
             self._uses[index] -= 1

@@ -50,6 +50,8 @@ class Timeline:
     """For each packet, how many are shown before it."""
     keys: list[_Key]
     """The key frames. Empty if the packets have no times of showing: frames are then counted from the start."""
+    reorder_depth: int | None
+    """Known where the container's own index says all else, so that the file need not be probed again."""
     lost: int = 0
     """The frames at the start that cannot be decoded. They have ranks, and no indices."""
 
@@ -80,7 +82,7 @@ class Timeline:
                 packet.pts = packet.dts = rank
                 yield packet
 
-        with opened(self.path) as container:
+        with opened(self.path, self.reorder_depth) as container:
             rank = -1
             for frame in decode(container, tagged(_from_key(container, key) if key else packets_of(container))):
                 if self.keys and (frame.pts or 0) <= rank:
@@ -103,6 +105,7 @@ def read_timeline(path: UPath) -> Timeline:
         base, reorders = stream.time_base, stream.codec_context.has_b_frames
         assert base is not None
         step, is_avi = float(1 / (stream.guessed_rate or 25) / base), container.format.name == "avi"
+        depth = stream.codec_context.reorder_depth if container.format.name.startswith("mov") else None
     if not any(row[3] for row in rows):
         raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt (it has no frame). {_REMEDY}")
     pts, dts, is_key, is_shown, _ = np.array(rows, float).T
@@ -118,7 +121,7 @@ def read_timeline(path: UPath) -> Timeline:
         _Key(int(ranks[k]), k, int(np.nan_to_num(np.fmin(pts[k], dts[k]))), (rows[k][4], rows[k][0]))
         for k in np.flatnonzero(is_key).tolist()
     ]
-    whole = Timeline(path, _apart(np.sort(stamps[is_shown == 1]), step), ranks, sorted(keys))
+    whole = Timeline(path, _apart(np.sort(stamps[is_shown == 1]), step), ranks, sorted(keys), depth)
     lost = next(whole.decoded(0), (0,))[0]
     # A transport stream's clock starts anywhere, so players count from its first frame.
     times = whole.times[lost:] - (whole.times[lost] if is_live else 0)
@@ -126,12 +129,16 @@ def read_timeline(path: UPath) -> Timeline:
 
 
 @contextmanager
-def opened(path: UPath) -> Iterator[InputContainer]:
+def opened(path: UPath, reorder_depth: int | None = None) -> Iterator[InputContainer]:
+    """FFmpeg decodes the first frames to learn the `reorder_depth`, unless it is given. That is slow for large ones."""
     import av
 
+    options = _OPTIONS if reorder_depth is None else _OPTIONS | {"skip_frame": "all"}
     with reading(path), path.open("rb") as file:
         try:
-            with av.open(file, "r", options=_OPTIONS, metadata_errors="ignore") as container:
+            with av.open(file, "r", options=options, metadata_errors="ignore") as container:
+                if reorder_depth is not None:
+                    container.streams.video[0].codec_context.reorder_depth = reorder_depth
                 yield container
         except av.FFmpegError as error:
             raise PanoPoseError(f"{shown(path)}: the video is cut or corrupt ({error.strerror}). {_REMEDY}") from None

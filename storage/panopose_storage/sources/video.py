@@ -88,11 +88,11 @@ class Video:
     def frames_at(self, width: int, indices: Iterable[int]) -> Iterator[Frame]:
         """They ascend. Decoding goes on from one to the next, unless a key frame is a shorter way."""
         times = self.times()
-        return self._pictures(((k, float(times[k]), frame) for k, frame in self._decoded(indices)), width)
+        return self.pictures(((k, float(times[k]), frame) for k, frame in self.decoded(indices)), width)
 
     def glimpses(self, width: int, count: int) -> Iterator[Frame]:
         """Key frames, which need no table of the file. Their indices and times are estimates."""
-        return self._pictures(islice(self._glimpsed(count), count), width)
+        return self.pictures(islice(self._glimpsed(count), count), width)
 
     def key_before(self, index: int) -> int:
         return max(self._timeline.key_before(index), 0)
@@ -107,7 +107,7 @@ class Video:
     def _timeline(self) -> Timeline:
         return read_timeline(self.path)
 
-    def _decoded(self, indices: Iterable[int]) -> Iterator[tuple[int, VideoFrame]]:
+    def decoded(self, indices: Iterable[int]) -> Iterator[tuple[int, VideoFrame]]:
         timeline, at, frames, frame = self._timeline, -1, None, None
         for index in indices:
             if index >= len(timeline.times):
@@ -138,7 +138,7 @@ class Video:
                 frames = islice(decode(container, packets_of(container)), max(wanted) + 1)
                 yield from ((k, k, one) for k, one in enumerate(frames) if k in wanted and not one.is_corrupt)
 
-    def _pictures(self, frames: Iterable[tuple[int, float, VideoFrame]], width: int) -> Iterator[Frame]:
+    def pictures(self, frames: Iterable[tuple[int, float, VideoFrame]], width: int) -> Iterator[Frame]:
         from av.video.reformatter import VideoReformatter
 
         camera, reformatters = self.camera.resized(width), (VideoReformatter(), VideoReformatter())
