@@ -15,6 +15,7 @@ from panopose_flows.runtime.terminal import progress_bar
 
 WIDTH, RENDERED, FRAMES, RATE = 5760, Equirectangular(1024, 512), 200, 10
 NOISE_LEVELS = 2
+X264 = {"preset": "veryfast", "crf": "20", "maxrate": "40M", "bufsize": "20M", "g": str(RATE)}
 DECODE = """
 import sys, av
 with av.open(sys.argv[1]) as container:
@@ -42,7 +43,7 @@ def write_video(path: Path) -> Path:
     """An enlarged walk, as H.264 with a key frame each second. Noise gives it about a camera's bits for a frame."""
     scene, rng, height = hall(0), np.random.default_rng(0), WIDTH // 2
     with av.open(path, "w") as container, progress_bar("Rendering a video") as show:
-        stream = container.add_stream("libx264", RATE, {"preset": "veryfast", "b": "40M", "g": str(RATE)})
+        stream = container.add_stream("libx264", RATE, X264)
         stream.width, stream.height, stream.thread_type = WIDTH, height, "AUTO"
         noise = rng.normal(0, NOISE_LEVELS, (height, WIDTH)).round().astype(np.int16)
         for done, T in enumerate(walk(scene, FRAMES), start=1):
