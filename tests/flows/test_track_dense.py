@@ -171,6 +171,16 @@ def test_all_exports_together_decode_a_video_once_and_equal_each_alone(track, wo
         assert alone == together or (name == "video" and alone.keys() == together.keys())  # x264 varies by itself
 
 
+def test_an_export_that_fails_after_the_pass_stops_no_other(track, tmp_path):
+    track(tmp_path, "depth")
+    for kept in tmp_path.glob(".dense/range-*/*.png"):
+        kept.write_bytes(kept.read_bytes()[:100])
+    with pytest.raises(PanoPoseError, match="it is damaged"):
+        track(tmp_path, "colmap", "opensfm")
+    assert len(names(tmp_path / "opensfm/masks")) == len(names(tmp_path / "opensfm/images")) > 0
+    assert not (tmp_path / "colmap").exists()
+
+
 def test_a_pass_that_is_stopped_leaves_no_export_but_those_that_need_no_frames(track, world, tmp_path):
     def stop_at_the_last(stereo, place, picture_of, measure=world.measure):
         if place == FRAMES - 1 and not stopped:

@@ -69,15 +69,16 @@ def write_images(
     for part, places in zip(scene.parts, choice.places, strict=False):
         if seeded or not any(len(part.segment.observations.in_frame(place)) for place in places):
             wanted |= wanted_for_cloud(part)
-    writer.targets.append(_Target(folder, mask_endings, halvings))
+    writer.targets.append(target := _Target(folder, mask_endings, halvings))
     try:
         yield wanted
+        choosing, masking = phases(show, 2)
+        datasets = scene.shared((Dataset, seeded), lambda: choice.datasets(scene, choosing, seeded))
+        writer.write_masks(masking)
+        return datasets
     finally:
+        writer.targets.remove(target)  # if it failed, its folder goes
         scene.forget(views)  # an export that begins later needs a pass of its own
-    choosing, masking = phases(show, 2)
-    datasets = scene.shared((Dataset, seeded), lambda: choice.datasets(scene, choosing, seeded))
-    writer.write_masks(masking)
-    return datasets
 
 
 class _Writer:
@@ -87,7 +88,7 @@ class _Writer:
         self._scene, self._stems, self._views, self._camera = scene, stems, views, scene.camera
         self._own_masks: dict[int, bytes] = {}
         """The user's, compressed."""
-        self._unmasked = self.targets = list[_Target]()
+        self.targets, self._has_masks = list[_Target](), False
         self.feed = Feed(self._camera.width, frozenset(stems), self._take, min(thread_count(), MAX_THREADS))
 
     def _take(self, place: int, frame: Frame) -> None:
@@ -100,9 +101,9 @@ class _Writer:
 
     def write_masks(self, show: Show) -> None:
         """Into every target, for the first that asks."""
-        if self._unmasked:
+        if not self._has_masks:
             self._write_masks(show)
-            self._unmasked = []
+            self._has_masks = True
         show(1, 1)
 
     def _write_masks(self, show: Show) -> None:
