@@ -60,7 +60,7 @@ def save_optimiser(optimiser: torch.optim.Optimizer, path: Path) -> None:
 
 def _write(tensors: dict[str, torch.Tensor], path: Path, header: dict[str, str] | None = None) -> None:
     """With no copy in memory. `save_file` alone raises no OSError for a bad path, and keeps others from reading."""
-    path.touch()
+    (path := path.resolve()).touch()  # it would replace a link
     mode = path.stat().st_mode
     save_file(tensors, path, header)
     if path.stat().st_mode != mode:  # some mounts have one mode, and refuse to set any
