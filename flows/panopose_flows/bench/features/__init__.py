@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from panopose.errors import PanoPoseError
-from panopose_flows.bench.features.table import TIMES, USUAL, Feature, chosen
+from panopose_flows.bench.features.table import FLOORS, TIMES, USUAL, Feature, chosen
 from panopose_flows.bench.features.timing import Job, Timer
 from panopose_flows.bench.s3 import NO_SERVER, distant_s3, find_weed
 from panopose_flows.runtime.terminal import console
@@ -48,7 +48,8 @@ def _measured(feature: Feature, timer: Timer) -> dict[str, Any]:
         ours, floor = (timer.seconds(Job(line, count, feature.is_on_s3)) for line in (feature.line, feature.floor))
         sizes.append({"count": count, "seconds": ours, "floor_seconds": floor, "ratio": ours / floor})
     growth = sizes[1]["seconds"] / sizes[0]["seconds"] if feature.count else None
-    floor_name = " ".join(dict.fromkeys(re.sub(r"^(floor|call) |=\S+| \{.*", "", feature.floor).split()))
+    steps = dict.fromkeys(re.sub(r"^(floor|call) |=\S+| \{.*", "", feature.floor).split())
+    floor_name = ", ".join(map(FLOORS.__getitem__, steps)) if steps.keys() <= FLOORS.keys() else " ".join(steps)
     return {"name": feature.name, "unit": feature.unit, "floor": floor_name, "sizes": sizes, "growth": growth}
 
 

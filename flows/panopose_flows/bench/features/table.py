@@ -10,6 +10,21 @@ from dataclasses import dataclass, replace
 from panopose.errors import PanoPoseError
 
 TIMES = 10
+FLOORS = {
+    "help": "an empty program",
+    "libraries": "imports",
+    "decode": "decoding",
+    "write": "writing",
+    "poses": "reading",
+    "solve": "one sparse solve",
+    "dinov2": "bare DINOv2",
+    "optical_flow": "bare optical flow",
+    "tables": "reading and one plot",
+    "prefect": "an empty flow",
+    "ray": "an empty Ray task",
+    "torch": "importing torch",
+    "train": "an empty Ray Train job",
+}
 
 
 @dataclass(frozen=True)
