@@ -25,7 +25,7 @@ _SWEEP = 'exec 3<&0; (read _ <&3; sleep 3; rm -rf "$0") &'
 
 @contextmanager
 def copying() -> Iterator[Callable[[Location], Location]]:
-    """Yield what turns a path into one that keeps copies. All processes on this machine share them, until the end."""
+    """Yield what turns a path into one that keeps copies. The readers that are given such a path share them."""
     with tempfile.TemporaryDirectory(prefix="panopose-", ignore_cleanup_errors=True) as folder:
         free, quiet = shutil.disk_usage(folder).free, subprocess.DEVNULL
         options: dict[str, Any] = {"copies": folder, "leave_free": free - min(MAX_BYTES, int(MAX_SHARE * free))}
