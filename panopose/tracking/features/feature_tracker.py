@@ -26,8 +26,8 @@ _AGED_STRETCH, _AGED_CORRELATION = 1.7, 0.9
 _BLURRED_SHARE, _SHARPNESS_MEMORY = 0.85, 0.98
 _MAX_TILT_DEG = 6
 """Optical flow copes with this much turning of the image. Beyond it, the turn is undone first."""
-_WINDOW = (16, 11)
-"""OpenCV takes eight columns at a time, so this is nearly twice as quick as a square of 13."""
+_WINDOW, _PANORAMA_WINDOW = (13, 13), (16, 11)
+"""A panorama is stretched sideways. OpenCV takes eight columns at a time, so its window is nearly twice as quick."""
 _STANDING_AGE = 1 / 8
 """What a keyframe counts while the camera stays in place, since only old tracks carry the scale across a stop."""
 
@@ -173,7 +173,7 @@ def _flow(
     found, converged, _ = cv2.calcOpticalFlowPyrLK(
         *images,
         *((points + offset).astype(np.float32) for points in (pixels, guesses)),
-        winSize=_WINDOW,
+        winSize=_PANORAMA_WINDOW if camera.wraps else _WINDOW,
         maxLevel=max(1, round(math.log2(camera.width / 128))),
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.05),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
