@@ -76,8 +76,9 @@ def start_shared_actors() -> None:
 
     That of the statistics stays on the node that first asks for it, and the autoscaler keeps a node that has an actor.
     """
-    get_or_create_stats_actor()
-    get_or_create_autoscaling_coordinator()
+    if ray.is_initialized():  # stages that find their work done need no Ray
+        get_or_create_stats_actor()
+        get_or_create_autoscaling_coordinator()
 
 
 def import_ahead(module: str, processes: int = 1) -> None:
