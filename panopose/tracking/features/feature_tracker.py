@@ -14,7 +14,7 @@ from panopose.geometry.camera import Camera, pixel_rays
 from panopose.geometry.rays import fit_rotation, lengths, normalised
 from panopose.geometry.reframing import interpolate, look_up
 from panopose.geometry.two_view import fit_two_view
-from panopose.tracking.features.patches import Patches, spread_out, usable_pixels, vacant
+from panopose.tracking.features.patches import Patches, find_corners, spread_out, usable_pixels, vacant
 from panopose.tracking.guide import Guide
 from panopose.tracking.observations import Observations
 from panopose.tracking.options import TrackerOptions
@@ -88,14 +88,14 @@ class FeatureTracker:
         self._sharpest = max(view.sharpness, _SHARPNESS_MEMORY * self._sharpest)
         return share
 
-    def replenish(self, corners: np.ndarray, has_moved: bool) -> None:
-        """Thin out crowded tracks, renew the templates that have aged, and start tracks at vacant `corners`."""
+    def replenish(self, has_moved: bool) -> None:
+        """Thin out crowded tracks, renew the templates that have aged, and start tracks where there are none."""
         grey, camera, options = self.view.grey, self.camera, self._options
         self._ages += 1 if has_moved else _STANDING_AGE
         # Lives differ, so that the first keyframe's tracks do not all end at once.
         self._keep(self._ages < options.track_life.start + self.tracks % len(options.track_life))
         pixels = camera.project(self.rays)[0]
-        corners = vacant(corners, self._usable(self.view), pixels)
+        corners = vacant(find_corners(self.view.coarse, camera, options.min_gradient), self._usable(self.view), pixels)
         kept, started = spread_out(pixels, corners, camera, options.max_tracks)
         corners = corners[started]
         self._keep(kept)

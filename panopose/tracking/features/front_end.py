@@ -1,9 +1,7 @@
 """One pass over the footage: tracks through every frame, keyframes, and the ego mask."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import pairwise
 
 import cv2
@@ -18,7 +16,7 @@ from panopose.geometry.two_view import MIN_INLIERS, MOVING_SHARE, lowest
 from panopose.prefetch import prefetched
 from panopose.tracking.features.edits import Tints, find_dissolves, find_edits
 from panopose.tracking.features.feature_tracker import FeatureTracker
-from panopose.tracking.features.patches import find_corners, usable_pixels
+from panopose.tracking.features.patches import usable_pixels
 from panopose.tracking.guide import Guide
 from panopose.tracking.observations import Observations
 from panopose.tracking.options import TrackerOptions
@@ -119,7 +117,6 @@ def track_features(
     """Follow features through all frames, and enter them in `tracks` with the keyframes that they call for."""
     camera, options, ego, seen = tracks.camera, tracks.options, _EgoFinder(tracks.camera), list[Observations]()
     tracker, keyframe, latest = None, Observations.joined([]), 0
-    helper, last_key, gap = ThreadPoolExecutor(1), 0, 0
     for frame, (record, view) in enumerate(prefetched((record, View.of(picture)) for record, picture in frames)):
         tracks.records.append(replace(record, sharpness=view.sharpness))
         tracks.thumbnails.append(view.thumbnail)
@@ -127,9 +124,7 @@ def track_features(
             tracks.blank.append(frame)
             continue
         tracker = tracker or FeatureTracker(camera, view, keyframe, guide, options)
-        previous, corners = tracker.view, partial(find_corners, view.coarse, camera, options.min_gradient)
-        if abs(frame - last_key - gap) <= 1:  # a keyframe is likely, so another core seeks its corners meanwhile
-            corners = partial(helper.submit(corners).result)
+        previous = tracker.view
         if auto_mask:
             tracker.ego_mask = ego.add(view.picture.image)
         if is_hard := bool(seen) and tracker.follow(view) < options.hard_share:
@@ -137,8 +132,7 @@ def track_features(
             tracks.add_keyframe(latest, previous.picture, seen[-1])
         spacings = _parallax_deg(keyframe, tracker) / options.keyframe_parallax_deg
         if is_key := is_hard or _is_due(keyframe, tracker, spacings, tracks):
-            tracker.replenish(corners(), has_moved=spacings > 1 / 4)
-            last_key, gap = frame, frame - last_key
+            tracker.replenish(has_moved=spacings > 1 / 4)
         seen.append(Observations.of(frame, tracker.tracks, tracker.rays))
         if is_key:
             tracks.add_keyframe(frame, view.picture, keyframe := seen[-1])
