@@ -329,7 +329,7 @@ def remove_below(folder: Location, paths: Iterable[Location]) -> None:
     """Subfolders that this empties go too, or a trainer would take them for a model or for masks."""
     if not isinstance(folder, Path):  # only within a subfolder does the order not matter
         for _, alike in groupby(paths, lambda path: str(path if path.parent == folder else path.parent)):
-            in_threads(remove, alike, REQUESTS_AT_ONCE)
+            of_each(remove, alike)
         return
     for path in paths:
         remove(path)

@@ -10,7 +10,6 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError, check_version
 from panopose.evaluation.metrics import METRICS
-from panopose.prefetch import in_threads
 from panopose_flows.aggregate.files import FILE_NAMES
 from panopose_flows.aggregate.schema import (
     FINISHED,
@@ -26,8 +25,8 @@ from panopose_flows.aggregate.schema import (
 )
 from panopose_flows.report.metrics_files import SCHEMA as METRICS_SCHEMA
 from panopose_flows.report.metrics_files import flattened, read_parquet
-from panopose_storage.files import describe, digest, shown, to_path
-from panopose_storage.runs.finished import READERS, FoundFolder, output_folders
+from panopose_storage.files import describe, digest, of_each, shown, to_path
+from panopose_storage.runs.finished import FoundFolder, output_folders
 from panopose_storage.runs.folder import FORMAT_VERSION, RECORD, OutputFolder, check_spared, output_path
 
 METRICS_FILE = "metrics.parquet"
@@ -83,7 +82,7 @@ def _search(root: UPath, out: UPath | None) -> Found:
                 raise
             return Found([], [str(error)])
 
-    each = in_threads(read, output_folders(root, passing_over=out), READERS)
+    each = of_each(read, output_folders(root, passing_over=out))
     rows, left_out = [row for one in each for row in one.rows], [line for one in each for line in one.left_out]
     if not rows:
         reason = next(line for line in left_out if not line.endswith(_FOREIGN))

@@ -13,13 +13,11 @@ from upath import UPath
 
 from panopose.errors import PanoPoseError, check_version
 from panopose.prefetch import in_threads
-from panopose_storage.files import Entry, digest, list_folder, natural_key, reading, shown, to_path
+from panopose_storage.files import REQUESTS_AT_ONCE, Entry, digest, list_folder, natural_key, reading, shown, to_path
 from panopose_storage.runs.folder import FORMAT_VERSION, RECORD, read_record
 
 MAX_DEPTH = 3
 """Of folders below the parent. It ends loops of links, and keeps the search out of large trees of footage."""
-READERS = 16
-"""Of folders at once, since on S3 each request waits."""
 _METRICS, _MODEL = "metrics.json", "model.safetensors"
 _WHOLE = {RECORD, _METRICS, _MODEL, "metrics.parquet", "report.html"}
 
@@ -79,7 +77,7 @@ def output_folders(root: UPath, passing_over: UPath | None = None) -> list[Found
             return [here]
         children = [entry.path for entry in entries.values() if entry.is_folder]
         children = [child for child in children if str(to_path(child)) != str(passing_over)]
-        threads = max(READERS // 4 ** len(below), 1)  # each level's multiply those above
+        threads = max(REQUESTS_AT_ONCE // 4 ** len(below), 1)  # each level's multiply those above
         found = [*chain(*in_threads(lambda child: search(child, (*below, child.name)), children, threads))]
         return found if any(one.is_ours or one.problem for one in found) else [here]
 
