@@ -12,10 +12,11 @@ import pytest
 from panopose.geometry.camera import Pinhole
 from panopose.geometry.pose import pose_from
 from panopose.tracking.result import Segment
-from panopose_storage.exports import Scene, write_export
+from panopose_storage.exports import Scene
 from panopose_storage.exports.dataset import images, share_frames
 from panopose_storage.sources import open_sequence
 from tests.clips import difference, write_folder
+from tests.exporting import write_export
 from tests.storage.test_exports import PINHOLE, RIG, Footage, listed, read, true_scene
 from tests.true_walk import PANORAMA, TrueDense, rendered, tracked_poses, true_tracked
 

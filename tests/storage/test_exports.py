@@ -20,9 +20,10 @@ from panopose.render import hall, render_frame, street
 from panopose.stereo.ranges import RangeMap
 from panopose.tracking.observations import Observations
 from panopose.tracking.result import Segment
-from panopose_storage.exports import EXPORTS, Scene, check_exports, write_export
+from panopose_storage.exports import EXPORTS, Scene, check_exports
 from panopose_storage.sources import Frame, open_sequence
 from tests.clips import difference, write_folder, write_video
+from tests.exporting import write_export
 from tests.true_walk import PANORAMA, TrueDense, rendered, tracked_poses, true_tracked
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -9,7 +9,8 @@ import pytest
 
 from panopose.errors import PanoPoseError
 from panopose.tracking.result import Source
-from panopose_storage.exports import Scene, write_export
+from panopose_storage.exports import Scene
+from tests.exporting import write_export
 from tests.receivers import segment_along, tracked_of
 
 EAST = segment_along(np.arange(6)[:, None] * np.array([111.3195, 0, 0]), unit=1, heading=0)

@@ -12,11 +12,11 @@ from panopose_storage.exports.kitti import export_kitti
 from panopose_storage.exports.nerfstudio import export_nerfstudio
 from panopose_storage.exports.opensfm import export_opensfm
 from panopose_storage.exports.ply import export_ply
-from panopose_storage.exports.scene import MAX_FRAMES, Scene, Show, phases
-from panopose_storage.exports.together import Writing, together
+from panopose_storage.exports.scene import MAX_FRAMES, Scene, Show
+from panopose_storage.exports.together import Writing
 from panopose_storage.exports.video import export_video
 
-__all__ = ["EXPORTS", "MAX_FRAMES", "Export", "Scene", "check_exports", "exporting", "write_export"]
+__all__ = ["EXPORTS", "MAX_FRAMES", "Export", "Scene", "check_exports", "exporting"]
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,3 @@ def exporting(name: str, scene: Scene, folder: Path, show: Show) -> Writing[None
     if not scene.tracked.segments:
         raise PanoPoseError(f"{scene.sequence.location}: no frame has a pose to export. Leave out --export {name}.")
     yield from EXPORTS[name].write(scene, folder, show) or ()
-
-
-def write_export(name: str, scene: Scene, folder: Path, show: Show) -> None:
-    """One alone."""
-    reading, writing = phases(show, 2)
-    together(scene, [exporting(name, scene, folder, writing)], reading)
-    writing(1, 1)
